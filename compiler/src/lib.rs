@@ -1,0 +1,1 @@
+//! The wavefuse compiler, from graphs to programs.

@@ -1,0 +1,1 @@
+//! The parser of wavefuse's graph language.

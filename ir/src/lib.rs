@@ -1,0 +1,1 @@
+//! The graph, program and target types that wavefuse's parts share.

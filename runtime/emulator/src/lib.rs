@@ -1,0 +1,1 @@
+//! Runs AMD GPU machine code on the CPU, behind HIP's C interface.

@@ -1,0 +1,1 @@
+//! The wavefuse runtime, which executes programs on HIP, CUDA and the CPU.

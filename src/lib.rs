@@ -1,0 +1,1 @@
+//! A compute-graph compiler for AMD GPUs, embedded in Rust.
