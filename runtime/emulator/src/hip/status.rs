@@ -1,0 +1,47 @@
+//! HIP's status codes, with their names and descriptions.
+
+use std::ffi::{CStr, c_char};
+
+macro_rules! statuses {
+    ($($variant:ident = $code:literal, $name:literal, $description:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Status {
+            $($variant = $code,)*
+        }
+
+        fn texts(code: i32) -> (&'static CStr, &'static CStr) {
+            match code {
+                $(_ if code == Status::$variant as i32 => ($name, $description),)*
+                _ => texts(Status::Unknown as i32),
+            }
+        }
+    };
+}
+
+statuses! {
+    Success = 0, c"hipSuccess", c"no error";
+    InvalidValue = 1, c"hipErrorInvalidValue", c"invalid argument";
+    OutOfMemory = 2, c"hipErrorOutOfMemory", c"out of memory";
+    InvalidConfiguration = 9, c"hipErrorInvalidConfiguration", c"invalid configuration argument";
+    InvalidMemcpyDirection = 21, c"hipErrorInvalidMemcpyDirection", c"invalid copy direction for memcpy";
+    NoDevice = 100, c"hipErrorNoDevice", c"no ROCm-capable device is detected";
+    InvalidDevice = 101, c"hipErrorInvalidDevice", c"invalid device ordinal";
+    InvalidImage = 200, c"hipErrorInvalidImage", c"device kernel image is invalid";
+    NoBinaryForGpu = 209, c"hipErrorNoBinaryForGpu", c"no kernel image is available for execution on the device";
+    InvalidKernelFile = 218, c"hipErrorInvalidKernelFile", c"invalid kernel file";
+    InvalidHandle = 400, c"hipErrorInvalidHandle", c"invalid resource handle";
+    NotFound = 500, c"hipErrorNotFound", c"named symbol not found";
+    NotReady = 600, c"hipErrorNotReady", c"device not ready";
+    IllegalAddress = 700, c"hipErrorIllegalAddress", c"an illegal memory access was encountered";
+    LaunchFailure = 719, c"hipErrorLaunchFailure", c"unspecified launch failure";
+    NotSupported = 801, c"hipErrorNotSupported", c"operation not supported";
+    Unknown = 999, c"hipErrorUnknown", c"unknown error";
+}
+
+pub extern "C" fn get_error_name(code: i32) -> *const c_char {
+    texts(code).0.as_ptr()
+}
+
+pub extern "C" fn get_error_string(code: i32) -> *const c_char {
+    texts(code).1.as_ptr()
+}
