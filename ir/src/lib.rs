@@ -1,1 +1,28 @@
-//! The graph, program and target types that wavefuse's parts share.
+//! What wavefuse's parts share: the [`Graph`] that front ends build, the reference interpreter that
+//! says what a graph means, and the [`Program`] that the compiler hands to the runtime.
+
+mod dtype;
+pub mod graph;
+pub mod index;
+pub mod interpret;
+mod operator;
+pub mod program;
+mod scalar;
+mod signature;
+pub mod target;
+mod tensor;
+
+pub use dtype::DType;
+pub use graph::{Builder, Graph, GraphError, Node, NodeId, Op};
+pub use index::{Bindings, Expr};
+pub use operator::{MapOp, ReduceOp};
+pub use program::Program;
+pub use scalar::Scalar;
+pub use signature::{BindError, Parameter, Requirement, Signature, TensorType};
+pub use target::Target;
+pub use tensor::{Element, Tensor, TensorError, TensorView};
+
+/// Joins the items with commas.
+pub fn comma_separated<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,156 @@
+//! Normal forms for division and remainder. They undo the index arithmetic of reshapes and tiles.
+//!
+//! Every rule holds for negative dividends too, as division rounds down.
+
+use super::{Atom, Expr, Term};
+
+pub(super) fn quotient(dividend: &Expr, divisor: &Expr) -> Expr {
+    if divisor.high() <= 1 {
+        return dividend.clone();
+    }
+    let (whole, rest) = split(dividend, divisor);
+    if let Some(known) = known_quotient(&rest, divisor) {
+        return whole + known;
+    }
+    if let Some((_, coarse, _, reduced)) = common_factor(&rest, divisor) {
+        return whole + coarse / reduced;
+    }
+    for term in rest.terms().iter().filter(|term| term.coefficient == 1) {
+        // (y + x / c) / d is (y * c + x) / (c * d).
+        if let [Atom::Div(x, c)] = term.atoms.as_slice() {
+            return whole + ((&rest - term.clone()) * c + x) / (c * divisor);
+        }
+    }
+    if let Some(Atom::Mod(x, modulus)) = rest.as_atom()
+        && let Some(reduced) = exactly(modulus, divisor)
+    {
+        return whole + x / divisor % reduced;
+    }
+    whole + Atom::Div(rest, divisor.clone())
+}
+
+pub(super) fn remainder(dividend: &Expr, divisor: &Expr) -> Expr {
+    if divisor.high() <= 1 {
+        return 0.into();
+    }
+    let (_, rest) = split(dividend, divisor);
+    if let Some(known) = known_quotient(&rest, divisor) {
+        return rest - divisor * known;
+    }
+    if let Some((factor, coarse, fine, reduced)) = common_factor(&rest, divisor) {
+        return coarse % reduced * factor + fine;
+    }
+    for term in rest.terms() {
+        // k * (x % m) differs from k * x by a multiple of k * m.
+        if let [Atom::Mod(x, modulus)] = term.atoms.as_slice()
+            && exactly(&(modulus * term.coefficient), divisor).is_some()
+        {
+            return (&rest - term.clone() + x * term.coefficient) % divisor;
+        }
+    }
+    Atom::Mod(rest, divisor.clone()).into()
+}
+
+/// `(whole, rest)` such that the dividend is `whole * divisor + rest`.
+fn split(dividend: &Expr, divisor: &Expr) -> (Expr, Expr) {
+    let leading =
+        divisor.terms().iter().max_by_key(|term| term.atoms.len()).expect("the divisor is not zero");
+    let whole = |term: &Term| match divisor.as_constant() {
+        Some(divisor) if term.atoms.is_empty() => {
+            Some(Term { atoms: Vec::new(), coefficient: term.coefficient.div_euclid(divisor) })
+        }
+        _ => term.over(leading),
+    };
+    let whole = Expr::from(dividend.terms().iter().filter_map(whole).collect::<Vec<_>>());
+    let rest = dividend - &whole * divisor;
+    // Dividing by the leading term of a sum can make matters worse.
+    if rest.size() <= dividend.size() { (whole, rest) } else { (0.into(), dividend.clone()) }
+}
+
+fn exactly(dividend: &Expr, divisor: &Expr) -> Option<Expr> {
+    let (whole, rest) = split(dividend, divisor);
+    rest.terms().is_empty().then_some(whole)
+}
+
+fn known_quotient(dividend: &Expr, divisor: &Expr) -> Option<i64> {
+    match (dividend.as_constant(), divisor.as_constant()) {
+        (Some(known @ (-1 | 0)), _) => Some(known),
+        (_, Some(divisor)) => {
+            let quotient = dividend.low().div_euclid(divisor);
+            (quotient == dividend.high().div_euclid(divisor)).then_some(quotient)
+        }
+        _ => dividend.is_within(divisor).then_some(0),
+    }
+}
+
+/// `(factor, coarse, fine, reduced)` such that the divisor is `reduced * factor` and the dividend is
+/// `coarse * factor + fine`, with `fine` in `0..factor`.
+fn common_factor(dividend: &Expr, divisor: &Expr) -> Option<(Expr, Expr, Expr, Expr)> {
+    let [product] = divisor.terms() else { return None };
+    dividend.terms().iter().filter(|term| !term.atoms.is_empty()).find_map(|term| {
+        let factor = Expr::from(term.greatest_common_factor(product));
+        if factor.high() <= 1 || factor.low() < 0 || factor == *divisor {
+            return None;
+        }
+        let (coarse, fine) = split(dividend, &factor);
+        let reduced = exactly(divisor, &factor)?;
+        (known_quotient(&fine, &factor) == Some(0)).then_some((factor, coarse, fine, reduced))
+    })
+}
+
+impl Term {
+    fn over(&self, divisor: &Term) -> Option<Term> {
+        if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
+            return None;
+        }
+        let mut atoms = self.atoms.clone();
+        for atom in &divisor.atoms {
+            atoms.remove(atoms.iter().position(|other| other == atom)?);
+        }
+        Some(Term { atoms, coefficient: self.coefficient / divisor.coefficient })
+    }
+
+    fn greatest_common_factor(&self, other: &Term) -> Term {
+        let (mut a, mut b) = (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
+        while b != 0 {
+            (a, b) = (b, a % b);
+        }
+        let mut unmatched = other.atoms.clone();
+        let mut atoms = self.atoms.clone();
+        atoms.retain(|atom| {
+            unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some()
+        });
+        Term { atoms, coefficient: a }
+    }
+}
+
+impl Expr {
+    /// Joins the digits of a position again: `x / m * m + x % m` is `x`.
+    pub(super) fn recombined(mut self) -> Expr {
+        while let Some(smaller) = self.recombined_once() {
+            self = smaller;
+        }
+        self
+    }
+
+    fn recombined_once(&self) -> Option<Expr> {
+        let atoms =
+            || self.terms().iter().flat_map(|term| term.atoms.iter().enumerate().map(move |at| (term, at)));
+        atoms().find_map(|(term, (position, atom))| {
+            let Atom::Mod(x, modulus) = atom else { return None };
+            let mut scale = term.clone();
+            scale.atoms.remove(position);
+            let (scale, upper) = (Expr::from(scale), x / modulus);
+            // The next digit is all of `upper`, or `upper` modulo an extent that is found in another term.
+            let extents = atoms().filter_map(|(_, (_, other))| match other {
+                Atom::Mod(_, extent) if other != atom => Some(extent),
+                _ => None,
+            });
+            let partial = extents.map(|extent| (&upper % extent, x % (modulus * extent)));
+            std::iter::once((upper.clone(), x.clone()))
+                .chain(partial)
+                .map(|(digit, joined)| self - term.clone() + (joined - digit * modulus) * &scale)
+                .find(|candidate| candidate.size() < self.size())
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The reference interpreter: what a graph means, one node and one element at a time.
+//!
+//! It is the judge in tests, so it is written to be plainly right. Floats are summed in f64.
+
+use crate::index::Atom;
+use crate::{
+    BindError, Bindings, DType, Expr, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor, TensorError,
+    TensorView,
+};
+
+/// Why a graph gave no result.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum InterpretError {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
+    #[error("the index {index} is out of range for an axis of {extent}")]
+    IndexOutOfRange { index: i128, extent: usize },
+}
+
+/// The outputs of `graph` for one tensor for each input, weights included.
+pub fn interpret(graph: &Graph, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>, InterpretError> {
+    let bindings = graph.signature().bind(inputs)?;
+    let mut uses = vec![0_usize; graph.nodes().len()];
+    let operands = graph.nodes().flat_map(|(_, node)| node.op.operands());
+    operands.chain(graph.outputs().iter().copied()).for_each(|id| uses[id.index()] += 1);
+
+    let mut values: Vec<Option<Tensor>> = Vec::new();
+    for (_, node) in graph.nodes() {
+        let operands: Vec<&Tensor> = node.op.operands().into_iter().map(|id| held(&values, id)).collect();
+        let value = evaluate(node, &operands, inputs, &bindings)?;
+        values.push(Some(value));
+        for operand in node.op.operands() {
+            uses[operand.index()] -= 1;
+            if uses[operand.index()] == 0 {
+                values[operand.index()] = None;
+            }
+        }
+    }
+    Ok(graph.outputs().iter().map(|&id| held(&values, id).clone()).collect())
+}
+
+fn held(values: &[Option<Tensor>], id: NodeId) -> &Tensor {
+    values[id.index()].as_ref().expect("a value is kept until its last use")
+}
+
+fn evaluate(
+    Node { op, ty }: &Node,
+    operands: &[&Tensor],
+    inputs: &[TensorView<'_>],
+    bindings: &Bindings,
+) -> Result<Tensor, InterpretError> {
+    let (dtype, shape) = (ty.dtype, &ty.bound_shape(bindings));
+    let value_at = |expr: &Expr, index: &[usize]| {
+        expr.evaluate_with(&|leaf| match leaf {
+            Atom::Symbol(name) => bindings[name],
+            Atom::Variable(axis, _) => index[*axis as usize] as i64,
+            _ => unreachable!("only symbols and variables are leaves"),
+        })
+    };
+    Ok(match op {
+        Op::Input(input) => inputs[*input].to_tensor()?,
+        Op::Const(tensor) => Tensor::clone(tensor),
+        Op::Fill(value) => Tensor::from_fn(dtype, shape, |_| *value)?,
+        Op::Iota(value) => {
+            by_index(dtype, shape, |at| Ok(Scalar::from_i128(dtype, value_at(value, at).into())))?
+        }
+        Op::Map(op, _) => {
+            let mut elements = Vec::new();
+            Tensor::from_fn(dtype, shape, |position| {
+                elements.clear();
+                elements.extend(operands.iter().map(|operand| operand.get(position)));
+                op.apply(&elements)
+            })?
+        }
+        Op::View { index, fill, .. } => by_index(dtype, shape, |at| {
+            let position = index.iter().zip(operands[0].shape()).try_fold(0, |position, (expr, &extent)| {
+                let along = usize::try_from(value_at(expr, at)).ok().filter(|&along| along < extent)?;
+                Some(position * extent + along)
+            });
+            let element = position.map(|position| operands[0].get(position)).or(*fill);
+            Ok(element.expect("a view without a fill stays inside its source"))
+        })?,
+        Op::Reduce { op, axes, .. } => reduce(*op, operands[0], axes, shape)?,
+        Op::Contract { .. } => contract(operands[0], operands[1], dtype, shape)?,
+        Op::Gather { axis, .. } => by_index(dtype, shape, |at| {
+            Ok(operands[0].get(indirect(operands[0].shape(), operands[1], at, *axis)?))
+        })?,
+        Op::Scatter { axis, combine, .. } => {
+            let (mut result, indices, updates) = (operands[0].clone(), operands[1], operands[2]);
+            for_each_index(updates.shape(), |position, at| {
+                let (place, update) = (indirect(shape, indices, at, *axis)?, updates.get(position));
+                result.set(
+                    place,
+                    combine.map_or(update, |op| op.combiner().apply(&[result.get(place), update])),
+                );
+                Ok(())
+            })?;
+            result
+        }
+    })
+}
+
+fn exact_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { DType::F64 } else { dtype }
+}
+
+fn reduce(op: ReduceOp, source: &Tensor, axes: &[usize], shape: &[usize]) -> Result<Tensor, InterpretError> {
+    let exact = exact_dtype(source.dtype());
+    let mut totals = Tensor::from_fn(exact, shape, |_| op.identity(source.dtype()))?;
+    for_each_index(source.shape(), |position, at| {
+        let kept = (0..at.len()).filter(|axis| !axes.contains(axis)).map(|axis| at[axis]);
+        let place = position_of(kept, shape);
+        totals.set(place, op.combiner().apply(&[totals.get(place), source.get(position).cast(exact)]));
+        Ok(())
+    })?;
+    Ok(totals.cast(source.dtype())?)
+}
+
+fn contract(left: &Tensor, right: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor, InterpretError> {
+    let &[ref batch @ .., depth, columns] = right.shape() else {
+        unreachable!("the right operand is a matrix")
+    };
+    let rows: usize = shape[batch.len()..shape.len() - 1].iter().product();
+    let exact = exact_dtype(dtype);
+    let (left, right) = (left.cast(exact)?, right.cast(exact)?);
+    let floats = left.as_slice::<f64>().and_then(|left| Ok((left, right.as_slice::<f64>()?))).ok();
+    Ok(Tensor::from_fn(dtype, shape, |position| {
+        let (row, column) = (position / columns, position % columns);
+        let pairs = (0..depth).map(|k| (row * depth + k, (row / rows * depth + k) * columns + column));
+        match floats {
+            Some((left, right)) => {
+                Scalar::from_f64(dtype, pairs.fold(0.0, |sum, (a, b)| sum + left[a] * right[b]))
+            }
+            None => pairs.fold(Scalar::zero(dtype), |sum, (a, b)| {
+                MapOp::Add.apply(&[sum, MapOp::Mul.apply(&[left.get(a), right.get(b)])])
+            }),
+        }
+    })?)
+}
+
+/// The position in `shape` of the index `at`, with its `axis` taken from `indices`.
+fn indirect(shape: &[usize], indices: &Tensor, at: &[usize], axis: usize) -> Result<usize, InterpretError> {
+    let (index, extent) =
+        (indices.get(position_of(at.iter().copied(), indices.shape())).to_i128(), shape[axis]);
+    if !(-(extent as i128)..extent as i128).contains(&index) {
+        return Err(InterpretError::IndexOutOfRange { index, extent });
+    }
+    let along = index.rem_euclid(extent as i128) as usize;
+    Ok(position_of((0..at.len()).map(|k| if k == axis { along } else { at[k] }), shape))
+}
+
+fn position_of(index: impl Iterator<Item = usize>, shape: &[usize]) -> usize {
+    index.zip(shape).fold(0, |position, (at, extent)| position * extent + at)
+}
+
+fn by_index(
+    dtype: DType,
+    shape: &[usize],
+    element: impl Fn(&[usize]) -> Result<Scalar, InterpretError>,
+) -> Result<Tensor, InterpretError> {
+    let mut result = Tensor::zeros(dtype, shape)?;
+    for_each_index(shape, |position, at| element(at).map(|element| result.set(position, element)))?;
+    Ok(result)
+}
+
+/// Visits each position and its index, in row-major order.
+fn for_each_index(
+    shape: &[usize],
+    mut visit: impl FnMut(usize, &[usize]) -> Result<(), InterpretError>,
+) -> Result<(), InterpretError> {
+    let mut index = vec![0; shape.len()];
+    for position in 0..shape.iter().fold(1, |count: usize, &extent| count.saturating_mul(extent)) {
+        visit(position, &index)?;
+        for (at, &extent) in index.iter_mut().zip(shape).rev() {
+            *at += 1;
+            if *at < extent {
+                break;
+            }
+            *at = 0;
+        }
+    }
+    Ok(())
+}

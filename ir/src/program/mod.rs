@@ -1,0 +1,118 @@
+//! The program: plain data that says how to compute a graph on one or more instruction sets.
+//!
+//! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Expr, Signature, Tensor, TensorType};
+
+/// A compiled graph.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// What it takes and gives.
+    pub signature: Signature,
+    /// The data that is part of the graph, shared by all executables.
+    pub constants: Vec<Arc<Tensor>>,
+    /// One way to compute the outputs for each instruction set.
+    pub executables: Vec<Executable>,
+}
+
+/// The code and steps for one instruction set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Executable {
+    /// The name of its [`Target`](crate::Target).
+    pub isa: String,
+    /// For `cpu`: the architecture and the extensions that the code uses.
+    pub cpu_features: Vec<String>,
+    /// Linked AMD code objects, PTX texts, or position-independent CPU functions.
+    pub modules: Vec<Vec<u8>>,
+    /// The entry points in the modules.
+    pub kernels: Vec<EntryPoint>,
+    /// What the steps read and write.
+    pub buffers: Vec<Buffer>,
+    /// Runs once, when the weights are bound, and uses only the symbols that they bind.
+    pub prepare: Vec<Step>,
+    /// Runs for each call.
+    pub steps: Vec<Step>,
+}
+
+/// A kernel in a module.
+///
+/// Its arguments are 8-byte words: a launch's `reads`, `writes` and `scalars`, in that order. On the CPU
+/// the module is one `extern "C" fn(arguments: *const u64, first: i64, end: i64)`, which runs the
+/// workgroups `first..end` of a grid whose second extent is 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EntryPoint {
+    /// Its symbol.
+    pub name: String,
+    /// Which of the executable's modules holds it.
+    pub module: usize,
+    /// The lanes in each workgroup.
+    pub workgroup_size: u32,
+}
+
+/// A buffer's place in its executable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BufferId(pub usize);
+
+/// Memory for one dense, row-major tensor.
+///
+/// It must start at a multiple of 16 bytes, or only of its element's size where the target has
+/// [`unaligned_vectors`](crate::Target::unaligned_vectors). An empty one is never accessed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Buffer {
+    /// Who fills it, and how long it lives.
+    pub role: Role,
+    /// The tensor that it holds.
+    pub ty: TensorType,
+}
+
+/// Who fills a buffer, and how long it lives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// The signature's input of this number, which may be a weight. Never written.
+    Input(usize),
+    /// The signature's output of this number. Written by `steps`, which may also read it.
+    Output(usize),
+    /// The program's constant of this number. Never written.
+    Constant(usize),
+    /// Written by `prepare`, and read by every run.
+    Prepared,
+    /// Lives from its first write to its last read, within `prepare` or within `steps`.
+    Temporary,
+    /// A u32 that is 0 beforehand. A kernel that sets it fails the run with this message.
+    Fault(String),
+}
+
+/// One thing that the device does. Steps run in order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// Runs a kernel.
+    Launch(Launch),
+    /// Picks between alternatives with the same results, by the sizes at hand.
+    Choose {
+        /// The steps of `then` run when this is 0 or more.
+        non_negative: Expr,
+        /// What runs when the test holds.
+        then: Vec<Step>,
+        /// What runs when it does not.
+        otherwise: Vec<Step>,
+    },
+}
+
+/// A run of one kernel over a grid of workgroups.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    /// Which of the executable's kernels runs.
+    pub kernel: usize,
+    /// Workgroups along x and y. The launch is skipped when either is 0 or less.
+    pub grid: [Expr; 2],
+    /// The buffers that it only reads.
+    pub reads: Vec<BufferId>,
+    /// The buffers that it writes, and may read. None overlaps another buffer of the launch.
+    pub writes: Vec<BufferId>,
+    /// Further arguments, as i64.
+    pub scalars: Vec<Expr>,
+}

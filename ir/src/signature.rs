@@ -1,0 +1,191 @@
+//! What a graph or program takes and gives, and how real tensors bind its symbols.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::index::{MAX_EXTENT, element_count};
+use crate::{Bindings, DType, Expr, TensorView, comma_separated};
+
+/// An element type and a shape, which may be symbolic.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TensorType {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The extent of each axis.
+    pub shape: Vec<Expr>,
+}
+
+impl TensorType {
+    /// A type from its parts.
+    pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Expr>>) -> Self {
+        Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> Expr {
+        element_count(&self.shape)
+    }
+
+    /// The size in memory.
+    pub fn bytes(&self) -> Expr {
+        self.elements() * self.dtype.bytes() as i64
+    }
+
+    /// The symbols in the shape.
+    pub fn symbols(&self) -> BTreeSet<Arc<str>> {
+        self.shape.iter().flat_map(Expr::symbols).collect()
+    }
+
+    /// The same type with the symbols that `values` names replaced.
+    pub fn with_symbols<V: Clone + Into<Expr>>(&self, values: &BTreeMap<Arc<str>, V>) -> Self {
+        Self::new(self.dtype, self.shape.iter().map(|extent| extent.with_symbols(values)))
+    }
+
+    /// The shape under bindings that [`Signature::bind`] accepted.
+    pub fn bound_shape(&self, bindings: &Bindings) -> Vec<usize> {
+        self.shape.iter().map(|extent| extent.evaluate(bindings).max(0) as usize).collect()
+    }
+}
+
+/// A named input or output.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Parameter {
+    /// The name in tensor files.
+    pub name: String,
+    /// The type that the tensor has.
+    pub ty: TensorType,
+    /// Whether it is an input that is bound once, at load, so that work on it alone runs once too.
+    pub is_weight: bool,
+}
+
+/// A condition on symbols that the compiler relied on, and that each run checks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Requirement {
+    /// Must be 0 or more.
+    pub non_negative: Expr,
+    /// What is needed, as a clause: "the slice ..seq must fit an axis of 512".
+    pub message: String,
+}
+
+/// What a graph or program takes and gives.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Signature {
+    /// The function's name.
+    pub name: String,
+    /// The inputs, weights included. Every symbol is the whole extent of an axis of one of them.
+    pub inputs: Vec<Parameter>,
+    /// The outputs.
+    pub outputs: Vec<Parameter>,
+    /// What must hold of the symbols.
+    pub requirements: Vec<Requirement>,
+}
+
+/// Why tensors do not fit a signature.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum BindError {
+    #[error("{found} inputs were given, but the model takes {expected}")]
+    Count { expected: String, found: usize },
+    #[error("input `{name}` is {found}, but the model expects {expected}")]
+    Type { name: String, expected: String, found: String },
+    #[error("{message}, but here {values}")]
+    Requirement { message: String, values: String },
+}
+
+impl Signature {
+    /// The value of each symbol, given one tensor for each input.
+    pub fn bind(&self, tensors: &[TensorView<'_>]) -> Result<Bindings, BindError> {
+        let mut bindings = Bindings::new();
+        self.bind_some(|_| true, tensors, &mut bindings)?;
+        Ok(bindings)
+    }
+
+    /// Adds to `bindings` from one tensor for each `chosen` input. Checks each extent and requirement
+    /// whose symbols are all bound by then.
+    pub fn bind_some(
+        &self,
+        chosen: impl Fn(&Parameter) -> bool,
+        tensors: &[TensorView<'_>],
+        bindings: &mut Bindings,
+    ) -> Result<(), BindError> {
+        let parameters: Vec<_> = self.inputs.iter().filter(|input| chosen(input)).collect();
+        if parameters.len() != tensors.len() {
+            let expected = format!("{}: ({})", parameters.len(), comma_separated(&parameters));
+            return Err(BindError::Count { expected, found: tensors.len() });
+        }
+        for (parameter, tensor) in parameters.iter().zip(tensors) {
+            let extents = parameter.ty.shape.iter().zip(tensor.shape());
+            for (extent, &found) in extents.filter(|_| parameter.ty.rank() == tensor.shape().len()) {
+                if let Some(name) = extent.as_symbol() {
+                    bindings.entry(name.clone()).or_insert(found.min(MAX_EXTENT as usize) as i64);
+                }
+            }
+        }
+        let value = |expr: &Expr| {
+            let is_open = expr.any_leaf(
+                &mut |leaf| matches!(leaf, crate::index::Atom::Symbol(name) if !bindings.contains_key(name)),
+            );
+            (!is_open).then(|| expr.evaluate(bindings))
+        };
+        let describe = |symbols: BTreeSet<Arc<str>>| {
+            comma_separated(
+                symbols.iter().filter_map(|name| Some(format!("{name} = {}", bindings.get(name)?))),
+            )
+        };
+        for (Parameter { name, ty, .. }, tensor) in parameters.into_iter().zip(tensors) {
+            let fits =
+                |(extent, &found): (&Expr, &usize)| value(extent).is_none_or(|extent| extent == found as i64);
+            let same_rank = ty.rank() == tensor.shape().len();
+            if ty.dtype != tensor.dtype() || !same_rank || !ty.shape.iter().zip(tensor.shape()).all(fits) {
+                let values = describe(ty.symbols());
+                let expected = if values.is_empty() { ty.to_string() } else { format!("{ty} with {values}") };
+                return Err(BindError::Type { name: name.clone(), expected, found: format!("{tensor:?}") });
+            }
+        }
+        match self
+            .requirements
+            .iter()
+            .find(|requirement| value(&requirement.non_negative).is_some_and(i64::is_negative))
+        {
+            Some(Requirement { non_negative, message }) => Err(BindError::Requirement {
+                message: message.clone(),
+                values: describe(non_negative.symbols()),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// The symbols that the `chosen` inputs bind.
+    pub fn symbols_bound_by(&self, chosen: impl Fn(&Parameter) -> bool) -> BTreeSet<Arc<str>> {
+        let extents = self.inputs.iter().filter(|input| chosen(input)).flat_map(|input| &input.ty.shape);
+        extents.filter_map(Expr::as_symbol).cloned().collect()
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.dtype, comma_separated(&self.shape))
+    }
+}
+
+impl fmt::Display for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}: {}", if self.is_weight { "weight " } else { "" }, self.name.escape_debug(), self.ty)
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (inputs, outputs) = (comma_separated(&self.inputs), comma_separated(&self.outputs));
+        write!(f, "fn {}({inputs}) -> ({outputs})", self.name.escape_debug())
+    }
+}

@@ -1,0 +1,202 @@
+//! The instruction sets that wavefuse compiles for, as data. Passes ask for facts, never for names.
+
+use std::fmt;
+
+/// Whose machine code a target runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Vendor {
+    Amd,
+    Nvidia,
+    /// The processor that the compiler itself runs on.
+    Cpu,
+}
+
+/// The family of a target's matrix instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Matrix {
+    /// CDNA's, for f32, f16, bf16 and i8. The first generation has no f64, and bf16 at half the depth.
+    Mfma {
+        /// The generation of CDNA, from 1.
+        generation: u8,
+    },
+    /// RDNA 3's, in which both halves of a wave hold the same operands.
+    WmmaReplicated,
+    /// RDNA 4's.
+    Wmma,
+    /// NVIDIA's.
+    Mma,
+}
+
+/// The operand types for which a target has dot instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dot {
+    /// f16 and 8-bit integers.
+    F16I8,
+    /// bf16 too.
+    F16Bf16I8,
+}
+
+/// An instruction set and the facts about it that the compiler and runtime need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// Its name, which for GPUs is LLVM's.
+    pub name: &'static str,
+    /// Whose machine code it runs.
+    pub vendor: Vendor,
+    /// The lanes that run in lockstep; 1 where workgroups have a single lane.
+    pub wave_width: u32,
+    /// The shared memory that a workgroup may declare.
+    pub shared_bytes: u32,
+    /// Its matrix instructions.
+    pub matrix: Option<Matrix>,
+    /// Its dot instructions.
+    pub dot: Option<Dot>,
+    /// The generic ISA whose code also runs on this chip.
+    pub generic: Option<&'static str>,
+    /// For a generic ISA: what it gives up against its family's best chip.
+    pub gives_up: Option<&'static str>,
+}
+
+const fn amd(name: &'static str, wave_width: u32, matrix: Option<Matrix>, dot: Option<Dot>) -> Target {
+    Target {
+        name,
+        vendor: Vendor::Amd,
+        wave_width,
+        shared_bytes: 64 << 10,
+        matrix,
+        dot,
+        generic: None,
+        gives_up: None,
+    }
+}
+
+const fn generic(facts: Target, gives_up: &'static str) -> Target {
+    Target { gives_up: Some(gives_up), ..facts }
+}
+
+const fn member(name: &'static str, family: Target) -> Target {
+    Target { name, generic: Some(family.name), gives_up: None, ..family }
+}
+
+const fn nvidia(name: &'static str) -> Target {
+    Target { vendor: Vendor::Nvidia, shared_bytes: 48 << 10, ..amd(name, 32, Some(Matrix::Mma), None) }
+}
+
+const fn mfma(generation: u8) -> Option<Matrix> {
+    Some(Matrix::Mfma { generation })
+}
+
+const GFX9: Target =
+    generic(amd("gfx9-generic", 64, None, None), "dot instructions, mixed-precision and two-operand FMA");
+const GFX9_4: Target =
+    generic(amd("gfx9-4-generic", 64, mfma(3), Some(Dot::F16I8)), "fp8, bf8 and xf32 instructions");
+const GFX10_1: Target = generic(amd("gfx10-1-generic", 32, None, None), "dot instructions");
+const GFX10_3: Target = generic(amd("gfx10-3-generic", 32, None, Some(Dot::F16I8)), "nothing");
+const GFX11: Target = generic(
+    amd("gfx11-generic", 32, Some(Matrix::WmmaReplicated), Some(Dot::F16Bf16I8)),
+    "scalar float instructions, the larger register file, and some speed to hazard workarounds",
+);
+const GFX12: Target = generic(amd("gfx12-generic", 32, Some(Matrix::Wmma), Some(Dot::F16Bf16I8)), "nothing");
+
+/// A name that is no target.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("`{name}` is not a known target; the nearest are {}", .nearest.join(", "))]
+pub struct UnknownTarget {
+    /// The name that was asked for.
+    pub name: String,
+    /// The known names that are most like it.
+    pub nearest: Vec<&'static str>,
+}
+
+impl Target {
+    /// The processor that the compiler runs on.
+    pub const CPU: Target = Target { vendor: Vendor::Cpu, shared_bytes: 0, ..amd("cpu", 1, None, None) };
+
+    /// Every target.
+    pub const ALL: &[Target] = &[
+        Target::CPU,
+        member("gfx900", GFX9),
+        Target { dot: Some(Dot::F16I8), ..member("gfx906", GFX9) },
+        member("gfx90c", GFX9),
+        amd("gfx908", 64, mfma(1), Some(Dot::F16I8)),
+        amd("gfx90a", 64, mfma(2), Some(Dot::F16I8)),
+        member("gfx942", GFX9_4),
+        Target {
+            shared_bytes: 160 << 10,
+            matrix: mfma(4),
+            dot: Some(Dot::F16Bf16I8),
+            ..member("gfx950", GFX9_4)
+        },
+        member("gfx1010", GFX10_1),
+        member("gfx1030", GFX10_3),
+        member("gfx1031", GFX10_3),
+        member("gfx1032", GFX10_3),
+        member("gfx1033", GFX10_3),
+        member("gfx1034", GFX10_3),
+        member("gfx1035", GFX10_3),
+        member("gfx1036", GFX10_3),
+        member("gfx1100", GFX11),
+        member("gfx1101", GFX11),
+        member("gfx1102", GFX11),
+        member("gfx1103", GFX11),
+        member("gfx1150", GFX11),
+        member("gfx1151", GFX11),
+        member("gfx1152", GFX11),
+        member("gfx1153", GFX11),
+        member("gfx1200", GFX12),
+        member("gfx1201", GFX12),
+        GFX9,
+        GFX9_4,
+        GFX10_1,
+        GFX10_3,
+        GFX11,
+        GFX12,
+        nvidia("sm_80"),
+        nvidia("sm_86"),
+        nvidia("sm_87"),
+        nvidia("sm_89"),
+        nvidia("sm_90"),
+        nvidia("sm_100"),
+        nvidia("sm_103"),
+        nvidia("sm_110"),
+        nvidia("sm_120"),
+        nvidia("sm_121"),
+    ];
+
+    /// The target of this name, in any letter case.
+    pub fn named(name: &str) -> Result<&'static Target, UnknownTarget> {
+        let lower = name.trim().to_ascii_lowercase();
+        Self::ALL.iter().find(|target| target.name == lower).ok_or_else(|| {
+            let mut nearest: Vec<&str> = Self::ALL.iter().map(|target| target.name).collect();
+            let shared_prefix =
+                |known: &str| known.bytes().zip(lower.bytes()).take_while(|(a, b)| a == b).count();
+            nearest.sort_by_key(|known| {
+                (strsim::damerau_levenshtein(known, &lower), std::cmp::Reverse(shared_prefix(known)))
+            });
+            nearest.truncate(4);
+            UnknownTarget { name: name.into(), nearest }
+        })
+    }
+
+    /// Whether this is a generic ISA, which runs on a whole family of chips.
+    pub fn is_generic(&self) -> bool {
+        self.gives_up.is_some()
+    }
+
+    /// Whether a workgroup has many lanes, with shuffles, barriers and shared memory between them.
+    pub fn has_lanes(&self) -> bool {
+        self.wave_width > 1
+    }
+
+    /// Whether a vector access needs no more than its element's alignment.
+    pub fn unaligned_vectors(&self) -> bool {
+        self.vendor != Vendor::Nvidia
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
