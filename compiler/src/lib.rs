@@ -1,1 +1,3 @@
 //! The wavefuse compiler, from graphs to programs.
+
+pub mod kernel;

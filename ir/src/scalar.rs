@@ -145,7 +145,7 @@ mod tests {
     fn casts_round_saturate_and_wrap() {
         let float = |value| Scalar::from_f64(DType::F64, value);
         assert_eq!(float(2049.0).cast(DType::F16).to_f64(), 2048.0);
-        assert_eq!(float(2049.000_000_001).cast(DType::F16).to_f64(), 2050.0);
+        assert_eq!(float(2_049.000_000_001).cast(DType::F16).to_f64(), 2050.0);
         assert_eq!(float(70000.0).cast(DType::F16).to_f64(), f64::INFINITY);
         assert_eq!(float(1e300).cast(DType::BF16).to_f64(), f64::INFINITY);
         assert_eq!(float(-0.5).cast(DType::I32).to_i128(), 0);

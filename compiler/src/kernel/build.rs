@@ -1,0 +1,294 @@
+//! Writes kernels. An instruction that is already visible is not written again, and a scalar operand
+//! beside a vector is repeated to its width.
+
+use std::collections::HashMap;
+
+use wavefuse_ir::{DType, Scalar, Target};
+
+use super::{
+    Address, Binary, BufferArgument, Carried, Comparison, Instruction, Kernel, Memory, Merged, SharedArray,
+    Statement, Type, Unary, Value,
+};
+
+/// An open block, and the number that tells it from every other block of the kernel.
+#[derive(Debug)]
+struct Block {
+    number: usize,
+    statements: Vec<Statement>,
+}
+
+/// A kernel under construction.
+#[derive(Debug)]
+pub struct KernelBuilder {
+    target: &'static Target,
+    kernel: Kernel,
+    open: Vec<Block>,
+    blocks_opened: usize,
+    /// For each value: the depth and number of its block.
+    homes: Vec<(usize, usize)>,
+    definitions: HashMap<Value, Instruction>,
+    known: HashMap<(Type, Instruction), Value>,
+}
+
+impl KernelBuilder {
+    /// An empty kernel.
+    pub fn new(target: &'static Target, workgroup_size: u32, buffers: Vec<BufferArgument>) -> Self {
+        Self {
+            target,
+            kernel: Kernel { buffers, workgroup_size, ..Kernel::default() },
+            open: vec![Block { number: 0, statements: Vec::new() }],
+            blocks_opened: 0,
+            homes: Vec::new(),
+            definitions: HashMap::new(),
+            known: HashMap::new(),
+        }
+    }
+
+    /// What the kernel is for.
+    pub fn target(&self) -> &'static Target {
+        self.target
+    }
+
+    /// The finished kernel, less the values that nothing uses.
+    pub fn finish(mut self, name: &str) -> Kernel {
+        assert_eq!(self.open.len(), 1, "every block is closed");
+        let mut kernel = Kernel { name: name.into(), body: self.open.remove(0).statements, ..self.kernel };
+        kernel.prune();
+        kernel
+    }
+
+    /// The type of a value.
+    pub fn type_of(&self, value: Value) -> Type {
+        self.kernel.type_of(value)
+    }
+
+    /// The type of an array's elements.
+    pub fn dtype_of(&self, memory: Memory) -> DType {
+        self.kernel.dtype_of(memory)
+    }
+
+    /// The instruction that gave a value, unless a loop or branch did.
+    pub fn definition(&self, value: Value) -> Option<&Instruction> {
+        self.definitions.get(&value)
+    }
+
+    /// The constant that is in every element of a value.
+    pub fn as_constant(&self, value: Value) -> Option<Scalar> {
+        match self.definition(value)? {
+            Instruction::Constant(constant) => Some(*constant),
+            _ => None,
+        }
+    }
+
+    /// Whether a value may be used here.
+    pub fn is_visible(&self, value: Value) -> bool {
+        let (depth, number) = self.homes[value.0];
+        self.open.get(depth).is_some_and(|block| block.number == number)
+    }
+
+    fn fresh(&mut self, ty: Type) -> Value {
+        let depth = self.open.len() - 1;
+        self.homes.push((depth, self.open[depth].number));
+        self.kernel.types.push(ty);
+        Value(self.kernel.types.len() - 1)
+    }
+
+    fn push(&mut self, statement: Statement) {
+        self.open.last_mut().expect("the outermost block stays open").statements.push(statement);
+    }
+
+    /// The value of an instruction.
+    pub fn define(&mut self, ty: Type, instruction: Instruction) -> Value {
+        let key = (ty, instruction);
+        if let Some(&value) = self.known.get(&key).filter(|&&value| self.is_visible(value)) {
+            return value;
+        }
+        let value = self.fresh(ty);
+        self.push(Statement::Define(value, key.1.clone()));
+        self.definitions.insert(value, key.1.clone());
+        let can_change = match key.1 {
+            Instruction::Load(Address { memory: Memory::Buffer(buffer), .. }) => {
+                self.kernel.buffers[buffer].is_written
+            }
+            Instruction::Load(_) => true,
+            _ => false,
+        };
+        if !can_change {
+            self.known.insert(key, value);
+        }
+        value
+    }
+
+    /// A scalar constant.
+    pub fn constant(&mut self, value: Scalar) -> Value {
+        self.define(Type::scalar(value.dtype()), Instruction::Constant(value))
+    }
+
+    /// A scalar constant, cast from an integer.
+    pub fn integer(&mut self, dtype: DType, value: i64) -> Value {
+        self.constant(Scalar::from_i128(dtype, value.into()))
+    }
+
+    /// The i64 argument of this number.
+    pub fn argument(&mut self, number: usize) -> Value {
+        self.kernel.scalars = self.kernel.scalars.max(number + 1);
+        self.define(Type::scalar(DType::I64), Instruction::Argument(number))
+    }
+
+    /// A value that is a scalar or has the width already, as a vector of that width.
+    pub fn splat(&mut self, value: Value, width: usize) -> Value {
+        let ty = Type { width, ..self.type_of(value) };
+        match self.as_constant(value) {
+            _ if ty == self.type_of(value) => value,
+            Some(constant) => self.define(ty, Instruction::Constant(constant)),
+            None => self.define(ty, Instruction::Splat(value)),
+        }
+    }
+
+    /// The values at the width of the widest, and the type of the last.
+    fn align<const N: usize>(&mut self, values: [Value; N]) -> ([Value; N], Type) {
+        let width = values.iter().map(|&value| self.type_of(value).width).fold(1, usize::max);
+        let values = values.map(|value| self.splat(value, width));
+        (values, self.type_of(values[N - 1]))
+    }
+
+    /// A vector of these scalars; the scalar itself if there is one.
+    pub fn build(&mut self, elements: &[Value]) -> Value {
+        match elements.iter().all(|&element| element == elements[0]) {
+            true => self.splat(elements[0], elements.len()),
+            false => self.define(
+                Type { width: elements.len(), ..self.type_of(elements[0]) },
+                Instruction::Build(elements.to_vec()),
+            ),
+        }
+    }
+
+    /// One element of a vector. A scalar stands for all of its elements.
+    pub fn extract(&mut self, vector: Value, element: usize) -> Value {
+        let ty = self.type_of(vector);
+        match self.definition(vector) {
+            _ if ty.width == 1 => vector,
+            Some(&Instruction::Constant(constant)) => self.constant(constant),
+            Some(Instruction::Splat(scalar)) => *scalar,
+            Some(Instruction::Build(elements)) => elements[element],
+            _ => self.define(Type::scalar(ty.dtype), Instruction::Extract(vector, element)),
+        }
+    }
+
+    /// See [`Unary`].
+    pub fn unary(&mut self, op: Unary, a: Value) -> Value {
+        self.define(self.type_of(a), Instruction::Unary(op, a))
+    }
+
+    /// See [`Binary`].
+    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
+        let ([a, b], ty) = self.align([a, b]);
+        self.define(ty, Instruction::Binary(op, a, b))
+    }
+
+    /// See [`Instruction::MultiplyAdd`].
+    pub fn multiply_add(&mut self, a: Value, b: Value, c: Value) -> Value {
+        let ([a, b, c], ty) = self.align([a, b, c]);
+        self.define(ty, Instruction::MultiplyAdd(a, b, c))
+    }
+
+    /// See [`Comparison`].
+    pub fn compare(&mut self, comparison: Comparison, a: Value, b: Value) -> Value {
+        let ([a, b], ty) = self.align([a, b]);
+        self.define(ty.with_dtype(DType::Bool), Instruction::Compare(comparison, a, b))
+    }
+
+    /// `then` where `condition` holds, and `otherwise` elsewhere.
+    pub fn select(&mut self, condition: Value, then: Value, otherwise: Value) -> Value {
+        let ([condition, then, otherwise], ty) = self.align([condition, then, otherwise]);
+        self.define(ty, Instruction::Select(condition, then, otherwise))
+    }
+
+    /// See [`Instruction::Convert`].
+    pub fn convert(&mut self, value: Value, dtype: DType) -> Value {
+        let ty = self.type_of(value).with_dtype(dtype);
+        match self.as_constant(value) {
+            _ if ty == self.type_of(value) => value,
+            Some(constant) => self.define(ty, Instruction::Constant(constant.cast(dtype))),
+            None => self.define(ty, Instruction::Convert(value)),
+        }
+    }
+
+    /// See [`Instruction::Bitcast`].
+    pub fn bitcast(&mut self, value: Value, dtype: DType) -> Value {
+        let ty = self.type_of(value).with_dtype(dtype);
+        if ty == self.type_of(value) { value } else { self.define(ty, Instruction::Bitcast(value)) }
+    }
+
+    /// Declares an array in shared memory.
+    pub fn shared(&mut self, dtype: DType, length: usize) -> Memory {
+        self.kernel.shared.push(SharedArray { dtype, length });
+        Memory::Shared(self.kernel.shared.len() - 1)
+    }
+
+    /// Reads `width` elements, in the type that memory holds.
+    pub fn load(&mut self, address: Address, width: usize) -> Value {
+        self.define(Type { dtype: self.dtype_of(address.memory), width }, Instruction::Load(address))
+    }
+
+    /// Writes the elements of a value, which has the type that memory holds.
+    pub fn store(&mut self, address: Address, value: Value) {
+        self.push(Statement::Store(address, value));
+    }
+
+    /// See [`Statement::Barrier`].
+    pub fn barrier(&mut self) {
+        self.push(Statement::Barrier);
+    }
+
+    /// Opens the body of an `If`, which [`Self::end_if`] closes.
+    pub fn begin_if(&mut self) {
+        self.blocks_opened += 1;
+        self.open.push(Block { number: self.blocks_opened, statements: Vec::new() });
+    }
+
+    /// Closes the body of an `If`. Each pair is a value from the body and one from before it, of one type.
+    pub fn end_if(&mut self, condition: Value, alternatives: &[(Value, Value)]) -> Vec<Value> {
+        let body = self.open.pop().expect("a block is open").statements;
+        let merge = |&(then, otherwise)| Merged { then, otherwise, result: self.fresh(self.type_of(then)) };
+        let merged: Vec<Merged> = alternatives.iter().map(merge).collect();
+        let results = merged.iter().map(|merged| merged.result).collect();
+        self.push(Statement::If { condition, body, merged });
+        results
+    }
+
+    /// Opens the body of a loop over `0..count` that carries values from `initial`.
+    pub fn begin_loop(&mut self, count: Value, initial: &[Value]) -> OpenLoop {
+        self.begin_if();
+        let counter = self.fresh(self.type_of(count));
+        let current = initial.iter().map(|&value| self.fresh(self.type_of(value))).collect();
+        OpenLoop { counter, current, count, initial: initial.to_vec() }
+    }
+
+    /// Closes the body of a loop, which hands `next` on, and gives the values after the last round.
+    pub fn end_loop(&mut self, open: OpenLoop, next: &[Value]) -> Vec<Value> {
+        let OpenLoop { counter, current, count, initial } = open;
+        let body = self.open.pop().expect("a block is open").statements;
+        let carry = |k: usize| Carried {
+            initial: initial[k],
+            current: current[k],
+            next: next[k],
+            result: self.fresh(self.type_of(initial[k])),
+        };
+        let carried: Vec<Carried> = (0..initial.len()).map(carry).collect();
+        let results = carried.iter().map(|carried| carried.result).collect();
+        self.push(Statement::Loop { counter, count, body, carried });
+        results
+    }
+}
+
+/// A loop whose body is being written.
+#[derive(Debug)]
+pub struct OpenLoop {
+    /// The number of this round.
+    pub counter: Value,
+    /// What the round before handed on.
+    pub current: Vec<Value>,
+    count: Value,
+    initial: Vec<Value>,
+}

@@ -1,0 +1,271 @@
+//! The kernel IR: what one lane does, in SSA form with short vectors and structured control flow.
+//!
+//! It has only what every back end has as an instruction. Arithmetic is on bool and the 32- and 64-bit
+//! types; narrower ones are only loaded, stored, converted and moved. A value is visible after its
+//! definition, in its own block and the blocks inside that.
+
+mod build;
+mod prune;
+mod text;
+mod verify;
+
+pub use build::{KernelBuilder, OpenLoop};
+use wavefuse_ir::{DType, Scalar};
+
+/// The most elements in a vector.
+pub const MAX_WIDTH: usize = 16;
+
+/// A scalar, or a vector whose width is a power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    /// The type of each element.
+    pub dtype: DType,
+    /// The number of elements; 1 for a scalar.
+    pub width: usize,
+}
+
+impl Type {
+    /// A single element.
+    pub fn scalar(dtype: DType) -> Self {
+        Self { dtype, width: 1 }
+    }
+
+    /// As many elements, of another type.
+    pub fn with_dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+}
+
+/// A value's number in its kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub usize);
+
+/// An operator whose result has its operand's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "operators without a note are the usual ones")]
+pub enum Unary {
+    Neg,
+    /// Of a float.
+    Abs,
+    Not,
+    Floor,
+    Ceil,
+    Trunc,
+    /// Halves go to the even neighbour.
+    Round,
+    /// Correctly rounded.
+    Sqrt,
+    /// A GPU's own 2^x of an f32. This and the three below are good to an ULP or two, and may take a
+    /// subnormal operand or result as zero.
+    HardwareExp2,
+    HardwareLog2,
+    HardwareReciprocal,
+    HardwareRsqrt,
+}
+
+/// An operator on two values of one type. Integers wrap; floats are correctly rounded and never fused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "operators without a note are the usual ones")]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    /// Integers are cut towards zero. Their divisor is never 0, and the quotient never overflows.
+    Div,
+    /// Of integers, with the limits of `Div`.
+    Rem,
+    /// NaN if either side is; `-0` is below `+0`.
+    Min,
+    /// NaN if either side is; `-0` is below `+0`.
+    Max,
+    And,
+    Or,
+    Xor,
+    /// The count is below the type's width, here and for `ShiftRight`.
+    ShiftLeft,
+    /// Keeps the sign of a signed type.
+    ShiftRight,
+    CopySign,
+}
+
+/// A comparison of two numbers of one type. Only `NotEqual` holds for a NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Comparison {
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+}
+
+/// An array that a kernel can address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// The buffer argument of this number.
+    Buffer(usize),
+    /// The workgroup's shared array of this number.
+    Shared(usize),
+}
+
+/// Where consecutive elements start. A bool in memory is a byte: stored as 0 or 1, true unless 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The array, whose element type the access has.
+    pub memory: Memory,
+    /// Elements from its start: an i32, u32 or i64 scalar, which is extended before anything is added.
+    pub offset: Value,
+    /// Further elements.
+    pub displacement: i64,
+    /// A power of two that the address is a multiple of.
+    pub alignment_bytes: usize,
+}
+
+/// Something that gives a value. Operands have the result's width, except where a note says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the operator types explain the rest")]
+pub enum Instruction {
+    /// The same in every element.
+    Constant(Scalar),
+    /// The i64 argument of this number, counted after the buffers.
+    Argument(usize),
+    /// The workgroup's position along x (0) or y (1), as an i64.
+    Workgroup(usize),
+    /// The lane's position in its workgroup, as an i32.
+    Lane,
+    Unary(Unary, Value),
+    Binary(Binary, Value, Value),
+    /// `a * b + c` of floats, rounded once; twice on a CPU without the instruction.
+    MultiplyAdd(Value, Value, Value),
+    Compare(Comparison, Value, Value),
+    Select(Value, Value, Value),
+    /// As [`Scalar::cast`], between integers, between f32, f64 and the 32- and 64-bit integers, and on
+    /// GPUs between f32 and f16 or bf16.
+    Convert(Value),
+    /// The same bits as another type with elements of the same size.
+    Bitcast(Value),
+    /// A scalar in every element.
+    Splat(Value),
+    /// A vector of these scalars.
+    Build(Vec<Value>),
+    /// One element of a vector.
+    Extract(Value, usize),
+    Load(Address),
+    /// A scalar from the lane of this wave whose position differs in the bits of the mask. The whole
+    /// wave executes it.
+    ShuffleXor(Value, u32),
+}
+
+/// A value that one round of a loop hands to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Carried {
+    /// Its value before the first round.
+    pub initial: Value,
+    /// Its name in the body.
+    pub current: Value,
+    /// Its value after the body.
+    pub next: Value,
+    /// Its name after the loop.
+    pub result: Value,
+}
+
+/// A value that comes from whichever branch ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Merged {
+    /// Its value when the body ran.
+    pub then: Value,
+    /// Its value when the body did not, defined before the `If`.
+    pub otherwise: Value,
+    /// Its name afterwards.
+    pub result: Value,
+}
+
+/// One step of a lane.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Statement {
+    Define(Value, Instruction),
+    Store(Address, Value),
+    /// Waits for the whole workgroup, whose earlier writes to shared memory are then visible.
+    Barrier,
+    /// Runs `body` if the scalar `condition` holds.
+    If {
+        condition: Value,
+        body: Vec<Statement>,
+        merged: Vec<Merged>,
+    },
+    /// Runs `body` with `counter` at each of `0..count`, which may be empty or negative. Both are i32 or
+    /// both i64.
+    Loop {
+        counter: Value,
+        count: Value,
+        body: Vec<Statement>,
+        carried: Vec<Carried>,
+    },
+}
+
+/// A pointer argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct BufferArgument {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Whether the kernel stores to it. A buffer that it stores to overlaps no other.
+    pub is_written: bool,
+}
+
+/// An array in shared memory, which starts at a multiple of 16 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SharedArray {
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The number of elements.
+    pub length: usize,
+}
+
+/// A function that every lane of a grid runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Its symbol: ASCII letters, digits and underscores.
+    pub name: String,
+    /// The pointer arguments, which come first.
+    pub buffers: Vec<BufferArgument>,
+    /// How many i64 arguments follow them.
+    pub scalars: usize,
+    /// The arrays that each workgroup shares.
+    pub shared: Vec<SharedArray>,
+    /// The lanes in a workgroup. On the CPU it is 1, and there are no shuffles, barriers or shared arrays.
+    pub workgroup_size: u32,
+    /// The type of each value.
+    pub types: Vec<Type>,
+    /// What a lane does.
+    pub body: Vec<Statement>,
+}
+
+impl Kernel {
+    /// The type of a value.
+    pub fn type_of(&self, value: Value) -> Type {
+        self.types[value.0]
+    }
+
+    /// The type of an array's elements.
+    pub fn dtype_of(&self, memory: Memory) -> DType {
+        match memory {
+            Memory::Buffer(buffer) => self.buffers[buffer].dtype,
+            Memory::Shared(array) => self.shared[array].dtype,
+        }
+    }
+}
+
+impl Instruction {
+    /// The values that it reads.
+    pub fn operands(&self) -> Vec<Value> {
+        use Instruction::*;
+        match self {
+            Constant(_) | Argument(_) | Workgroup(_) | Lane => Vec::new(),
+            Unary(_, a) | Convert(a) | Bitcast(a) | Splat(a) | Extract(a, _) | ShuffleXor(a, _) => vec![*a],
+            Binary(_, a, b) | Compare(_, a, b) => vec![*a, *b],
+            MultiplyAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
+            Build(elements) => elements.clone(),
+            Load(address) => vec![address.offset],
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Removes the definitions that nothing uses.
+
+use super::{Kernel, Statement, Value};
+
+impl Kernel {
+    pub(super) fn prune(&mut self) {
+        prune_block(&mut self.body, &mut vec![false; self.types.len()]);
+    }
+}
+
+fn mark(is_used: &mut [bool], values: impl IntoIterator<Item = Value>) {
+    values.into_iter().for_each(|value| is_used[value.0] = true);
+}
+
+fn prune_block(block: &mut Vec<Statement>, is_used: &mut [bool]) {
+    block.reverse();
+    block.retain_mut(|statement| {
+        match statement {
+            Statement::Define(value, _) if !is_used[value.0] => return false,
+            Statement::Define(_, instruction) => mark(is_used, instruction.operands()),
+            Statement::Store(address, value) => mark(is_used, [address.offset, *value]),
+            Statement::Barrier => {}
+            Statement::If { condition, body, merged } => {
+                merged.retain(|merged| is_used[merged.result.0]);
+                mark(is_used, merged.iter().flat_map(|merged| [merged.then, merged.otherwise]));
+                prune_block(body, is_used);
+                if body.is_empty() && merged.is_empty() {
+                    return false;
+                }
+                mark(is_used, [*condition]);
+            }
+            Statement::Loop { count, body, carried, .. } => {
+                mark(
+                    is_used,
+                    carried.iter().flat_map(|carried| [carried.initial, carried.next]).chain([*count]),
+                );
+                prune_block(body, is_used);
+            }
+        }
+        true
+    });
+    block.reverse();
+}

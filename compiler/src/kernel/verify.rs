@@ -1,0 +1,201 @@
+//! What makes a kernel well formed for a target. Back ends rely on all of it.
+
+use wavefuse_ir::{DType, Target};
+
+use super::{Address, Binary, Instruction, Kernel, MAX_WIDTH, Memory, Statement, Type, Unary, Value};
+
+impl Kernel {
+    /// Checks visibility, types and what the target offers; the error describes the first fault.
+    pub fn verify(&self, target: &Target) -> Result<(), String> {
+        let shared_bytes: usize =
+            self.shared.iter().map(|array| (array.length * array.dtype.bytes()).next_multiple_of(16)).sum();
+        if shared_bytes > target.shared_bytes as usize {
+            return Err(format!("{shared_bytes} bytes of shared memory exceed {}", target.shared_bytes));
+        }
+        let most_lanes = if target.has_lanes() { 1024 } else { 1 };
+        if !(1..=most_lanes).contains(&self.workgroup_size) {
+            return Err(format!("{target} has no workgroups of {} lanes", self.workgroup_size));
+        }
+        Verifier { kernel: self, target, is_visible: vec![false; self.types.len()] }.block(
+            &self.body,
+            &[],
+            &[],
+        )
+    }
+}
+
+struct Verifier<'a> {
+    kernel: &'a Kernel,
+    target: &'a Target,
+    is_visible: Vec<bool>,
+}
+
+impl Verifier<'_> {
+    fn require_visible(&self, values: impl IntoIterator<Item = Value>) -> Result<(), String> {
+        match values.into_iter().find(|value| self.is_visible.get(value.0) != Some(&true)) {
+            Some(value) => Err(format!("{value:?} is used where it is not visible")),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks a block that starts with `parameters` and must leave `results`.
+    fn block(&mut self, block: &[Statement], parameters: &[Value], results: &[Value]) -> Result<(), String> {
+        let mut defined = parameters.to_vec();
+        parameters.iter().for_each(|value| self.is_visible[value.0] = true);
+        for statement in block {
+            for value in self.statement(statement)? {
+                if std::mem::replace(&mut self.is_visible[value.0], true) {
+                    return Err(format!("{value:?} is defined twice"));
+                }
+                defined.push(value);
+            }
+        }
+        self.require_visible(results.iter().copied())?;
+        defined.iter().for_each(|value| self.is_visible[value.0] = false);
+        Ok(())
+    }
+
+    /// Checks a statement, and gives the values that it defines.
+    fn statement(&mut self, statement: &Statement) -> Result<Vec<Value>, String> {
+        let kernel = self.kernel;
+        let alike =
+            |values: &[Value]| values.iter().all(|&value| kernel.type_of(value) == kernel.type_of(values[0]));
+        let (holds, defined) = match statement {
+            Statement::Define(value, instruction) => {
+                self.require_visible(instruction.operands())?;
+                (self.accepts(kernel.type_of(*value), instruction), vec![*value])
+            }
+            Statement::Store(address, value) => {
+                self.require_visible([address.offset, *value])?;
+                let is_writable =
+                    !matches!(address.memory, Memory::Buffer(buffer) if !kernel.buffers[buffer].is_written);
+                (self.accepts_access(address, kernel.type_of(*value)) && is_writable, Vec::new())
+            }
+            Statement::Barrier => (self.target.has_lanes(), Vec::new()),
+            Statement::If { condition, body, merged } => {
+                self.require_visible(merged.iter().map(|merged| merged.otherwise).chain([*condition]))?;
+                self.block(body, &[], &merged.iter().map(|merged| merged.then).collect::<Vec<_>>())?;
+                let agree =
+                    merged.iter().all(|merged| alike(&[merged.then, merged.otherwise, merged.result]));
+                let results = merged.iter().map(|merged| merged.result).collect();
+                (agree && kernel.type_of(*condition) == Type::scalar(DType::Bool), results)
+            }
+            Statement::Loop { counter, count, body, carried } => {
+                self.require_visible(carried.iter().map(|carried| carried.initial).chain([*count]))?;
+                let parameters: Vec<Value> =
+                    carried.iter().map(|carried| carried.current).chain([*counter]).collect();
+                self.block(
+                    body,
+                    &parameters,
+                    &carried.iter().map(|carried| carried.next).collect::<Vec<_>>(),
+                )?;
+                let agree = carried.iter().all(|c| alike(&[c.initial, c.current, c.next, c.result]));
+                let counts = [DType::I32, DType::I64].map(Type::scalar).contains(&kernel.type_of(*count));
+                (
+                    agree && counts && alike(&[*counter, *count]),
+                    carried.iter().map(|carried| carried.result).collect(),
+                )
+            }
+        };
+        match statement {
+            _ if holds => Ok(defined),
+            Statement::Define(value, instruction) => {
+                let operands: Vec<_> = instruction
+                    .operands()
+                    .iter()
+                    .map(|&operand| kernel.type_of(operand).to_string())
+                    .collect();
+                Err(format!("{instruction:?} on {operands:?} cannot give {}", kernel.type_of(*value)))
+            }
+            Statement::If { .. } | Statement::Loop { .. } => {
+                Err("the types of a branch or loop disagree".into())
+            }
+            _ => Err(format!("{statement:?} is not allowed")),
+        }
+    }
+
+    fn accepts_access(&self, address: &Address, ty: Type) -> bool {
+        let exists = match address.memory {
+            Memory::Buffer(buffer) => buffer < self.kernel.buffers.len(),
+            Memory::Shared(array) => array < self.kernel.shared.len(),
+        };
+        let offsets = [DType::I32, DType::U32, DType::I64].map(Type::scalar);
+        exists
+            && self.kernel.dtype_of(address.memory) == ty.dtype
+            && offsets.contains(&self.kernel.type_of(address.offset))
+            && address.alignment_bytes.is_power_of_two()
+    }
+
+    fn accepts(&self, ty: Type, instruction: &Instruction) -> bool {
+        let operands: Vec<Type> =
+            instruction.operands().iter().map(|&operand| self.kernel.type_of(operand)).collect();
+        let all = |expected: Type| operands.iter().all(|&operand| operand == expected);
+        let (dtype, is_gpu) = (ty.dtype, self.target.has_lanes());
+        let is_wide = |dtype: DType| dtype.bytes() >= 4;
+        let (is_float, is_integer) =
+            (is_wide(dtype) && dtype.is_float(), is_wide(dtype) && dtype.is_integer());
+        let is_bits = is_integer || dtype == DType::Bool;
+        let holds = match instruction {
+            Instruction::Constant(constant) => constant.dtype() == dtype,
+            Instruction::Argument(number) => *number < self.kernel.scalars && ty == Type::scalar(DType::I64),
+            Instruction::Workgroup(axis) => *axis < 1 + usize::from(is_gpu) && ty == Type::scalar(DType::I64),
+            Instruction::Lane => is_gpu && ty == Type::scalar(DType::I32),
+            Instruction::Unary(op, _) => {
+                all(ty)
+                    && match op {
+                        Unary::Neg => is_float || is_integer,
+                        Unary::Not => is_bits,
+                        Unary::Abs
+                        | Unary::Floor
+                        | Unary::Ceil
+                        | Unary::Trunc
+                        | Unary::Round
+                        | Unary::Sqrt => is_float,
+                        Unary::HardwareExp2
+                        | Unary::HardwareLog2
+                        | Unary::HardwareReciprocal
+                        | Unary::HardwareRsqrt => is_gpu && dtype == DType::F32,
+                    }
+            }
+            Instruction::Binary(op, ..) => {
+                all(ty)
+                    && match op {
+                        Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Min | Binary::Max => {
+                            is_wide(dtype)
+                        }
+                        Binary::Rem | Binary::ShiftLeft | Binary::ShiftRight => is_integer,
+                        Binary::And | Binary::Or | Binary::Xor => is_bits,
+                        Binary::CopySign => is_float,
+                    }
+            }
+            Instruction::MultiplyAdd(..) => all(ty) && is_float,
+            Instruction::Compare(..) => {
+                all(operands[0]) && is_wide(operands[0].dtype) && operands[0].with_dtype(DType::Bool) == ty
+            }
+            Instruction::Select(..) => operands == [ty.with_dtype(DType::Bool), ty, ty],
+            Instruction::Convert(_) => {
+                let pair = [operands[0].dtype, dtype];
+                let is_half_and_f32 =
+                    pair.contains(&DType::F32) && pair.iter().all(|dtype| dtype.widened() == DType::F32);
+                let exists = pair.iter().all(|dtype| dtype.is_integer()) || pair.into_iter().all(is_wide);
+                operands[0].width == ty.width && (exists || (is_gpu && is_half_and_f32))
+            }
+            Instruction::Bitcast(_) => {
+                let from = operands[0];
+                from.width == ty.width
+                    && from.dtype.bytes() == dtype.bytes()
+                    && ![from.dtype, dtype].contains(&DType::Bool)
+            }
+            Instruction::Splat(_) => all(Type::scalar(dtype)) && ty.width > 1,
+            Instruction::Build(_) => all(Type::scalar(dtype)) && ty.width > 1 && operands.len() == ty.width,
+            Instruction::Extract(_, element) => {
+                ty == Type::scalar(operands[0].dtype) && operands[0].width > 1 && *element < operands[0].width
+            }
+            Instruction::Load(address) => self.accepts_access(address, ty),
+            Instruction::ShuffleXor(_, mask) => {
+                all(ty) && ty.width == 1 && is_wide(dtype) && (1..self.target.wave_width).contains(mask)
+            }
+        };
+        holds && ty.width.is_power_of_two() && ty.width <= MAX_WIDTH
+    }
+}
