@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Expr, Signature, Tensor, TensorType};
+use crate::{DType, Expr, Signature, Tensor, TensorType};
 
 /// A compiled graph.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -115,4 +115,18 @@ pub struct Launch {
     pub writes: Vec<BufferId>,
     /// Further arguments, as i64.
     pub scalars: Vec<Expr>,
+    /// The matrix product that it computes, if any, for reports.
+    pub gemm: Option<GemmShape>,
+}
+
+/// The shape of `batch` products of an `m` by `k` matrix and a `k` by `n` one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the type's note explains the extents")]
+pub struct GemmShape {
+    /// The type of the operands.
+    pub dtype: DType,
+    pub batch: Expr,
+    pub m: Expr,
+    pub n: Expr,
+    pub k: Expr,
 }
