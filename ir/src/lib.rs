@@ -6,6 +6,7 @@ pub mod graph;
 pub mod index;
 pub mod interpret;
 mod operator;
+pub mod ops;
 pub mod program;
 mod scalar;
 mod signature;

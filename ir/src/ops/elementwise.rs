@@ -1,0 +1,216 @@
+//! What each element-wise function is made of.
+
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E, PI};
+
+use super::formula::{Operand, Term};
+use super::{Built, Function};
+use crate::{Builder, DType, MapOp, NodeId};
+
+/// Powers up to this one are multiplied out, which keeps within the error of `pow` itself.
+const MAX_MULTIPLIED_POWER: f64 = 8.0;
+/// From here on, `x * x + 1` is `x * x` in every type.
+const HUGE: f64 = (1 << 28) as f64;
+
+/// A function of fewer than three operands sees its last one repeated.
+type Formula = for<'a> fn([Term<'a>; 3]) -> Term<'a>;
+
+enum Definition {
+    Primitive(MapOp),
+    /// Takes the types that the binary or unary operator takes, and works in them.
+    Like(MapOp, Formula),
+    /// Takes floats, and rounds once.
+    Floats(Formula),
+}
+
+impl Builder {
+    /// An element-wise function of operands that broadcast together.
+    pub fn function(&mut self, function: Function, operands: &[NodeId]) -> Built {
+        let (name, arity) = (function.name(), function.operands().len());
+        if operands.len() != arity {
+            return Err(self.refusal(name, format!("{arity} operands"), operands));
+        }
+        let dtypes: Vec<DType> = operands.iter().map(|&operand| self.ty(operand).dtype).collect();
+        let definition = definition(function);
+        match definition {
+            Definition::Primitive(op) => op.result_dtype(&dtypes),
+            _ if dtypes.iter().any(|&dtype| dtype != dtypes[0]) => Err("operands of one type"),
+            Definition::Like(op, _) => op.result_dtype(&vec![dtypes[0]; op.arity()]),
+            Definition::Floats(_) => MapOp::Exp.result_dtype(&dtypes[..1]),
+        }
+        .map_err(|expected| self.refusal(name, expected, operands))?;
+
+        let operands = self.broadcast_together(name, operands)?;
+        let padded = [0, 1, 2].map(|position| operands[position.min(arity - 1)]);
+        match definition {
+            Definition::Primitive(op) => self.map(op, &operands),
+            Definition::Like(_, formula) => self.formula(padded, formula),
+            Definition::Floats(formula) => self.float_formula(name, padded, formula),
+        }
+    }
+
+    /// Converts each element as [`crate::Scalar::cast`] does.
+    pub fn cast(&mut self, x: NodeId, dtype: DType) -> Built {
+        self.map(MapOp::Cast(dtype), &[x])
+    }
+}
+
+fn definition(function: Function) -> Definition {
+    use Definition::*;
+    use Function::*;
+    match function {
+        Add => Primitive(MapOp::Add),
+        Subtract => Primitive(MapOp::Sub),
+        Multiply => Primitive(MapOp::Mul),
+        Divide => Primitive(MapOp::Div),
+        Rem => Primitive(MapOp::Rem),
+        Minimum => Primitive(MapOp::Min),
+        Maximum => Primitive(MapOp::Max),
+        Negative => Primitive(MapOp::Neg),
+        Abs => Primitive(MapOp::Abs),
+        Floor => Primitive(MapOp::Floor),
+        Ceil => Primitive(MapOp::Ceil),
+        Trunc => Primitive(MapOp::Trunc),
+        Round => Primitive(MapOp::Round),
+        Sqrt => Primitive(MapOp::Sqrt),
+        Rsqrt => Primitive(MapOp::Rsqrt),
+        Exp => Primitive(MapOp::Exp),
+        Expm1 => Primitive(MapOp::Expm1),
+        Log => Primitive(MapOp::Log),
+        Log1p => Primitive(MapOp::Log1p),
+        Sin => Primitive(MapOp::Sin),
+        Cos => Primitive(MapOp::Cos),
+        Atan => Primitive(MapOp::Atan),
+        Tanh => Primitive(MapOp::Tanh),
+        Erf => Primitive(MapOp::Erf),
+        Equal => Primitive(MapOp::Equal),
+        NotEqual => Primitive(MapOp::NotEqual),
+        Less => Primitive(MapOp::Less),
+        LessEqual => Primitive(MapOp::LessEqual),
+        Invert => Primitive(MapOp::Not),
+        And => Primitive(MapOp::And),
+        Or => Primitive(MapOp::Or),
+        Xor => Primitive(MapOp::Xor),
+        ShiftLeft => Primitive(MapOp::ShiftLeft),
+        ShiftRight => Primitive(MapOp::ShiftRight),
+        Select => Primitive(MapOp::Select),
+
+        Greater => Like(MapOp::Less, |[x, y, _]| y.less(x)),
+        GreaterEqual => Like(MapOp::Less, |[x, y, _]| y.less_equal(x)),
+        Clamp => Like(MapOp::Max, |[x, low, high]| x.max(low).min(high)),
+        FloorDivide => Like(MapOp::Div, |[x, y, _]| floor_divide(x, y)),
+        Modulo => Like(MapOp::Rem, |[x, y, _]| modulo(x, y)),
+        Pow => Like(MapOp::Pow, |[x, y, _]| pow(x, y)),
+        Sign => Like(MapOp::Abs, |[x, ..]| sign(x)),
+        Square => Like(MapOp::Mul, |[x, ..]| x * x),
+        Relu => Like(MapOp::Abs, |[x, ..]| x.max(0.0)),
+        Reciprocal => Like(MapOp::Exp, |[x, ..]| 1.0 / x),
+        IsNan => Like(MapOp::Equal, |[x, ..]| x.not_equal(x)),
+        IsInf => Like(MapOp::Exp, |[x, ..]| x.abs().equal(f64::INFINITY)),
+        IsFinite => Like(MapOp::Exp, |[x, ..]| x.abs().less(f64::INFINITY)),
+
+        CopySign => Floats(|[x, y, _]| with_sign_of(x.abs(), y)),
+        Exp2 => Floats(|[x, ..]| 2.0.beside(x).pow(x)),
+        Log2 => Floats(|[x, ..]| snapped(x.log() * LOG2_E)),
+        Log10 => Floats(|[x, ..]| snapped(x.log() * LOG10_E)),
+        Tan => Floats(|[x, ..]| x.sin() / x.cos()),
+        Asin => Floats(|[x, ..]| (x / ((1.0 - x) * (1.0 + x)).sqrt()).atan()),
+        Acos => Floats(|[x, ..]| 2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()),
+        Atan2 => Floats(|[rise, run, _]| atan2(rise, run)),
+        Sinh => Floats(|[x, ..]| x.tanh() * cosh(x)),
+        Cosh => Floats(|[x, ..]| cosh(x)),
+        Asinh => Floats(|[x, ..]| {
+            let excess = x * x / (1.0 + (1.0 + x * x).sqrt());
+            with_sign_of(inverse_hyperbolic(x.abs(), x.abs() + excess), x)
+        }),
+        Acosh => Floats(|[x, ..]| inverse_hyperbolic(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt())),
+        Atanh => Floats(|[x, ..]| 0.5 * (x.log1p() - (-x).log1p())),
+        Sigmoid => Floats(|[x, ..]| 1.0 / (1.0 + (-x).exp())),
+        Silu => Floats(|[x, ..]| x / (1.0 + (-x).exp())),
+        Softplus => Floats(|[x, ..]| x.max(0.0) + (-x.abs()).exp().log1p()),
+        Gelu => Floats(|[x, ..]| 0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())),
+        // (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.
+        GeluTanh => Floats(|[x, ..]| {
+            let scale = -2.0 * (2.0 / PI).sqrt();
+            x / (1.0 + (x * (scale + 0.044715 * scale * (x * x))).exp())
+        }),
+    }
+}
+
+fn sign(x: Term<'_>) -> Term<'_> {
+    x.unless(0.0.beside(x).less(x), 1.0).unless(x.less(0.0), -1.0)
+}
+
+/// True for `-0` too, whose reciprocal shows its sign.
+fn has_minus_sign(x: Term<'_>) -> Term<'_> {
+    x.less(0.0) | (1.0 / x).less(0.0)
+}
+
+fn with_sign_of<'a>(magnitude: Term<'a>, x: Term<'a>) -> Term<'a> {
+    magnitude.unless(has_minus_sign(x), -magnitude)
+}
+
+/// Whether the quotient that is cut towards zero lies above the true one.
+fn was_cut_upwards<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    (x % y).not_equal(0.0) & (x % y).less(0.0).not_equal(y.less(0.0))
+}
+
+fn modulo<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let remainder = (x % y).unless(was_cut_upwards(x, y), x % y + y);
+    if x.ty().dtype.is_float() { remainder.abs().unless(y.less(0.0), -remainder.abs()) } else { remainder }
+}
+
+fn floor_divide<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    let dtype = x.ty().dtype;
+    if !dtype.is_float() {
+        return (x / y).unless(was_cut_upwards(x, y), x / y - 1.0);
+    }
+    // Flooring `x / y` would be wrong where that rounds up to an integer.
+    let (x, y) = (x.widened(), y.widened());
+    let cut = ((x - x % y) / y).round();
+    let floored = cut.unless(was_cut_upwards(x, y), cut - 1.0);
+    with_sign_of(floored.abs(), x / y).unless(y.equal(0.0), x / y).cast(dtype)
+}
+
+fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+    fn multiplied(x: Term<'_>, power: u32) -> Term<'_> {
+        match power {
+            0 => 1.0.beside(x),
+            1 => x,
+            _ => multiplied(x, power / 2) * multiplied(x, power.div_ceil(2)),
+        }
+    }
+    let dtype = x.ty().dtype;
+    let is_small = |power: &f64| power.fract() == 0.0 && power.abs() <= MAX_MULTIPLIED_POWER;
+    match y.uniform().map(|power| power.to_f64()).filter(is_small) {
+        Some(power @ 0.0..=2.0) => multiplied(x, power as u32),
+        Some(power @ 0.0..) => multiplied(x.widened(), power as u32).cast(dtype),
+        // With the reciprocal first, no step overflows unless the result does.
+        Some(power) if dtype.is_float() => multiplied(1.0 / x.widened(), -power as u32).cast(dtype),
+        _ => x.pow(y),
+    }
+}
+
+/// Makes a logarithm that is within rounding of an integer that integer, so that `log2(8)` is 3.
+fn snapped(logarithm: Term<'_>) -> Term<'_> {
+    let epsilon = if logarithm.ty().dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    let whole = logarithm.round();
+    logarithm.unless((logarithm - whole).abs().less_equal(whole.abs() * (1.5 * epsilon)), whole)
+}
+
+fn atan2<'a>(rise: Term<'a>, run: Term<'a>) -> Term<'a> {
+    // Two zeros have the slope 0, and two infinities 1.
+    let slope = (rise.abs() / run.abs()).unless(rise.abs().equal(run.abs()), sign(run.abs()));
+    with_sign_of(slope.atan().unless(has_minus_sign(run), PI - slope.atan()), rise)
+}
+
+fn cosh(x: Term<'_>) -> Term<'_> {
+    // `exp(x)` itself overflows a little before the result does.
+    let root = (0.5 * x.abs()).exp();
+    let half = 0.5 * root * root;
+    half + 0.25 / half
+}
+
+/// `log1p(excess)`, where that tends to `log(2 * x)` and `excess` may overflow.
+fn inverse_hyperbolic<'a>(x: Term<'a>, excess: Term<'a>) -> Term<'a> {
+    excess.log1p().unless(HUGE.beside(x).less(x), x.log() + LN_2)
+}

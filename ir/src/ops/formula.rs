@@ -1,0 +1,165 @@
+//! Lets the library write a function of several steps in ordinary arithmetic.
+
+use std::cell::RefCell;
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Rem, Sub};
+
+use super::{Built, without};
+use crate::{Builder, DType, Expr, GraphError, MapOp, NodeId, Op, ReduceOp, Scalar, TensorType};
+
+struct Draft {
+    builder: Builder,
+    /// The first one; the steps after it do nothing.
+    error: Option<GraphError>,
+}
+
+/// A node in a formula. The operands of each step have one shape and type.
+#[derive(Clone, Copy)]
+pub(super) struct Term<'a> {
+    draft: &'a RefCell<Draft>,
+    id: NodeId,
+}
+
+/// A term, or a number that takes the type and shape of the term beside it.
+pub(super) trait Operand<'a>: Copy {
+    fn beside(self, other: Term<'a>) -> Term<'a>;
+}
+
+impl<'a> Operand<'a> for Term<'a> {
+    fn beside(self, _: Term<'a>) -> Term<'a> {
+        self
+    }
+}
+
+impl<'a> Operand<'a> for f64 {
+    fn beside(self, other: Term<'a>) -> Term<'a> {
+        let ty = other.ty();
+        other.then(|builder, _| builder.fill(Scalar::from_f64(ty.dtype, self), &ty.shape))
+    }
+}
+
+impl Builder {
+    /// Adds what `formula` makes of the operands.
+    pub(super) fn formula<const N: usize>(
+        &mut self,
+        operands: [NodeId; N],
+        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+    ) -> Built {
+        let draft = RefCell::new(Draft { builder: std::mem::take(self), error: None });
+        let id = formula(operands.map(|id| Term { draft: &draft, id })).id;
+        let Draft { builder, error } = draft.into_inner();
+        *self = builder;
+        error.map_or(Ok(id), Err)
+    }
+
+    /// As [`Self::formula`] for floats of one type: it works in f32 at least, and rounds at its end.
+    pub(super) fn float_formula<const N: usize>(
+        &mut self,
+        name: &str,
+        operands: [NodeId; N],
+        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+    ) -> Built {
+        let dtype = self.ty(operands[0]).dtype;
+        if !dtype.is_float() {
+            return Err(self.refusal(name, "floats", &operands[..1]));
+        }
+        self.formula(operands, |terms| formula(terms.map(Term::widened)).cast(dtype))
+    }
+}
+
+macro_rules! steps {
+    ($($name:ident($($other:ident)?) => $op:ident),*) => {$(
+        pub fn $name(self $(, $other: impl Operand<'a>)?) -> Self {
+            self.map(MapOp::$op, &[$($other.beside(self))?])
+        }
+    )*};
+}
+
+impl<'a> Term<'a> {
+    steps!(abs() => Abs, round() => Round, sqrt() => Sqrt, rsqrt() => Rsqrt, exp() => Exp, log() => Log,
+        log1p() => Log1p, sin() => Sin, cos() => Cos, atan() => Atan, tanh() => Tanh, erf() => Erf,
+        pow(other) => Pow, min(other) => Min, max(other) => Max, equal(other) => Equal,
+        not_equal(other) => NotEqual, less(other) => Less, less_equal(other) => LessEqual);
+
+    /// What `step` makes of this term's node.
+    pub fn then(self, step: impl FnOnce(&mut Builder, NodeId) -> Built) -> Self {
+        let Draft { builder, error } = &mut *self.draft.borrow_mut();
+        if error.is_none() {
+            match step(builder, self.id) {
+                Ok(id) => return Self { id, ..self },
+                Err(failure) => *error = Some(failure),
+            }
+        }
+        self
+    }
+
+    pub fn ty(self) -> TensorType {
+        self.draft.borrow().builder.ty(self.id).clone()
+    }
+
+    /// The value of every element, if the graph says that they are all the same.
+    pub fn uniform(self) -> Option<Scalar> {
+        match self.draft.borrow().builder.node(self.id).op {
+            Op::Fill(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    fn map(self, op: MapOp, others: &[Self]) -> Self {
+        let operands: Vec<NodeId> = [self].iter().chain(others).map(|term| term.id).collect();
+        self.then(|builder, _| builder.map(op, &operands))
+    }
+
+    pub fn cast(self, dtype: DType) -> Self {
+        self.map(MapOp::Cast(dtype), &[])
+    }
+
+    pub fn widened(self) -> Self {
+        self.cast(self.ty().dtype.widened())
+    }
+
+    /// This term, but `replacement` where `condition` holds.
+    pub fn unless(self, condition: Self, replacement: impl Operand<'a>) -> Self {
+        condition.map(MapOp::Select, &[replacement.beside(self), self])
+    }
+
+    /// Combines the elements along the sorted `axes`.
+    pub fn reduce(self, op: ReduceOp, axes: &[usize]) -> Self {
+        self.then(|builder, source| builder.apply(Op::Reduce { op, source, axes: axes.to_vec() }))
+    }
+
+    /// Repeats a reduction's result along the `axes` of `shape` that it lost.
+    pub fn spread(self, axes: &[usize], shape: &[Expr]) -> Self {
+        self.then(|builder, source| builder.view(source, shape, None, |index| without(index, axes)))
+    }
+
+    /// A function of position and symbols, with this term's shape.
+    pub fn iota(self, dtype: DType, value: impl FnOnce(&[Expr]) -> Expr) -> Self {
+        self.then(|builder, like| builder.iota(dtype, &builder.shape(like), value))
+    }
+}
+
+macro_rules! operators {
+    ($($name:ident::$method:ident => $op:ident),*) => {$(
+        impl<'a, T: Operand<'a>> $name<T> for Term<'a> {
+            type Output = Self;
+            fn $method(self, other: T) -> Self {
+                self.map(MapOp::$op, &[other.beside(self)])
+            }
+        }
+        impl<'a> $name<Term<'a>> for f64 {
+            type Output = Term<'a>;
+            fn $method(self, other: Term<'a>) -> Term<'a> {
+                self.beside(other).$method(other)
+            }
+        }
+    )*};
+}
+operators!(Add::add => Add, Sub::sub => Sub, Mul::mul => Mul, Div::div => Div, Rem::rem => Rem,
+    BitAnd::bitand => And, BitOr::bitor => Or);
+
+impl Neg for Term<'_> {
+    type Output = Self;
+    fn neg(self) -> Self {
+        self.map(MapOp::Neg, &[])
+    }
+}

@@ -1,0 +1,212 @@
+//! Reductions, and the functions that normalise by one. Work on a whole row is done once for the row.
+
+use super::formula::Term;
+use super::{Built, position_dtype};
+use crate::index::{element_count, flatten};
+use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
+
+/// A way to combine the elements along some axes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "those without a note are NumPy's")]
+pub enum Reduction {
+    /// Bools are counted, in i64.
+    Sum,
+    Product,
+    Min,
+    Max,
+    Mean,
+    /// Divides by the count less `correction`.
+    Variance {
+        correction: i64,
+    },
+    /// The square root of the variance.
+    Deviation {
+        correction: i64,
+    },
+    Any,
+    All,
+    /// `log(sum(exp(x)))`, without overflow.
+    LogSumExp,
+    /// The first position of the greatest element, or of a NaN, as i64. Over several axes it is row-major.
+    ArgMax,
+    /// As `ArgMax`, for the least element.
+    ArgMin,
+}
+
+impl Reduction {
+    /// The name in the graph language.
+    pub fn name(self) -> &'static str {
+        match self {
+            Reduction::Sum => "sum",
+            Reduction::Product => "product",
+            Reduction::Min => "min",
+            Reduction::Max => "max",
+            Reduction::Mean => "mean",
+            Reduction::Variance { .. } => "variance",
+            Reduction::Deviation { .. } => "std",
+            Reduction::Any => "any",
+            Reduction::All => "all",
+            Reduction::LogSumExp => "logsumexp",
+            Reduction::ArgMax => "argmax",
+            Reduction::ArgMin => "argmin",
+        }
+    }
+}
+
+/// The sorted axes along which a tensor of `shape` is reduced.
+struct Rows {
+    axes: Vec<usize>,
+    shape: Vec<Expr>,
+}
+
+impl Rows {
+    fn pick(&self, items: &[Expr]) -> Vec<Expr> {
+        self.axes.iter().map(|&axis| items[axis].clone()).collect()
+    }
+
+    fn length(&self) -> Expr {
+        element_count(&self.pick(&self.shape))
+    }
+
+    fn spread<'a>(&self, row_value: Term<'a>) -> Term<'a> {
+        row_value.spread(&self.axes, &self.shape)
+    }
+
+    fn sum<'a>(&self, x: Term<'a>) -> Term<'a> {
+        x.reduce(ReduceOp::Sum, &self.axes)
+    }
+
+    fn mean<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
+        let total = self.sum(x);
+        total / total.iota(x.ty().dtype, |_| (self.length() - correction).maximum(0))
+    }
+
+    fn centered<'a>(&self, x: Term<'a>) -> Term<'a> {
+        x - self.spread(self.mean(x, 0))
+    }
+
+    fn variance<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
+        let centered = self.centered(x);
+        self.mean(centered * centered, correction)
+    }
+
+    fn below_peak<'a>(&self, x: Term<'a>) -> Term<'a> {
+        x - self.spread(x.reduce(ReduceOp::Max, &self.axes))
+    }
+
+    fn log_sum_exp<'a>(&self, x: Term<'a>) -> Term<'a> {
+        let peak = x.reduce(ReduceOp::Max, &self.axes);
+        let shift = peak.unless(peak.abs().equal(f64::INFINITY), 0.0);
+        self.sum((x - self.spread(shift)).exp()).log() + shift
+    }
+
+    fn first_position_of<'a>(&self, extreme: ReduceOp, x: Term<'a>) -> Term<'a> {
+        let mut is_hit = x.equal(self.spread(x.reduce(extreme, &self.axes)));
+        if x.ty().dtype.is_float() {
+            is_hit = is_hit | x.not_equal(x);
+        }
+        let dtype = position_dtype(&self.length());
+        let position = x.iota(dtype, |index| flatten(&self.pick(index), &self.pick(&self.shape)));
+        let nowhere = x.then(|builder, _| builder.fill(Scalar::highest(dtype), &self.shape));
+        nowhere.unless(is_hit, position).reduce(ReduceOp::Min, &self.axes).cast(DType::I64)
+    }
+}
+
+impl Builder {
+    /// Combines the elements along `axes`, which stay with the extent 1 if `keep_axes` is set.
+    pub fn reduce(&mut self, reduction: Reduction, x: NodeId, axes: &[i64], keep_axes: bool) -> Built {
+        let name = reduction.name();
+        let rows = self.rows(name, x, axes)?;
+        let dtype = self.ty(x).dtype;
+        let mut plain =
+            |op: ReduceOp, dtype: DType| self.formula([x], |[x]| x.cast(dtype).reduce(op, &rows.axes));
+        let reduced = match reduction {
+            Reduction::Any => plain(ReduceOp::Max, DType::Bool),
+            Reduction::All => plain(ReduceOp::Min, DType::Bool),
+            Reduction::Min => plain(ReduceOp::Min, dtype),
+            Reduction::Max => plain(ReduceOp::Max, dtype),
+            Reduction::Product => plain(ReduceOp::Product, dtype),
+            Reduction::Sum => plain(ReduceOp::Sum, if dtype == DType::Bool { DType::I64 } else { dtype }),
+            Reduction::Mean => self.float_formula(name, [x], |[x]| rows.mean(x, 0)),
+            Reduction::Variance { correction } => {
+                self.float_formula(name, [x], |[x]| rows.variance(x, correction))
+            }
+            Reduction::Deviation { correction } => {
+                self.float_formula(name, [x], |[x]| rows.variance(x, correction).sqrt())
+            }
+            Reduction::LogSumExp => self.float_formula(name, [x], |[x]| rows.log_sum_exp(x)),
+            Reduction::ArgMax | Reduction::ArgMin => {
+                let ty = self.ty(x).clone();
+                self.require(rows.length() - 1, || format!("`{name}` of {ty} needs an element to choose"))?;
+                let extreme = if reduction == Reduction::ArgMax { ReduceOp::Max } else { ReduceOp::Min };
+                self.formula([x], |[x]| rows.first_position_of(extreme, x))
+            }
+        }?;
+        if keep_axes { self.unsqueeze(reduced, axes) } else { Ok(reduced) }
+    }
+
+    /// `exp(x)`, scaled to sum to 1 along `axes`. A row of nothing but `-inf` gives NaNs.
+    pub fn softmax(&mut self, x: NodeId, axes: &[i64]) -> Built {
+        let rows = self.rows("softmax", x, axes)?;
+        self.float_formula("softmax", [x], |[x]| {
+            let weights = rows.below_peak(x).exp();
+            weights * rows.spread(1.0 / rows.sum(weights))
+        })
+    }
+
+    /// The logarithm of [`Self::softmax`].
+    pub fn log_softmax(&mut self, x: NodeId, axes: &[i64]) -> Built {
+        let rows = self.rows("log_softmax", x, axes)?;
+        self.float_formula("log_softmax", [x], |[x]| {
+            let shifted = rows.below_peak(x);
+            shifted - rows.spread(rows.sum(shifted.exp()).log())
+        })
+    }
+
+    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, with the statistics taken along `axes`.
+    pub fn layer_norm(
+        &mut self,
+        x: NodeId,
+        affine: [Option<NodeId>; 2],
+        axes: &[i64],
+        epsilon: f64,
+    ) -> Built {
+        self.norm("layer_norm", x, affine, axes, epsilon, Rows::centered)
+    }
+
+    /// `x / sqrt(mean(x * x) + epsilon) * weight + bias`, with the mean taken along `axes`.
+    pub fn rms_norm(&mut self, x: NodeId, affine: [Option<NodeId>; 2], axes: &[i64], epsilon: f64) -> Built {
+        self.norm("rms_norm", x, affine, axes, epsilon, |_, x| x)
+    }
+
+    fn norm(
+        &mut self,
+        name: &str,
+        x: NodeId,
+        affine: [Option<NodeId>; 2],
+        axes: &[i64],
+        epsilon: f64,
+        center: for<'a> fn(&Rows, Term<'a>) -> Term<'a>,
+    ) -> Built {
+        let rows = self.rows(name, x, axes)?;
+        let mut fitted = |operand: Option<NodeId>| match operand {
+            Some(operand) if self.ty(operand).dtype != self.ty(x).dtype => {
+                Err(self.refusal(name, "operands of one type", &[x, operand]))
+            }
+            _ => self.broadcast_for(name, operand.unwrap_or(x), &rows.shape),
+        };
+        let operands = [x, fitted(affine[0])?, fitted(affine[1])?];
+        self.float_formula(name, operands, |[x, weight, bias]| {
+            let x = center(&rows, x);
+            let unit = x * rows.spread((rows.mean(x * x, 0) + epsilon).rsqrt());
+            let scaled = if affine[0].is_some() { unit * weight } else { unit };
+            if affine[1].is_some() { scaled + bias } else { scaled }
+        })
+    }
+
+    fn rows(&self, name: &str, x: NodeId, axes: &[i64]) -> Result<Rows, GraphError> {
+        let mut axes = self.axes_among(name, x, axes, self.ty(x).rank())?;
+        axes.sort();
+        Ok(Rows { axes, shape: self.shape(x) })
+    }
+}
