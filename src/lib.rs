@@ -1,1 +1,5 @@
 //! A compute-graph compiler for AMD GPUs, embedded in Rust.
+
+mod graph;
+
+pub use graph::Graph;
