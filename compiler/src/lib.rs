@@ -1,3 +1,4 @@
 //! The wavefuse compiler, from graphs to programs.
 
+pub mod codegen;
 pub mod kernel;

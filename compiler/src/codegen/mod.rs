@@ -1,0 +1,3 @@
+//! Turns kernels into machine code.
+
+pub mod cranelift;
