@@ -2,3 +2,4 @@
 
 pub mod codegen;
 pub mod kernel;
+pub mod rewrite;

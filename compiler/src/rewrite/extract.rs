@@ -1,0 +1,159 @@
+//! From an e-graph to a graph: one term for each class, with a shared class paid for once.
+//!
+//! The search starts from the graph that was loaded and changes one choice at a time. It counts each
+//! class's users, so it knows exactly what a change adds and frees, and takes only those that save.
+
+use egg::Id;
+use wavefuse_ir::{Builder, Graph, GraphError, Node, NodeId, Op, Requirement};
+
+use super::cost::{self, Cost};
+use super::egraph::{EGraph, Loaded, Operator, Term};
+
+/// How often each class that is in use gets to change its term.
+const MAX_SWEEPS: usize = 3;
+/// The most classes that one change may bring in.
+const MAX_NEW_CLASSES: usize = 512;
+
+/// The cheapest graph that the search finds in an e-graph that was loaded from `graph`.
+pub fn cheapest(loaded: &Loaded, graph: &Graph) -> Result<Graph, GraphError> {
+    let mut choices = Choices::new(loaded);
+    for _ in 0..MAX_SWEEPS {
+        if !choices.sweep() {
+            break;
+        }
+    }
+    choices.build(graph)
+}
+
+/// A term for each class, with no cycle among them. Tables are indexed by canonical id.
+struct Choices<'a> {
+    egraph: &'a EGraph,
+    outputs: Vec<Id>,
+    chosen: Vec<&'a Term>,
+    users: Vec<u32>,
+}
+
+impl<'a> Choices<'a> {
+    /// Chooses each class's oldest term: the loaded one if there is one, and its operands are older still.
+    fn new(Loaded { egraph, outputs, .. }: &'a Loaded) -> Self {
+        let mut chosen: Vec<&Term> = egraph.nodes().iter().collect();
+        for (id, term) in egraph.nodes().iter().enumerate().rev() {
+            chosen[usize::from(egraph.find(id.into()))] = term;
+        }
+        let outputs: Vec<Id> = outputs.iter().map(|&output| egraph.find(output)).collect();
+        let mut choices = Self { egraph, outputs: outputs.clone(), users: vec![0; chosen.len()], chosen };
+        choices.count(outputs, 1);
+        choices
+    }
+
+    fn operands(&self, term: &'a Term) -> impl DoubleEndedIterator<Item = Id> + use<'a> {
+        let egraph = self.egraph;
+        term.operands.iter().map(move |&operand| egraph.find(operand))
+    }
+
+    /// Gives each class one user more (`change` is 1) or less (-1). Returns the cost of the classes that
+    /// thereby come into use or go out of it.
+    fn count(&mut self, mut pending: Vec<Id>, change: i32) -> Cost {
+        let mut cost = 0;
+        while let Some(class) = pending.pop() {
+            let (users, term) = (&mut self.users[usize::from(class)], self.chosen[usize::from(class)]);
+            let before = std::mem::replace(users, users.strict_add_signed(change));
+            if before == 0 || *users == 0 {
+                cost += cost::of_term(self.egraph, class, term);
+                pending.extend(self.operands(term));
+            }
+        }
+        cost
+    }
+
+    /// Changes the term of a class that is in use, and returns how much the total grew.
+    fn switch(&mut self, class: Id, new: &'a Term) -> Cost {
+        let old = std::mem::replace(&mut self.chosen[usize::from(class)], new);
+        // Adding first stops the freeing at what both terms need.
+        let added = cost::of_term(self.egraph, class, new) + self.count(self.operands(new).collect(), 1);
+        added - cost::of_term(self.egraph, class, old) - self.count(self.operands(old).collect(), -1)
+    }
+
+    /// Tries every term of every class in use, operands first. Says whether any was better.
+    fn sweep(&mut self) -> bool {
+        let egraph = self.egraph;
+        // A settled class needs only settled ones, so the search for a cycle can stop there.
+        let mut is_settled = vec![false; self.chosen.len()];
+        let mut has_improved = false;
+        for class in self.in_order() {
+            let is_open = !is_settled[usize::from(class)] && self.users[usize::from(class)] > 0;
+            for term in egraph[class].iter().filter(|_| is_open && egraph[class].len() > 1) {
+                let Some(needed) = self.unsettled_below(term, class, &is_settled) else { continue };
+                let old = self.chosen[usize::from(class)];
+                if self.switch(class, term) < 0 {
+                    needed.into_iter().for_each(|needed| is_settled[usize::from(needed)] = true);
+                    has_improved = true;
+                } else {
+                    self.switch(class, old);
+                }
+            }
+            is_settled[usize::from(class)] = true;
+        }
+        has_improved
+    }
+
+    /// The unsettled classes that `term` needs, unless `class` is among them or they are too many.
+    fn unsettled_below(&self, term: &'a Term, class: Id, is_settled: &[bool]) -> Option<Vec<Id>> {
+        let mut pending: Vec<Id> = self.operands(term).collect();
+        let mut needed = Vec::new();
+        while let Some(next) = pending.pop() {
+            if next == class || needed.len() > MAX_NEW_CLASSES {
+                return None;
+            }
+            if !is_settled[usize::from(next)] && !needed.contains(&next) {
+                needed.push(next);
+                pending.extend(self.operands(self.chosen[usize::from(next)]));
+            }
+        }
+        Some(needed)
+    }
+
+    /// The classes in use, each after its operands.
+    fn in_order(&self) -> Vec<Id> {
+        let mut is_seen = vec![false; self.chosen.len()];
+        let mut pending: Vec<(Id, bool)> = self.outputs.iter().rev().map(|&output| (output, false)).collect();
+        let mut order = Vec::new();
+        while let Some((class, has_operands)) = pending.pop() {
+            if has_operands {
+                order.push(class);
+            } else if !std::mem::replace(&mut is_seen[usize::from(class)], true) {
+                pending.push((class, true));
+                let operands = self.operands(self.chosen[usize::from(class)]);
+                pending.extend(operands.rev().map(|operand| (operand, false)));
+            }
+        }
+        order
+    }
+
+    fn build(&self, graph: &Graph) -> Result<Graph, GraphError> {
+        let signature = graph.signature();
+        let mut builder = Builder::new(&signature.name);
+        for Requirement { non_negative, message } in &signature.requirements {
+            builder.require(non_negative.clone(), || message.clone())?;
+        }
+        for input in &signature.inputs {
+            builder.input(&input.name, input.ty.clone(), input.is_weight)?;
+        }
+        let mut built = vec![NodeId::new(0); self.chosen.len()];
+        for class in self.in_order() {
+            let term = self.chosen[usize::from(class)];
+            let mut operands = self.operands(term).map(|operand| built[usize::from(operand)]);
+            let mut next = || operands.next().expect("a term has its operator's operands");
+            let op = match &term.operator {
+                Operator::Opaque(id) => graph[*id].op.with_operands(|_| next()),
+                Operator::Number(value) => Op::Fill(*value),
+                Operator::View(index) => Op::View { source: next(), index: index.clone(), fill: None },
+                Operator::Contract => Op::Contract { left: next(), right: next() },
+                Operator::Map(op) => Op::Map(*op, operands.collect()),
+            };
+            built[usize::from(class)] = builder.add(Node { op, ty: (*term.ty).clone() })?;
+        }
+        let outputs = self.outputs.iter().map(|&output| built[usize::from(output)]);
+        Ok(builder.finish_open(signature.outputs.iter().map(|output| output.name.as_str()).zip(outputs)))
+    }
+}

@@ -1,0 +1,121 @@
+//! Algebraic rewriting on an e-graph: a graph goes in, and one that costs no more comes out.
+//!
+//! The result has the same inputs and outputs, keeps every requirement, and fails on the same indices, as
+//! no rule drops an operand that is not a constant. Every budget is a count, so the result is repeatable.
+
+mod chain;
+mod cost;
+mod egraph;
+mod extract;
+mod identities;
+mod products;
+mod scales;
+#[cfg(test)]
+mod tests;
+
+use egg::Id;
+use wavefuse_ir::Graph;
+
+use egraph::{EGraph, Loaded, Term};
+
+/// Which rewrites the compiler may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum RuleSet {
+    /// None at all.
+    None,
+    /// Those that give the same result for every value, NaN and signed zero included.
+    Exact,
+    /// Also those that regroup sums and products, which changes rounding.
+    #[default]
+    Reassociate,
+}
+
+/// A directed rule. What it may change numerically is stated on its function.
+struct Rule {
+    #[cfg_attr(not(test), expect(dead_code, reason = "tests and the manual find a rule by its name"))]
+    name: &'static str,
+    /// The smallest set that has it.
+    set: RuleSet,
+    /// Adds another way to compute a term of a class, and gives the class of that.
+    apply: fn(&mut EGraph, Id, &Term) -> Option<Id>,
+}
+
+macro_rules! rules {
+    ($($set:ident: $module:ident::$name:ident,)*) => {
+        &[$(Rule { name: stringify!($name), set: RuleSet::$set, apply: $module::$name }),*]
+    };
+}
+
+const RULES: &[Rule] = rules![
+    Exact: identities::neutral_operand,
+    Exact: identities::repeated_operand,
+    Exact: identities::double_negation,
+    Exact: identities::absorbed_negation,
+    Exact: identities::already_whole,
+    Exact: identities::lossless_cast,
+    Exact: identities::exact_reciprocal,
+    Reassociate: chain::order_chain,
+    Reassociate: products::distribute_product,
+    Reassociate: products::factor_products,
+    Reassociate: scales::fold_result_scale,
+    Reassociate: scales::fold_operand_scale,
+];
+
+/// How often the cheapest graph so far seeds a new e-graph, in which rules see its true sharing.
+const MAX_PASSES: usize = 6;
+/// How often in one pass every rule is tried on every term.
+const MAX_ROUNDS: usize = 3;
+/// Rules stop when the e-graph has this many terms for each node of the graph, and `SPARE_TERMS` more.
+const TERMS_PER_NODE: usize = 8;
+const SPARE_TERMS: usize = 4096;
+
+/// The cheapest graph that `rules` lead to.
+pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
+    match rules {
+        RuleSet::None => graph.clone(),
+        _ => improve(graph, &Vec::from_iter(RULES.iter().filter(|rule| rule.set <= rules))),
+    }
+}
+
+fn improve(graph: &Graph, rules: &[&Rule]) -> Graph {
+    let (mut best, mut loaded) = (graph.clone(), Loaded::new(graph));
+    for _ in 0..MAX_PASSES {
+        if !saturate(&mut loaded.egraph, rules) {
+            break;
+        }
+        // A form that is past one of the graph's limits, such as that on rank, is no improvement.
+        let Ok(candidate) = extract::cheapest(&loaded, &best) else { break };
+        let next = Loaded::new(&candidate);
+        if next.cost >= loaded.cost {
+            break;
+        }
+        (best, loaded) = (candidate, next);
+    }
+    best
+}
+
+/// Applies the rules until they find nothing new or a budget is spent. Says whether they found anything.
+fn saturate(egraph: &mut EGraph, rules: &[&Rule]) -> bool {
+    let max_terms = egraph.nodes().len() * TERMS_PER_NODE + SPARE_TERMS;
+    for round in 0..MAX_ROUNDS {
+        let mut classes: Vec<Id> = egraph.classes().map(|class| class.id).collect();
+        classes.sort_unstable();
+        let mut equalities = Vec::new();
+        // Users come first, so that a chain of products is met at its end.
+        for class in classes.into_iter().rev() {
+            for term in egraph::terms(egraph, class) {
+                for rule in rules {
+                    if egraph.nodes().len() < max_terms {
+                        equalities.extend((rule.apply)(egraph, class, &term).map(|equal| (class, equal)));
+                    }
+                }
+            }
+        }
+        let merged = equalities.into_iter().filter(|&(class, equal)| egraph.union(class, equal)).count();
+        egraph.rebuild();
+        if merged == 0 {
+            return round > 0;
+        }
+    }
+    true
+}

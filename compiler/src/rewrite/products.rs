@@ -1,0 +1,96 @@
+//! Rules that move a product across a sum, in either direction.
+//!
+//! Both round differently, by an amount that is relative to the terms and not to their sum. Where an operand
+//! is infinite, a result that was infinite can become NaN, or the reverse. Integers are exact.
+
+use egg::Id;
+use wavefuse_ir::DType;
+use wavefuse_ir::MapOp::{Add, Sub};
+
+use super::chain::ordered_product;
+use super::egraph::{EGraph, Term, cast, contract, find, map, terms, type_of, view};
+use super::scales::Scale;
+
+/// How many sums, scales and views may lie between a product and one inside its operand.
+const MAX_DEPTH: usize = 8;
+
+/// `x @ (w ± s * (a @ b))` is `x @ w ± s * ((x @ a) @ b)`, on either side and through views.
+/// In f16 the parts are kept in f32, as they can be far larger than their sum.
+pub fn distribute_product(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
+    let operands = term.as_product(egraph).filter(|_| !egraph[class].data.known_at_load)?;
+    let dtype = if term.ty.dtype == DType::F16 { DType::F32 } else { term.ty.dtype };
+    let sum = [1, 0]
+        .into_iter()
+        .find_map(|side| Distribution { operands, side, dtype }.over(egraph, operands[side], &[], 0))?;
+    Some(cast(egraph, sum, term.ty.dtype))
+}
+
+/// A product whose operand on `side` is being taken apart.
+struct Distribution {
+    operands: [Id; 2],
+    side: usize,
+    /// The type of the parts.
+    dtype: DType,
+}
+
+impl Distribution {
+    /// The operands with `part` in the place of the whole, seen through the same `views`, outermost first.
+    fn operands_for(&self, egraph: &mut EGraph, part: Id, views: &[&Term]) -> [Id; 2] {
+        let mut operands = self.operands;
+        operands[self.side] = views
+            .iter()
+            .rev()
+            .fold(part, |source, &outer| egraph.add(Term { operands: vec![source], ..outer.clone() }));
+        operands
+    }
+
+    /// The product with `part`, if that has a product inside it.
+    fn over(&self, egraph: &mut EGraph, part: Id, views: &[&Term], depth: usize) -> Option<Id> {
+        if depth > MAX_DEPTH || egraph[part].data.uses > 1 {
+            return None;
+        }
+        terms(egraph, part).iter().find_map(|term| {
+            if let Some((source, _)) = term.as_view() {
+                return self.over(egraph, source, &[views, &[term]].concat(), depth + 1);
+            }
+            // With only views between them, two products are a plain chain, which has its own rule.
+            if term.as_product(egraph).is_some() && depth > views.len() {
+                let operands = self.operands_for(egraph, part, views);
+                return ordered_product(egraph, operands, [self.side == 0, self.side == 1], self.dtype);
+            }
+            if let Some((op @ (Add | Sub), summands)) = term.as_map::<2>() {
+                let products = summands.map(|summand| self.over(egraph, summand, views, depth + 1));
+                return (products != [None; 2]).then(|| {
+                    let products = [0, 1].map(|k| {
+                        let operands = self.operands_for(egraph, summands[k], views);
+                        products[k].unwrap_or_else(|| contract(egraph, operands, self.dtype))
+                    });
+                    map(egraph, op, &products)
+                });
+            }
+            Scale::all_in(egraph, term).into_iter().find_map(|(scaled, scale)| {
+                let product = scale.is_uniform().then(|| self.over(egraph, scaled, views, depth + 1))??;
+                Some(scale.apply(egraph, product))
+            })
+        })
+    }
+}
+
+/// `x @ a ± x @ b` is `x @ (a ± b)`, on either side. The sum `a ± b` is rounded to its type, and can overflow.
+pub fn factor_products(egraph: &mut EGraph, _: Id, term: &Term) -> Option<Id> {
+    let (op @ (Add | Sub), summands) = term.as_map::<2>()? else { return None };
+    // A product with a vector on the right is a view of one with a column.
+    let as_view = |term: &Term| term.as_view().map(|(source, index)| (source, index.to_vec()));
+    let (products, index) = match summands.map(|summand| find(egraph, summand, as_view)) {
+        [Some((a, index)), Some((b, other))] if index == other => ([a, b], Some(index)),
+        _ => (summands, None),
+    };
+    let [a, b] = products.map(|product| find(egraph, product, |term| term.as_product(egraph)));
+    let (mut a, b) = (a?, b?);
+    let side = [1, 0]
+        .into_iter()
+        .find(|&side| a[1 - side] == b[1 - side] && type_of(egraph, a[side]) == type_of(egraph, b[side]))?;
+    a[side] = map(egraph, op, &[a[side], b[side]]);
+    let product = contract(egraph, a, term.ty.dtype);
+    Some(index.map_or(product, |index| view(egraph, product, &term.ty.shape, index)))
+}

@@ -1,0 +1,148 @@
+//! Rules that fold a scale into weights, so that it is applied once, at load.
+//!
+//! The scaled weights are rounded in place of the result, and a zero can change its sign. They must also
+//! fit their type. No weight is seen before load, so f16, whose range real weights fill, is never scaled;
+//! the other floats have some thirty decades to spare, and are scaled unless a constant is extreme.
+
+use egg::Id;
+use wavefuse_ir::MapOp::{self, Add, Div, Mul, Sub};
+use wavefuse_ir::index::axes;
+use wavefuse_ir::{DType, Expr};
+
+use super::egraph::{EGraph, Term, cast, find, map, terms, type_of, view};
+use super::identities::orders;
+
+/// How many views, sums and products may lie between a scale and the weights.
+const MAX_DEPTH: usize = 8;
+/// A constant scale is folded only between this magnitude and its reciprocal.
+const MAX_SCALE: f64 = (1 << 20) as f64;
+/// Constant weights are scaled only below this magnitude.
+const MAX_WEIGHT: f64 = 1e18;
+
+/// A factor or divisor that is one number, or varies along one axis.
+#[derive(Clone)]
+pub struct Scale {
+    op: MapOp,
+    source: Id,
+    /// The place in `source`, where variable `variable` is the position along the scaled axis.
+    index: Vec<Expr>,
+    variable: usize,
+    /// The axis of the scaled tensor along which it varies.
+    axis: Option<usize>,
+}
+
+impl Scale {
+    /// Each way to read a term as a tensor and its scale.
+    pub fn all_in(egraph: &EGraph, term: &Term) -> Vec<(Id, Scale)> {
+        let is_scaling = |&(op, _): &(MapOp, _)| op == Mul || (op == Div && term.ty.dtype.is_float());
+        let Some((op, operands)) = term.as_map().filter(is_scaling) else { return Vec::new() };
+        let read = |[scaled, scale]: [Id; 2]| {
+            let as_view = |term: &Term| term.as_view().map(|(source, index)| (source, index.to_vec()));
+            let (source, index) =
+                find(egraph, scale, as_view).unwrap_or_else(|| (scale, axes(&term.ty.shape)));
+            let mut varying =
+                (0..term.ty.rank()).filter(|&axis| index.iter().any(|at| at.uses_variable(axis as u32)));
+            let (axis, None) = (varying.next(), varying.next()) else { return None };
+            // The source of an empty view can be empty too, and is then no scale for anything else.
+            let is_present =
+                egraph[source].data.ty.shape.iter().zip(&index).all(|(extent, at)| at.is_within(extent));
+            is_present.then(|| (scaled, Scale { op, source, index, variable: axis.unwrap_or(0), axis }))
+        };
+        orders(op, operands).filter_map(read).collect()
+    }
+
+    pub fn is_uniform(&self) -> bool {
+        self.axis.is_none()
+    }
+
+    /// The tensor `class`, scaled.
+    pub fn apply(&self, egraph: &mut EGraph, class: Id) -> Id {
+        let ty = type_of(egraph, class);
+        let position = self.axis.map(|axis| axes(&ty.shape).swap_remove(axis));
+        let position = position.map_or(Vec::new(), |position| vec![position; self.variable + 1]);
+        let source = cast(egraph, self.source, ty.dtype);
+        let scale = view(egraph, source, &ty.shape, self.index.iter().map(|at| at.at(&position)).collect());
+        map(egraph, self.op, &[class, scale])
+    }
+
+    /// The same scale on a tensor that has the scaled axis elsewhere.
+    fn along(&self, axis: usize) -> Scale {
+        Scale { axis: self.axis.map(|_| axis), ..self.clone() }
+    }
+
+    fn may_fold(&self, egraph: &EGraph) -> bool {
+        let facts = &egraph[self.source].data;
+        let is_moderate = |(least, greatest)| 1.0 / MAX_SCALE <= least && greatest <= MAX_SCALE;
+        facts.known_at_load
+            && facts.ty.dtype != DType::F16
+            && (facts.ty.dtype.is_integer() || facts.magnitudes.is_none_or(is_moderate))
+    }
+
+    /// The tensor `class`, scaled with no work left for a run.
+    fn fold(&self, egraph: &mut EGraph, class: Id, depth: usize) -> Option<Id> {
+        let facts = egraph[class].data.clone();
+        let terms = if depth < MAX_DEPTH { terms(egraph, class) } else { return None };
+        // A broadcast is scaled at its source, which is smaller.
+        if facts.known_at_load
+            && facts.footprint_bytes.max(facts.ty.dtype.bytes() as f64) >= super::cost::bytes(&facts.ty)
+        {
+            let is_moderate = facts.magnitudes.is_none_or(|(_, greatest)| greatest <= MAX_WEIGHT);
+            let scaled = is_moderate.then(|| self.apply(egraph, class))?;
+            return egraph[scaled].data.known_at_load.then_some(scaled);
+        }
+        terms.into_iter().find_map(|mut term| {
+            if let Some((source, index)) = term.as_view() {
+                let shape = &type_of(egraph, source).shape;
+                let is_same = |axis: usize, k: usize| {
+                    shape[k] == term.ty.shape[axis] && index[k] == Expr::variable(axis as u32, &shape[k])
+                };
+                let axis = self.axis.map_or(Some(0), |axis| (0..index.len()).find(|&k| is_same(axis, k)))?;
+                term.operands[0] = self.along(axis).fold(egraph, source, depth + 1)?;
+            } else if facts.uses > 1 {
+                return None;
+            } else if let Some((Add | Sub, [a, b])) = term.as_map() {
+                term.operands = vec![self.fold(egraph, a, depth + 1)?, self.fold(egraph, b, depth + 1)?];
+            } else {
+                let [left, right] = term.as_product(egraph)?;
+                let is_on_columns = self.axis == Some(term.ty.rank() - 1);
+                let on_right = self.along(type_of(egraph, right).rank() - 1);
+                match (is_on_columns || self.is_uniform())
+                    .then(|| on_right.fold(egraph, right, depth + 1))
+                    .flatten()
+                {
+                    Some(right) => term.operands[1] = right,
+                    None if is_on_columns => return None,
+                    None => term.operands[0] = self.fold(egraph, left, depth + 1)?,
+                }
+            }
+            Some(egraph.add(term))
+        })
+    }
+}
+
+/// `(x @ w + b) * s` is `x @ (w * s) + b * s`, also for `/ s`, and through views and further products.
+pub fn fold_result_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
+    if egraph[class].data.known_at_load {
+        return None;
+    }
+    let mut scales = Scale::all_in(egraph, term).into_iter();
+    scales.find_map(|(scaled, scale)| scale.may_fold(egraph).then(|| scale.fold(egraph, scaled, 0))?)
+}
+
+/// `(x * s) @ w` is `x @ (s * w)`, also for `/ s` and on the other side, where `s` is one number or varies
+/// along the axis that is summed.
+pub fn fold_operand_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
+    let operands = term.as_product(egraph).filter(|_| !egraph[class].data.known_at_load)?;
+    let summed_axes = [type_of(egraph, operands[0]).rank() - 1, type_of(egraph, operands[1]).rank() - 2];
+    (0..2).find_map(|side| {
+        let is_wanted = |(_, scale): &(Id, Scale)| {
+            scale.may_fold(egraph) && scale.axis.is_none_or(|axis| axis == summed_axes[side])
+        };
+        let (scaled, scale) =
+            find(egraph, operands[side], |term| Scale::all_in(egraph, term).into_iter().find(is_wanted))?;
+        let mut term = term.clone();
+        term.operands[side] = scaled;
+        term.operands[1 - side] = scale.along(summed_axes[1 - side]).fold(egraph, operands[1 - side], 0)?;
+        Some(egraph.add(term))
+    })
+}

@@ -1,0 +1,1 @@
+//! Each rule against the interpreter, and the pass as a whole.
