@@ -1,0 +1,112 @@
+//! Shared arrays, addresses, loads and stores.
+
+use inkwell::AddressSpace;
+use inkwell::module::Linkage;
+use inkwell::types::BasicType;
+use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
+use wavefuse_ir::{DType, Scalar};
+
+use super::emitter::{Emitted, Emitter, Llvm};
+use crate::kernel::{Address, Binary, Comparison, Instruction, Memory, Type, Value};
+
+/// AMDGPU and NVPTX give these two address spaces the same numbers.
+pub const GLOBAL_SPACE: u16 = 1;
+const SHARED_SPACE: u16 = 3;
+
+/// The most terms that an offset is taken apart into.
+const MAX_TERMS: usize = 16;
+
+impl<'c> Emitter<'_, 'c> {
+    pub fn declare_shared_arrays(&mut self) {
+        for (number, array) in self.kernel.shared.iter().enumerate() {
+            // To AMDGPU, an empty array is one whose size comes with the launch.
+            let ty = self.llvm_type(stored(Type::scalar(array.dtype))).array_type(array.length.max(1) as u32);
+            // No kernel has a `$` in its name.
+            let name = format!("{}$shared{number}", self.kernel.name);
+            let global = self.module.add_global(ty, Some(AddressSpace::from(SHARED_SPACE)), &name);
+            global.set_linkage(Linkage::Internal);
+            global.set_initializer(&ty.get_undef());
+            global.set_alignment(16);
+            self.shared.push(global.as_pointer_value());
+        }
+    }
+
+    pub fn load(&self, address: &Address, ty: Type) -> Emitted<Llvm<'c>> {
+        let loaded = self.builder.build_load(self.llvm_type(stored(ty)), self.pointer(address)?, "")?;
+        align(loaded.as_instruction_value().expect("a load is an instruction"), address);
+        if matches!(address.memory, Memory::Buffer(buffer) if !self.kernel.buffers[buffer].is_written) {
+            // This allows NVIDIA's read-only cache, and AMD's scalar loads where the address is uniform.
+            self.annotate(loaded, "invariant.load", self.numbers(&[]));
+        }
+        if ty.dtype != DType::Bool {
+            return Ok(loaded);
+        }
+        self.compare(
+            Comparison::NotEqual,
+            DType::U8,
+            loaded,
+            self.constant(Scalar::zero(DType::U8), ty.width)?,
+        )
+    }
+
+    pub fn store(&self, address: &Address, value: Value) -> Emitted<()> {
+        let bits = self.cast(InstructionOpcode::ZExt, self.get(value), stored(self.kernel.type_of(value)))?;
+        align(self.builder.build_store(self.pointer(address)?, bits)?, address);
+        Ok(())
+    }
+
+    /// Adds what all lanes share, then the lane's own part, then the displacement. That is the order of
+    /// AMD's scalar base, 32-bit lane offset and immediate, which LLVM uses when it can bound the second.
+    fn pointer(&self, address: &Address) -> Emitted<PointerValue<'c>> {
+        let base = match address.memory {
+            Memory::Buffer(buffer) => self.arguments[buffer].into_pointer_value(),
+            Memory::Shared(array) => self.shared[array],
+        };
+        let (uniform, varying): (Vec<Value>, Vec<Value>) =
+            self.terms(address.offset).into_iter().partition(|&term| self.known(term).is_uniform);
+        let displacement = self.constant(Scalar::from_bits(DType::I64, address.displacement as u64), 1)?;
+        let element = self.llvm_type(stored(Type::scalar(self.kernel.dtype_of(address.memory))));
+        [self.sum(&uniform)?, self.sum(&varying)?, displacement].into_iter().try_fold(
+            base,
+            |pointer, step| {
+                // SAFETY: a pointer to a sized type takes one index. The steps are not `inbounds`, as only
+                // their sum need be.
+                unsafe { self.builder.build_gep(element, pointer, &[step.into_int_value()], "") }
+            },
+        )
+    }
+
+    /// Values that add up to an offset. A 32-bit sum may wrap before it is extended, so it stays whole.
+    fn terms(&self, offset: Value) -> Vec<Value> {
+        let (mut pending, mut terms) = (vec![offset], Vec::new());
+        while let Some(term) = pending.pop() {
+            let known = self.known(term);
+            let can_split =
+                self.kernel.type_of(term).dtype == DType::I64 && pending.len() + terms.len() + 2 <= MAX_TERMS;
+            match known.instruction {
+                Some(&Instruction::Binary(Binary::Add, a, b)) if can_split && !known.is_uniform => {
+                    pending.extend([b, a])
+                }
+                _ => terms.push(term),
+            }
+        }
+        terms
+    }
+
+    fn sum(&self, terms: &[Value]) -> Emitted<Llvm<'c>> {
+        terms.iter().try_fold(self.constant(Scalar::zero(DType::I64), 1)?, |sum, &term| {
+            let extended = self.convert(self.get(term), self.kernel.type_of(term), DType::I64)?;
+            self.binop(InstructionOpcode::Add, sum, extended)
+        })
+    }
+}
+
+/// The type that memory holds.
+fn stored(ty: Type) -> Type {
+    if ty.dtype == DType::Bool { ty.with_dtype(DType::U8) } else { ty }
+}
+
+fn align(access: InstructionValue<'_>, address: &Address) {
+    // No access is wider than 16 bytes, so LLVM has no use for more.
+    access.set_alignment(address.alignment_bytes.min(16) as u32).expect("the alignment is a power of two");
+}

@@ -1,0 +1,187 @@
+//! An instruction of the kernel IR in; LLVM's for it out.
+//!
+//! None carries a fast-math flag, so LLVM rounds each one as IEEE 754 says and fuses none.
+
+use inkwell::values::InstructionOpcode as Opcode;
+use inkwell::{FloatPredicate, IntPredicate};
+use wavefuse_ir::{DType, Scalar};
+
+use super::emitter::{Emitted, Emitter, Llvm, vector_of};
+use crate::kernel::{Binary, Comparison, Instruction, Type, Unary};
+
+impl<'c> Emitter<'_, 'c> {
+    pub fn instruction(&self, ty: Type, instruction: &Instruction) -> Emitted<Llvm<'c>> {
+        let operands: Vec<Llvm> =
+            instruction.operands().into_iter().map(|operand| self.get(operand)).collect();
+        match instruction {
+            Instruction::Constant(constant) => self.constant(*constant, ty.width),
+            Instruction::Argument(number) => Ok(self.arguments[self.kernel.buffers.len() + number]),
+            Instruction::Workgroup(axis) => self.cast(Opcode::ZExt, self.workgroup(*axis)?, ty),
+            Instruction::Lane => self.lane(),
+            Instruction::Unary(op, _) => self.unary(*op, ty, operands[0]),
+            Instruction::Binary(op, ..) => self.binary(*op, ty.dtype, operands[0], operands[1]),
+            Instruction::MultiplyAdd(..) => self.apply("llvm.fma", &operands),
+            Instruction::Compare(comparison, a, _) => {
+                self.compare(*comparison, self.kernel.type_of(*a).dtype, operands[0], operands[1])
+            }
+            Instruction::Select(..) => match operands[0] {
+                Llvm::VectorValue(mask) => self.builder.build_select(mask, operands[1], operands[2], ""),
+                bit => self.builder.build_select(bit.into_int_value(), operands[1], operands[2], ""),
+            },
+            Instruction::Convert(a) => self.convert(operands[0], self.kernel.type_of(*a), ty.dtype),
+            Instruction::Bitcast(_) => self.bitcast(operands[0], ty),
+            Instruction::Splat(_) => self.assemble(&vec![operands[0]; ty.width]),
+            Instruction::Build(_) => self.assemble(&operands),
+            Instruction::Extract(_, element) => self.extract(operands[0], *element as u32),
+            Instruction::Load(address) => self.load(address, ty),
+            Instruction::ShuffleXor(_, mask) => {
+                let words =
+                    self.bitcast(operands[0], Type { dtype: DType::U32, width: ty.dtype.bytes() / 4 })?;
+                self.bitcast(self.each(words, |word| self.shuffle_xor(word, *mask))?, ty)
+            }
+        }
+    }
+
+    fn unary(&self, op: Unary, ty: Type, a: Llvm<'c>) -> Emitted<Llvm<'c>> {
+        let integer = |bits| self.constant(Scalar::from_bits(ty.dtype, bits), ty.width);
+        let hardware = |amd, nvidia| self.each(a, |element| self.hardware(amd, nvidia, element));
+        match op {
+            Unary::Neg if ty.dtype.is_float() => match a {
+                Llvm::VectorValue(vector) => self.builder.build_float_neg(vector, "").map(Llvm::from),
+                scalar => self.builder.build_float_neg(scalar.into_float_value(), "").map(Llvm::from),
+            },
+            Unary::Neg => self.binop(Opcode::Sub, integer(0)?, a),
+            Unary::Not => self.binop(Opcode::Xor, a, integer(u64::MAX)?),
+            Unary::Abs => self.apply("llvm.fabs", &[a]),
+            Unary::Floor => self.apply("llvm.floor", &[a]),
+            Unary::Ceil => self.apply("llvm.ceil", &[a]),
+            Unary::Trunc => self.apply("llvm.trunc", &[a]),
+            Unary::Round => self.apply("llvm.roundeven", &[a]),
+            Unary::Sqrt => self.apply("llvm.sqrt", &[a]),
+            Unary::HardwareExp2 => hardware("llvm.amdgcn.exp2", "llvm.nvvm.ex2.approx.ftz"),
+            Unary::HardwareLog2 => hardware("llvm.amdgcn.log", "llvm.nvvm.lg2.approx.ftz.f"),
+            Unary::HardwareReciprocal => hardware("llvm.amdgcn.rcp", "llvm.nvvm.rcp.approx.ftz.f"),
+            Unary::HardwareRsqrt => hardware("llvm.amdgcn.rsq", "llvm.nvvm.rsqrt.approx.ftz.f"),
+        }
+    }
+
+    fn binary(&self, op: Binary, dtype: DType, a: Llvm<'c>, b: Llvm<'c>) -> Emitted<Llvm<'c>> {
+        let opcode = match op {
+            Binary::Add => by_kind(dtype, [Opcode::FAdd, Opcode::Add, Opcode::Add]),
+            Binary::Sub => by_kind(dtype, [Opcode::FSub, Opcode::Sub, Opcode::Sub]),
+            Binary::Mul => by_kind(dtype, [Opcode::FMul, Opcode::Mul, Opcode::Mul]),
+            Binary::Div => by_kind(dtype, [Opcode::FDiv, Opcode::SDiv, Opcode::UDiv]),
+            Binary::Rem => {
+                if dtype.is_signed() {
+                    Opcode::SRem
+                } else {
+                    Opcode::URem
+                }
+            }
+            Binary::And => Opcode::And,
+            Binary::Or => Opcode::Or,
+            Binary::Xor => Opcode::Xor,
+            Binary::ShiftLeft => Opcode::Shl,
+            Binary::ShiftRight => {
+                if dtype.is_signed() {
+                    Opcode::AShr
+                } else {
+                    Opcode::LShr
+                }
+            }
+            Binary::Min => {
+                return self.apply(by_kind(dtype, ["llvm.minimum", "llvm.smin", "llvm.umin"]), &[a, b]);
+            }
+            Binary::Max => {
+                return self.apply(by_kind(dtype, ["llvm.maximum", "llvm.smax", "llvm.umax"]), &[a, b]);
+            }
+            Binary::CopySign => return self.apply("llvm.copysign", &[a, b]),
+        };
+        self.binop(opcode, a, b)
+    }
+
+    pub fn compare(
+        &self,
+        comparison: Comparison,
+        dtype: DType,
+        a: Llvm<'c>,
+        b: Llvm<'c>,
+    ) -> Emitted<Llvm<'c>> {
+        let (float, signed, unsigned) = match comparison {
+            Comparison::Equal => (FloatPredicate::OEQ, IntPredicate::EQ, IntPredicate::EQ),
+            Comparison::NotEqual => (FloatPredicate::UNE, IntPredicate::NE, IntPredicate::NE),
+            Comparison::Less => (FloatPredicate::OLT, IntPredicate::SLT, IntPredicate::ULT),
+            Comparison::LessEqual => (FloatPredicate::OLE, IntPredicate::SLE, IntPredicate::ULE),
+        };
+        let (builder, integer) = (&self.builder, if dtype.is_signed() { signed } else { unsigned });
+        Ok(match a {
+            Llvm::FloatValue(a) => builder.build_float_compare(float, a, b.into_float_value(), "")?.into(),
+            Llvm::VectorValue(a) if dtype.is_float() => {
+                builder.build_float_compare(float, a, b.into_vector_value(), "")?.into()
+            }
+            Llvm::VectorValue(a) => builder.build_int_compare(integer, a, b.into_vector_value(), "")?.into(),
+            a => builder.build_int_compare(integer, a.into_int_value(), b.into_int_value(), "")?.into(),
+        })
+    }
+
+    pub fn convert(&self, value: Llvm<'c>, from: Type, dtype: DType) -> Emitted<Llvm<'c>> {
+        let to = from.with_dtype(dtype);
+        let halves = |dtype| {
+            let element =
+                if dtype == DType::F16 { self.context.f16_type() } else { self.context.bf16_type() };
+            vector_of(element.into(), from.width)
+        };
+        let (is_narrowing, is_signed) = (dtype.bytes() < from.dtype.bytes(), from.dtype.is_signed());
+        let opcode = match (from.dtype, dtype) {
+            _ if from == to => return Ok(value),
+            (DType::BF16, _) => return self.widen_bf16(value, from),
+            (DType::F16, _) => {
+                return self.cast(
+                    Opcode::FPExt,
+                    self.builder.build_bit_cast(value, halves(DType::F16), "")?,
+                    to,
+                );
+            }
+            (_, DType::F16 | DType::BF16) => {
+                let value = self.before_narrowing(value, dtype)?;
+                return self.bitcast(self.builder.build_cast(Opcode::FPTrunc, value, halves(dtype), "")?, to);
+            }
+            (DType::F32, DType::F64) => Opcode::FPExt,
+            (DType::F64, DType::F32) => Opcode::FPTrunc,
+            (DType::F32 | DType::F64, _) => {
+                let name = if dtype.is_signed() { "llvm.fptosi.sat" } else { "llvm.fptoui.sat" };
+                return self.evaluate(name, &[self.llvm_type(to), value.get_type()], &[value]);
+            }
+            (_, DType::F32 | DType::F64) if is_signed => Opcode::SIToFP,
+            (_, DType::F32 | DType::F64) => Opcode::UIToFP,
+            _ if is_narrowing => Opcode::Trunc,
+            _ if is_signed => Opcode::SExt,
+            _ => Opcode::ZExt,
+        };
+        self.cast(opcode, value, to)
+    }
+
+    /// A bf16 is the upper half of its f32, so of two in a word one needs a shift and the other a mask.
+    fn widen_bf16(&self, value: Llvm<'c>, from: Type) -> Emitted<Llvm<'c>> {
+        let shifted = |word| self.binop(Opcode::Shl, word, self.word(16));
+        let mut widened = Vec::new();
+        if from.width == 1 {
+            widened.push(shifted(self.cast(Opcode::ZExt, value, Type::scalar(DType::U32))?)?);
+        } else {
+            for word in
+                self.elements(self.bitcast(value, Type { dtype: DType::U32, width: from.width / 2 })?)?
+            {
+                widened.extend([shifted(word)?, self.binop(Opcode::And, word, self.word(0xffff_0000))?]);
+            }
+        }
+        self.bitcast(self.assemble(&widened)?, from.with_dtype(DType::F32))
+    }
+}
+
+fn by_kind<T>(dtype: DType, [float, signed, unsigned]: [T; 3]) -> T {
+    match dtype {
+        _ if dtype.is_float() => float,
+        _ if dtype.is_signed() => signed,
+        _ => unsigned,
+    }
+}

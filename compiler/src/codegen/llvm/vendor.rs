@@ -1,0 +1,198 @@
+//! All that differs between AMDGPU and NVPTX. The facts are from LLVM's AMDGPUUsage and NVPTXUsage.
+
+use std::sync::Once;
+
+use inkwell::OptimizationLevel;
+use inkwell::attributes::AttributeLoc;
+use inkwell::intrinsics::Intrinsic;
+use inkwell::module::{FlagBehavior, Module};
+use inkwell::targets::{self, CodeModel, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
+use inkwell::values::{FunctionValue, InstructionOpcode, InstructionValue};
+use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core};
+use wavefuse_ir::target::Vendor;
+use wavefuse_ir::{DType, Target};
+
+use super::emitter::{Emitted, Emitter, Llvm};
+
+/// Prepares an empty module for a target, and gives the machine that compiles it.
+pub fn configure(module: &Module<'_>, target: &Target) -> Result<TargetMachine, String> {
+    static INITIALIZE: Once = Once::new();
+    INITIALIZE.call_once(|| {
+        targets::Target::initialize_amd_gpu(&InitializationConfig::default());
+        targets::Target::initialize_nvptx(&InitializationConfig::default());
+    });
+    let (triple, features) = if target.vendor == Vendor::Amd {
+        // Loaders before ROCm 6.2 know only version 5, and generic ISAs exist only in version 6.
+        let version =
+            module.get_context().i32_type().const_int(if target.is_generic() { 600 } else { 500 }, false);
+        module.add_basic_value_flag("amdhsa_code_object_version", FlagBehavior::Error, version);
+        // With xnack and sramecc left unsaid, the code runs whichever way they are set.
+        ("amdgcn-amd-amdhsa", format!("+wavefrontsize{}", target.wave_width))
+    } else {
+        // With no PTX version named, LLVM takes the first that has the chip, which any driver for it reads.
+        ("nvptx64-nvidia-cuda", String::new())
+    };
+    let triple = TargetTriple::create(triple);
+    let machine = targets::Target::from_triple(&triple)
+        .map_err(|error| error.to_string())?
+        .create_target_machine(
+            &triple,
+            target.name,
+            &features,
+            OptimizationLevel::Default,
+            RelocMode::PIC,
+            CodeModel::Default,
+        )
+        .ok_or("LLVM has no such machine")?;
+    module.set_triple(&triple);
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    Ok(machine)
+}
+
+/// The pipeline: the `common` passes, then the vendor's own.
+pub fn passes(target: &Target, common: &str) -> String {
+    // The attributor drops the hidden arguments that a kernel does not use. With the hostcall buffer among
+    // them, launches fail on hosts without PCIe atomics.
+    if target.vendor == Vendor::Amd { format!("{common},amdgpu-attributor") } else { common.into() }
+}
+
+impl<'c> Emitter<'_, 'c> {
+    fn pick<T>(&self, amd: T, nvidia: T) -> T {
+        if self.target.vendor == Vendor::Amd { amd } else { nvidia }
+    }
+
+    /// Makes a function an entry point, for workgroups of exactly the kernel's size.
+    pub fn mark_as_kernel(&self, function: FunctionValue<'c>) {
+        let size = self.kernel.workgroup_size;
+        let set = |key, value: &str| {
+            function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
+        };
+        if self.target.vendor == Vendor::Amd {
+            function.set_call_conventions(LLVMCallConv::LLVMAMDGPUKERNELCallConv as u32);
+            set("amdgpu-flat-work-group-size", &format!("{size},{size}"));
+            set("uniform-work-group-size", "true");
+            let kind = self.context.get_kind_id("reqd_work_group_size");
+            function.as_global_value().set_metadata(self.numbers(&[size, 1, 1]), kind);
+        } else {
+            function.set_call_conventions(LLVMCallConv::LLVMPTXKernelCallConv as u32);
+            set("nvvm.reqntid", &size.to_string());
+        }
+    }
+
+    pub fn lane(&self) -> Emitted<Llvm<'c>> {
+        self.position(
+            self.pick("llvm.amdgcn.workitem.id.x", "llvm.nvvm.read.ptx.sreg.tid.x"),
+            self.kernel.workgroup_size,
+        )
+    }
+
+    pub fn workgroup(&self, axis: usize) -> Emitted<Llvm<'c>> {
+        let family = self.pick("llvm.amdgcn.workgroup.id", "llvm.nvvm.read.ptx.sreg.ctaid");
+        self.position(&format!("{family}.{}", ["x", "y"][axis]), i32::MAX as u32)
+    }
+
+    fn position(&self, intrinsic: &str, extent: u32) -> Emitted<Llvm<'c>> {
+        let position = self.evaluate(intrinsic, &[], &[])?;
+        self.annotate(position, "range", self.numbers(&[0, extent]));
+        Ok(position)
+    }
+
+    pub fn barrier(&self) -> Emitted<()> {
+        if self.target.vendor == Vendor::Amd {
+            self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingRelease);
+            self.call("llvm.amdgcn.s.barrier", &[], &[])?;
+            self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingAcquire);
+        } else {
+            self.call("llvm.nvvm.barrier.cta.sync.aligned.all", &[], &[self.word(0)])?;
+        }
+        Ok(())
+    }
+
+    /// Orders shared memory alone, so that loads from buffers stay in flight across a barrier.
+    fn shared_memory_fence(&self, ordering: LLVMAtomicOrdering) {
+        let scope = "workgroup";
+        // SAFETY: the context and the positioned builder are alive, the scope's length is given, and the
+        // name is a C string. inkwell has no fence with a scope.
+        let fence = unsafe {
+            let scope = core::LLVMGetSyncScopeID(self.context.raw(), scope.as_ptr().cast(), scope.len());
+            InstructionValue::new(core::LLVMBuildFenceSyncScope(
+                self.builder.as_mut_ptr(),
+                ordering,
+                scope,
+                c"".as_ptr(),
+            ))
+        };
+        let tag = ["amdgpu-synchronize-as", "local"].map(|word| self.context.metadata_string(word).into());
+        fence
+            .set_metadata(self.context.metadata_node(&tag), self.context.get_kind_id("mmra"))
+            .expect("the tag is a node");
+    }
+
+    /// A 32-bit word from the lane whose position differs in the bits of `mask`.
+    pub fn shuffle_xor(&self, word: Llvm<'c>, mask: u32) -> Emitted<Llvm<'c>> {
+        let all = self.word(u32::MAX);
+        if self.target.vendor == Vendor::Nvidia {
+            return self.evaluate(
+                "llvm.nvvm.shfl.sync.bfly.i32",
+                &[],
+                &[all, word, self.word(mask), self.word(31)],
+            );
+        }
+        // The source of each of `lanes` lanes, in fields of `bits` bits.
+        let sources = |lanes: std::ops::Range<u32>, bits: u32| {
+            lanes.rev().fold(0, |fields, lane| (fields << bits) | ((lane ^ mask) % (1 << bits)))
+        };
+        // DPP moves data within rows of 16 lanes as part of the instruction that uses it; the others cost an
+        // instruction, and those that start with `ds` a trip through the shared memory's crossbar.
+        let dpp = |control: u32| {
+            let (unused, every) = (self.context.i32_type().get_poison().into(), self.word(0xf));
+            self.apply(
+                "llvm.amdgcn.update.dpp",
+                &[unused, word, self.word(control), every, every, self.flag(true)],
+            )
+        };
+        const ROW_ROTATE_RIGHT: u32 = 0x120;
+        const ROW_XOR: u32 = 0x160;
+        // Waves of 32 lanes came with RDNA, as did `row_xmask` and `v_permlanex16`.
+        let is_rdna = self.target.wave_width == 32;
+        match mask {
+            ..4 => dpp(sources(0..4, 2)),
+            4..16 if is_rdna => dpp(ROW_XOR + mask),
+            _ if is_rdna => {
+                let (low, high, no) =
+                    (self.word(sources(0..8, 4)), self.word(sources(8..16, 4)), self.flag(false));
+                self.apply("llvm.amdgcn.permlanex16", &[word, word, low, high, no, no])
+            }
+            8 => dpp(ROW_ROTATE_RIGHT + 8),
+            // The pattern's fields are an AND, an OR and an XOR mask of five bits each.
+            4..8 | 9..32 => {
+                self.evaluate("llvm.amdgcn.ds.swizzle", &[], &[word, self.word(0x1f | mask << 10)])
+            }
+            _ => {
+                let partner = self.binop(InstructionOpcode::Xor, self.lane()?, self.word(mask))?;
+                let in_wave =
+                    self.binop(InstructionOpcode::And, partner, self.word(self.target.wave_width - 1))?;
+                let offset_bytes = self.binop(InstructionOpcode::Mul, in_wave, self.word(4))?;
+                self.evaluate("llvm.amdgcn.ds.bpermute", &[], &[offset_bytes, word])
+            }
+        }
+    }
+
+    /// One of the approximate f32 instructions, by each vendor's name for it.
+    pub fn hardware(&self, amd: &str, nvidia: &str, element: Llvm<'c>) -> Emitted<Llvm<'c>> {
+        let name = self.pick(amd, nvidia);
+        let is_overloaded = Intrinsic::find(name).is_some_and(|intrinsic| intrinsic.is_overloaded());
+        self.evaluate(name, is_overloaded.then_some(element.get_type()).as_slice(), &[element])
+    }
+
+    /// Keeps AMDGPU from merging a rounding to f16 with the operation before it. It would turn a product
+    /// into `v_fma_mixlo_f16` with an addend of +0, which loses the sign of -0, and a reciprocal into
+    /// `v_rcp_f16`, which is not correctly rounded.
+    pub fn before_narrowing(&self, value: Llvm<'c>, dtype: DType) -> Emitted<Llvm<'c>> {
+        if self.target.vendor == Vendor::Amd && dtype == DType::F16 {
+            self.each(value, |element| self.apply("llvm.arithmetic.fence", &[element]))
+        } else {
+            Ok(value)
+        }
+    }
+}
