@@ -2,10 +2,12 @@
 //!
 //! [`MapOp::apply`] is the definition that rewrites and back ends are held to.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{DType, Scalar};
 
 /// An element-wise operator. Integers wrap; float results are rounded to the node's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "operators without a note are the usual ones")]
 pub enum MapOp {
     /// Converts as [`Scalar::cast`] does.
@@ -182,7 +184,7 @@ impl MapOp {
 }
 
 /// A way to combine many elements into one. Partial results have the [widened](DType::widened) type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum ReduceOp {
     Sum,

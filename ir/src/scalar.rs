@@ -3,11 +3,12 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
 /// One element. Equality is by bits, so `-0` differs from `+0` and a NaN equals itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Scalar {
     dtype: DType,
     bits: u64,

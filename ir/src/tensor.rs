@@ -207,6 +207,12 @@ impl<'a> From<&'a Tensor> for TensorView<'a> {
     }
 }
 
+impl<'a> From<&TensorView<'a>> for TensorView<'a> {
+    fn from(view: &TensorView<'a>) -> Self {
+        view.clone()
+    }
+}
+
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;

@@ -10,6 +10,8 @@ use std::sync::Arc;
 pub use build::{Builder, MAX_INDEX_SIZE};
 pub use verify::GraphError;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Expr, MapOp, ReduceOp, Scalar, Signature, Tensor, TensorType};
 
 /// The most nodes that a graph may have.
@@ -20,7 +22,7 @@ pub const MAX_RANK: usize = 16;
 pub const MAX_SHAPE_TERMS: usize = 1 << 10;
 
 /// A node's place in its graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeId(u32);
 
 impl NodeId {
@@ -36,7 +38,7 @@ impl NodeId {
 }
 
 /// What a node computes. In its expressions, variable `k` is the position along the node's axis `k`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Op {
     /// The signature's input of this number.
@@ -140,6 +142,16 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// The graph that was taken apart into these, if it is well formed.
+    pub(crate) fn from_parts(
+        signature: Signature,
+        nodes: Vec<Node>,
+        outputs: Vec<NodeId>,
+    ) -> Result<Self, GraphError> {
+        let graph = Graph { signature, nodes, outputs };
+        graph.verify().map(|()| graph)
+    }
+
     /// What it takes and gives.
     pub fn signature(&self) -> &Signature {
         &self.signature

@@ -2,14 +2,20 @@
 //!
 //! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
 
+mod file;
+mod text;
+mod verify;
+
 use std::sync::Arc;
 
+pub use file::{FileError, ProgramFile};
 use serde::{Deserialize, Serialize};
+pub use verify::MalformedProgram;
 
 use crate::{DType, Expr, Signature, Tensor, TensorType};
 
 /// A compiled graph.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Program {
     /// What it takes and gives.
     pub signature: Signature,
@@ -100,6 +106,19 @@ pub enum Step {
         /// What runs when it does not.
         otherwise: Vec<Step>,
     },
+}
+
+impl Step {
+    /// Every launch in `steps`, whichever way their choices go.
+    pub fn launches(steps: &[Step]) -> Vec<&Launch> {
+        let launches = steps.iter().flat_map(|step| match step {
+            Step::Launch(launch) => vec![launch],
+            Step::Choose { then, otherwise, .. } => {
+                [Step::launches(then), Step::launches(otherwise)].concat()
+            }
+        });
+        launches.collect()
+    }
 }
 
 /// A run of one kernel over a grid of workgroups.

@@ -1,0 +1,85 @@
+//! The text form of programs: for each executable, a line for each buffer and for each step.
+
+use std::fmt;
+
+use super::{BufferId, Executable, GemmShape, Launch, Program, Role, Signature, Step};
+use crate::comma_separated;
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.signature)?;
+        self.executables.iter().try_for_each(|executable| executable.write(f, &self.signature))
+    }
+}
+
+impl fmt::Display for Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, &Signature::default())
+    }
+}
+
+impl fmt::Display for BufferId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "${}", self.0)
+    }
+}
+
+impl Executable {
+    /// Inputs and outputs go by their names in `signature`, or else by number.
+    fn write(&self, f: &mut fmt::Formatter<'_>, signature: &Signature) -> fmt::Result {
+        writeln!(f, "executable {} {{", self.isa)?;
+        let name = |parameters: &[crate::Parameter], number: usize| {
+            parameters.get(number).map_or(number.to_string(), |found| found.name.escape_debug().to_string())
+        };
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            write!(f, "  {}: {} = ", BufferId(index), buffer.ty)?;
+            match buffer.role {
+                Role::Input(number) => writeln!(f, "input {}", name(&signature.inputs, number)),
+                Role::Output(number) => writeln!(f, "output {}", name(&signature.outputs, number)),
+                Role::Constant(number) => writeln!(f, "constant {number}"),
+                Role::Prepared => writeln!(f, "prepared"),
+                Role::Temporary => writeln!(f, "temporary"),
+                Role::Fault(ref message) => writeln!(f, "fault {message:?}"),
+            }?;
+        }
+        if !self.prepare.is_empty() {
+            self.write_block(f, "prepare", &self.prepare, "  ")?;
+        }
+        self.write_block(f, "run", &self.steps, "  ")?;
+        writeln!(f, "}}")
+    }
+
+    fn write_block(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        title: &str,
+        steps: &[Step],
+        indent: &str,
+    ) -> fmt::Result {
+        writeln!(f, "{indent}{title} {{")?;
+        let inner = format!("{indent}  ");
+        for step in steps {
+            match step {
+                Step::Launch(launch) => writeln!(f, "{inner}{}", self.describe(launch))?,
+                Step::Choose { non_negative, then, otherwise } => {
+                    self.write_block(f, &format!("if {non_negative} >= 0"), then, &inner)?;
+                    self.write_block(f, "else", otherwise, &inner)?;
+                }
+            }
+        }
+        writeln!(f, "{indent}}}")
+    }
+
+    fn describe(&self, Launch { kernel, grid, reads, writes, scalars, gemm }: &Launch) -> String {
+        let (name, lanes) = self.kernels.get(*kernel).map_or(("?", 0), |k| (&*k.name, k.workgroup_size));
+        let (grid, reads, writes) = (comma_separated(grid), comma_separated(reads), comma_separated(writes));
+        let mut text = format!("launch {name} grid [{grid}] lanes {lanes} reads [{reads}] writes [{writes}]");
+        if !scalars.is_empty() {
+            text += &format!(" scalars [{}]", comma_separated(scalars));
+        }
+        if let Some(GemmShape { dtype, batch, m, n, k }) = gemm {
+            text += &format!(" gemm {dtype} [batch {batch}, m {m}, n {n}, k {k}]");
+        }
+        text
+    }
+}

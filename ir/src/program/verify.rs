@@ -1,0 +1,154 @@
+//! What makes a program well formed: all that the runtime relies on, short of the machine code itself.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{Buffer, BufferId, Executable, Launch, Program, Role, Step};
+use crate::{DType, Expr, Target, TensorType};
+
+/// Why a program is not well formed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("the executable for {isa} is malformed: {reason}")]
+pub struct MalformedProgram {
+    /// The instruction set of the executable at fault.
+    pub isa: String,
+    /// The rule that it breaks.
+    pub reason: String,
+}
+
+macro_rules! require {
+    ($holds:expr, $($reason:tt)*) => {
+        if !$holds {
+            return Err(format!($($reason)*));
+        }
+    };
+}
+
+impl Program {
+    /// Checks that indices are in range, roles are respected, buffers are written before they are read,
+    /// and expressions use only symbols that are bound by then.
+    pub fn verify(&self) -> Result<(), MalformedProgram> {
+        self.executables.iter().try_for_each(|executable| {
+            self.verify_executable(executable)
+                .map_err(|reason| MalformedProgram { isa: executable.isa.clone(), reason })
+        })
+    }
+
+    fn verify_executable(&self, executable: &Executable) -> Result<(), String> {
+        let Executable { isa, modules, kernels, buffers, .. } = executable;
+        require!(Target::named(isa).is_ok(), "that is no target");
+        for kernel in kernels {
+            require!(kernel.module < modules.len(), "the module of `{}` is missing", kernel.name);
+            require!(kernel.workgroup_size > 0, "`{}` has no lanes", kernel.name);
+        }
+        let mut outputs = vec![None; self.signature.outputs.len()];
+        for (index, buffer) in buffers.iter().enumerate() {
+            let id = BufferId(index);
+            require!(self.fits_role(buffer), "{id} cannot be {} as {:?}", buffer.ty, buffer.role);
+            if let Role::Output(number) = buffer.role {
+                require!(outputs[number].replace(id).is_none(), "output {number} has two buffers");
+            }
+        }
+        let mut walk = Walk {
+            program: self,
+            executable,
+            at_load: true,
+            symbols: self.signature.symbols_bound_by(|input| input.is_weight),
+            written: BTreeSet::new(),
+        };
+        walk.steps(&executable.prepare)?;
+        walk.written.retain(|id| buffers[id.0].role == Role::Prepared);
+        (walk.at_load, walk.symbols) = (false, self.signature.symbols_bound_by(|_| true));
+        walk.steps(&executable.steps)?;
+        for (output, id) in self.signature.outputs.iter().zip(outputs) {
+            let is_written = id.is_some_and(|id| walk.written.contains(&id));
+            require!(is_written || is_empty(&output.ty), "the output `{}` is not written", output.name);
+        }
+        Ok(())
+    }
+
+    /// Whether what the role names exists, and has the buffer's size.
+    fn fits_role(&self, Buffer { role, ty }: &Buffer) -> bool {
+        let bytes = match *role {
+            Role::Input(number) => self.signature.inputs.get(number).map(|input| input.ty.bytes()),
+            Role::Output(number) => self.signature.outputs.get(number).map(|output| output.ty.bytes()),
+            Role::Constant(number) => self.constants.get(number).map(|c| (c.bytes().len() as i64).into()),
+            Role::Fault(_) => Some((DType::U32.bytes() as i64).into()),
+            Role::Prepared | Role::Temporary => return true,
+        };
+        bytes == Some(ty.bytes())
+    }
+}
+
+fn is_empty(ty: &TensorType) -> bool {
+    ty.shape.iter().any(|extent| extent.high() <= 0)
+}
+
+/// A pass through the steps of one executable, in order.
+struct Walk<'a> {
+    program: &'a Program,
+    executable: &'a Executable,
+    at_load: bool,
+    symbols: BTreeSet<Arc<str>>,
+    written: BTreeSet<BufferId>,
+}
+
+impl Walk<'_> {
+    /// Gives the buffers that `steps` are the first to write, whichever way their choices go.
+    fn steps(&mut self, steps: &[Step]) -> Result<BTreeSet<BufferId>, String> {
+        let mut added = BTreeSet::new();
+        for step in steps {
+            let writes = match step {
+                Step::Launch(launch) => self.launch(launch).map(|()| launch.writes.clone())?,
+                Step::Choose { non_negative, then, otherwise } => {
+                    self.expression(non_negative)?;
+                    self.branch(then)?.intersection(&self.branch(otherwise)?).copied().collect()
+                }
+            };
+            added.extend(writes.into_iter().filter(|&id| self.written.insert(id)));
+        }
+        Ok(added)
+    }
+
+    fn branch(&mut self, steps: &[Step]) -> Result<BTreeSet<BufferId>, String> {
+        self.steps(steps).inspect(|added| added.iter().for_each(|id| _ = self.written.remove(id)))
+    }
+
+    fn launch(&self, Launch { kernel, grid, reads, writes, scalars, .. }: &Launch) -> Result<(), String> {
+        let name = &self.executable.kernels.get(*kernel).ok_or(format!("kernel {kernel} is missing"))?.name;
+        grid.iter().chain(scalars).try_for_each(|expression| self.expression(expression))?;
+        for id in reads {
+            let Buffer { role, ty } = self.buffer(*id)?;
+            let is_filled = match *role {
+                Role::Input(number) => !self.at_load || self.program.signature.inputs[number].is_weight,
+                Role::Constant(_) | Role::Fault(_) => true,
+                Role::Output(_) | Role::Prepared | Role::Temporary => self.written.contains(id),
+            };
+            require!(is_filled || is_empty(ty), "`{name}` reads {id} before it is filled");
+        }
+        let mut arguments: BTreeSet<_> = reads.iter().collect();
+        for id in writes {
+            let role = &self.buffer(*id)?.role;
+            let is_writable = match role {
+                Role::Input(_) | Role::Constant(_) => false,
+                Role::Output(_) => !self.at_load,
+                Role::Prepared => self.at_load,
+                Role::Temporary | Role::Fault(_) => true,
+            };
+            require!(is_writable, "`{name}` may not write {id}, which is {role:?}");
+            require!(arguments.insert(id), "`{name}` writes {id}, and takes it twice");
+        }
+        Ok(())
+    }
+
+    fn buffer(&self, id: BufferId) -> Result<&Buffer, String> {
+        let buffer = self.executable.buffers.get(id.0).ok_or_else(|| format!("{id} is missing"))?;
+        buffer.ty.shape.iter().try_for_each(|extent| self.expression(extent)).map(|()| buffer)
+    }
+
+    fn expression(&self, expression: &Expr) -> Result<(), String> {
+        let is_bound = !expression.has_variables() && expression.symbols().is_subset(&self.symbols);
+        require!(is_bound, "`{expression}` has no value where it is used");
+        Ok(())
+    }
+}
