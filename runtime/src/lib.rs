@@ -1,1 +1,20 @@
 //! The wavefuse runtime, which executes programs on HIP, CUDA and the CPU.
+//!
+//! A [`Device`] does little: it allocates, copies and launches. All else is written once, in [`Model`].
+
+mod arena;
+pub mod cpu;
+pub mod cuda;
+mod device;
+mod error;
+pub mod hip;
+mod model;
+mod pass;
+mod plan;
+mod timing;
+
+pub use device::{Description, Device};
+pub use error::RuntimeError;
+pub use model::{HostTensor, Model};
+pub use pass::Usage;
+pub use plan::Gemm;

@@ -1,0 +1,136 @@
+//! What the executor asks of a device. Any thread may ask; work on one stream is done in order.
+
+use std::time::Duration;
+
+use wavefuse_ir::program::Executable;
+use wavefuse_ir::{Program, Target};
+
+use crate::error::Result;
+
+/// Facts about an open device.
+#[derive(Clone, Debug)]
+pub struct Description {
+    /// What the driver calls it.
+    pub product: String,
+    /// The instruction sets that it loads, best first. There is at least one.
+    pub isas: Vec<&'static Target>,
+    /// Why an instruction set that the chip could run is not among them.
+    pub caveat: Option<String>,
+    /// The most workgroups along x and y.
+    pub max_grid: [u64; 2],
+    /// The most lanes along x, over all workgroups.
+    pub max_lanes: u64,
+}
+
+/// Something that a device has handed out, and takes back when this is dropped: memory, a module, a
+/// stream or a timestamp.
+pub struct Resource {
+    /// The address of memory, or else whatever the device knows it by.
+    pub handle: u64,
+    release: Option<Box<dyn FnOnce() + Send + Sync>>,
+}
+
+impl Resource {
+    pub fn new(handle: u64, release: impl FnOnce() + Send + Sync + 'static) -> Self {
+        Self { handle, release: Some(Box::new(release)) }
+    }
+
+    /// One for which there is nothing to give back.
+    pub fn unowned(handle: u64) -> Self {
+        Self { handle, release: None }
+    }
+}
+
+impl Drop for Resource {
+    fn drop(&mut self) {
+        if let Some(release) = self.release.take() {
+            release();
+        }
+    }
+}
+
+/// A kernel that is ready to launch, for as long as its module lives.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub handle: u64,
+    pub workgroup_size: u32,
+}
+
+/// A processor with its driver.
+///
+/// # Safety
+/// For each unsafe method: resources must be this device's own and of the right kind, and any memory
+/// that the work touches must be valid, and left alone, until the stream has been waited for.
+#[expect(clippy::missing_safety_doc, reason = "the trait's note covers them all")]
+pub trait Device: Send + Sync {
+    /// Its facts.
+    fn description(&self) -> &Description;
+
+    /// Whether it can run this code.
+    fn runs(&self, executable: &Executable) -> bool {
+        self.description().isas.iter().any(|isa| isa.name == executable.isa)
+    }
+
+    /// Memory at a multiple of 256 bytes. `bytes` is not 0.
+    fn allocate(&self, bytes: u64) -> Result<Resource>;
+
+    /// The device's address for host memory, if it can work on that in place.
+    fn alias(&self, _host: *const [u8]) -> Option<Resource> {
+        None
+    }
+
+    /// Loads one of an executable's modules, which must be a whole one.
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Resource>;
+
+    /// The handle of a kernel in a module.
+    unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64>;
+
+    /// A new queue of work.
+    fn create_stream(&self) -> Result<Resource>;
+
+    /// Queues a copy to the device.
+    unsafe fn upload(&self, stream: &Resource, to: u64, from: &[u8]) -> Result<()>;
+
+    /// Queues a copy to the host.
+    unsafe fn download(&self, stream: &Resource, to: *mut [u8], from: u64) -> Result<()>;
+
+    /// Queues a fill with zeros.
+    unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()>;
+
+    /// Queues a kernel over a grid that is not empty, and is within the description's limits.
+    unsafe fn launch(
+        &self,
+        stream: &Resource,
+        function: Function,
+        grid: [u64; 2],
+        arguments: &[u64],
+    ) -> Result<()>;
+
+    /// Queues a reading of the device's clock.
+    unsafe fn timestamp(&self, stream: &Resource) -> Result<Resource>;
+
+    /// Waits until the stream's work is done.
+    unsafe fn wait(&self, stream: &Resource) -> Result<()>;
+
+    /// The time between two timestamps that were waited for.
+    unsafe fn elapsed(&self, start: &Resource, end: &Resource) -> Result<Duration>;
+}
+
+impl dyn Device {
+    /// The program's best executable for this device.
+    pub fn select<'a>(&self, program: &'a Program) -> Option<&'a Executable> {
+        self.description().isas.iter().find_map(|isa| {
+            program.executables.iter().find(|executable| executable.isa == isa.name && self.runs(executable))
+        })
+    }
+}
+
+/// Text with the zero byte that C wants after it.
+pub(crate) fn terminated(text: &[u8]) -> Vec<u8> {
+    [text, &[0]].concat()
+}
+
+/// The text in a buffer that C has filled.
+pub(crate) fn until_zero(buffer: &[u8]) -> String {
+    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}

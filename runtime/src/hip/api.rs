@@ -1,0 +1,140 @@
+//! The HIP functions that we call, as a table that a symbol resolver fills.
+//!
+//! Handles and device addresses are pointers in C and `u64` here, which is the same on the 64-bit
+//! systems that HIP supports. Statuses stay numbers, because each release adds some.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use crate::device::until_zero;
+use crate::error::{Result, RuntimeError};
+
+pub const OUT_OF_MEMORY: i32 = 2;
+pub const HOST_TO_DEVICE: i32 = 1;
+pub const DEVICE_TO_HOST: i32 = 2;
+pub const STREAM_NON_BLOCKING: u32 = 1;
+/// The words of a launch's `extra` list that come before the arguments, before their size, and last.
+pub const LAUNCH_MARKERS: [usize; 3] = [1, 2, 3];
+
+/// Gives the address of a function that HIP exports.
+pub type Resolver<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
+
+macro_rules! functions {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
+        #[expect(non_snake_case, reason = "the names are HIP's")]
+        pub struct Api {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
+        }
+
+        impl Api {
+            /// The table, or the name of a function that is missing.
+            unsafe fn fill(resolve: Resolver<'_>) -> std::result::Result<Self, &'static str> {
+                Ok(Self {$($name: {
+                    let address = resolve(stringify!($name)).ok_or(stringify!($name))?;
+                    // SAFETY: the caller promises HIP's function of this name, which has this type.
+                    unsafe { std::mem::transmute::<*const c_void, unsafe extern "C" fn($($argument),*) -> $result>(address) }
+                },)*})
+            }
+        }
+    };
+}
+
+functions! {
+    hipInit(u32) -> i32;
+    hipRuntimeGetVersion(*mut i32) -> i32;
+    hipGetDeviceCount(*mut i32) -> i32;
+    hipSetDevice(i32) -> i32;
+    hipGetDevicePropertiesR0600(*mut Properties, i32) -> i32;
+    hipGetErrorName(i32) -> *const c_char;
+    hipGetLastError() -> i32;
+    hipModuleLoadData(*mut u64, *const u8) -> i32;
+    hipModuleGetFunction(*mut u64, u64, *const u8) -> i32;
+    hipModuleUnload(u64) -> i32;
+    hipModuleLaunchKernel(u64, u32, u32, u32, u32, u32, u32, u32, u64, *const usize, *const usize) -> i32;
+    hipMemGetInfo(*mut usize, *mut usize) -> i32;
+    hipMalloc(*mut u64, usize) -> i32;
+    hipFree(u64) -> i32;
+    hipMemcpyAsync(u64, u64, usize, i32, u64) -> i32;
+    hipMemsetAsync(u64, i32, usize, u64) -> i32;
+    hipStreamCreateWithFlags(*mut u64, u32) -> i32;
+    hipStreamSynchronize(u64) -> i32;
+    hipStreamDestroy(u64) -> i32;
+    hipEventCreateWithFlags(*mut u64, u32) -> i32;
+    hipEventRecord(u64, u64) -> i32;
+    hipEventElapsedTime(*mut f32, u64, u64) -> i32;
+    hipEventDestroy(u64) -> i32;
+}
+
+impl Api {
+    /// # Safety
+    /// `resolve` must give HIP's functions, which must stay loaded.
+    pub unsafe fn new(resolve: Resolver<'_>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::fill(resolve) }.or_else(|missing| {
+            // An old HIP lacks functions, and its version is the better explanation.
+            if let Some(address) = resolve("hipRuntimeGetVersion") {
+                let mut version = Version(0);
+                // SAFETY: it has had this type in every release.
+                unsafe {
+                    std::mem::transmute::<*const c_void, unsafe extern "C" fn(*mut i32) -> i32>(address)(
+                        &mut version.0,
+                    )
+                };
+                version.require_supported()?;
+            }
+            Err(RuntimeError::Unavailable(format!("the HIP library has no function `{missing}`")))
+        })
+    }
+
+    /// Names a status other than success, and clears it: from HIP 7.0 it would outlive later calls.
+    pub fn explain(&self, status: i32) -> String {
+        // SAFETY: these take any status, and the name is static.
+        let name = unsafe {
+            (self.hipGetLastError)();
+            let name = (self.hipGetErrorName)(status);
+            if name.is_null() { c"unknown" } else { CStr::from_ptr(name) }
+        };
+        format!("{} ({status})", name.to_string_lossy())
+    }
+}
+
+/// `hipDeviceProp_tR0600`, whose layout is the same from HIP 6.2 on.
+#[repr(C, align(8))]
+pub struct Properties([u8; 1472]);
+
+impl Properties {
+    pub const EMPTY: Properties = Properties([0; 1472]);
+
+    pub fn name(&self) -> String {
+        until_zero(&self.0[..256])
+    }
+
+    /// `gcnArchName`, without modes such as `:xnack-`.
+    pub fn chip(&self) -> String {
+        until_zero(&self.0[1160..][..256]).chars().take_while(|&c| c != ':').collect()
+    }
+}
+
+/// HIP's version, as major * 10^7 + minor * 10^5 + patch. From ROCm 10 it differs from ROCm's.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Version(pub i32);
+
+impl Version {
+    const OLDEST: Version = Version(60_200_000);
+    pub const FIRST_WITH_GENERICS: Version = Version(60_400_000);
+
+    pub fn require_supported(self) -> Result<()> {
+        if self >= Self::OLDEST {
+            return Ok(());
+        }
+        Err(RuntimeError::Unavailable(format!(
+            "HIP {self} is too old: wavefuse needs {} or newer. Install a newer ROCm, or point ROCM_PATH at one",
+            Self::OLDEST
+        )))
+    }
+}
+
+impl std::fmt::Display for Version {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}.{}", self.0 / 10_000_000, self.0 / 100_000 % 100)
+    }
+}
