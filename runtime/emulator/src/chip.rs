@@ -97,6 +97,16 @@ impl Chip {
         self.features & APU != 0
     }
 
+    pub fn has_sramecc(&self) -> bool {
+        self.features & SRAMECC != 0
+    }
+
+    /// Whether float dot products flush denormal inputs and results in every mode, as the manuals of
+    /// CDNA 2 to 4 say. The other manuals have no such note.
+    pub fn dot_flushes(&self) -> bool {
+        self.family == Family::Cdna
+    }
+
     /// The width that HIP reports. From gfx10 on, a kernel may ask for 64 lanes instead.
     pub fn wave_width(&self) -> i32 {
         if self.family >= Family::Gfx10 { 32 } else { 64 }

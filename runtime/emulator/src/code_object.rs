@@ -1,16 +1,17 @@
 //! Reads a linked AMD code object: its loaded image, and each kernel's descriptor and metadata.
 //!
-//! The formats are in LLVM's AMDGPUUsage: "ELF Code Object", "Code Object V5 Metadata" and
-//! "Kernel Descriptor".
+//! The formats are in LLVM's AMDGPUUsage: "ELF Code Object" and "Code Object V5 Metadata".
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, elf};
 use serde::Deserialize;
 
 use crate::chip::Chip;
+use crate::descriptor::Descriptor;
 use crate::hip::Status;
+use crate::instructions::Program;
 use crate::memory::reserve_addresses;
 
 type File<'a> = ElfFile64<'a, LittleEndian>;
@@ -20,6 +21,8 @@ const ELFOSABI_AMDGPU_HSA: u8 = 64;
 const NT_AMDGPU_METADATA: u32 = 32;
 /// Far more than any code object or argument list needs, and little enough to allocate.
 const SIZE_LIMIT_BYTES: usize = 1 << 28;
+/// More than any chip gives a lane.
+const SCRATCH_LIMIT_BYTES: u32 = 2 << 20;
 
 /// The loadable segments, laid out as in device memory.
 pub struct Image {
@@ -34,6 +37,14 @@ pub struct Kernel {
     pub image: Arc<Image>,
     /// Where the kernel's instructions are in the image.
     pub code: std::ops::Range<usize>,
+    program: OnceLock<Program>,
+}
+
+impl Kernel {
+    /// The instructions, decoded at the first launch.
+    pub fn program(&self) -> &Program {
+        self.program.get_or_init(|| Program::decode(self))
+    }
 }
 
 #[derive(Deserialize)]
@@ -70,34 +81,6 @@ impl Argument {
     /// Whether the runtime supplies it, and not the caller.
     pub fn is_hidden(&self) -> bool {
         self.kind.starts_with("hidden_")
-    }
-}
-
-/// The fields of the 64 bytes from which the hardware starts a kernel.
-pub struct Descriptor {
-    pub shared_bytes: u32,
-    pub scratch_bytes: u32,
-    entry_offset: i64,
-    pub resources1: u32,
-    pub resources2: u32,
-    pub resources3: u32,
-    pub properties: u16,
-    pub preload: u16,
-}
-
-impl Descriptor {
-    fn read(bytes: &[u8; 64]) -> Descriptor {
-        let word = |offset: usize| u32::from_le_bytes(bytes.as_chunks().0[offset / 4]);
-        Descriptor {
-            shared_bytes: word(0),
-            scratch_bytes: word(4),
-            entry_offset: i64::from_le_bytes(bytes.as_chunks().0[2]),
-            resources3: word(44),
-            resources1: word(48),
-            resources2: word(52),
-            properties: word(56) as u16,
-            preload: (word(56) >> 16) as u16,
-        }
     }
 }
 
@@ -174,7 +157,15 @@ fn read_kernel(file: &File, chip: &'static Chip, image: &Arc<Image>, metadata: M
     let fits =
         |argument: &Argument| argument.offset.saturating_add(argument.bytes) <= metadata.argument_bytes;
     let is_sound = image.bytes.get(code.clone()).is_some()
+        && descriptor.scratch_bytes <= SCRATCH_LIMIT_BYTES
         && metadata.argument_bytes <= SIZE_LIMIT_BYTES
         && metadata.arguments.iter().all(fits);
-    is_sound.then(|| Kernel { chip, metadata, descriptor, image: image.clone(), code })
+    is_sound.then(|| Kernel {
+        chip,
+        metadata,
+        descriptor,
+        image: image.clone(),
+        code,
+        program: OnceLock::new(),
+    })
 }

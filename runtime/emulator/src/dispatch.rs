@@ -1,10 +1,20 @@
-//! Runs a launch.
+//! Runs a launch, with its workgroups spread over the host's cores.
 
-use std::sync::Arc;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::thread;
 
 use crate::code_object::Kernel;
-use crate::memory::AddressSpace;
-use crate::{Cause, Counters, Fault};
+use crate::global::GlobalMemory;
+use crate::memory::{AddressSpace, POISON};
+use crate::startup::Startup;
+use crate::workgroup::Workgroup;
+use crate::{Counters, Fault};
+
+/// Where a kernel finds its dispatch packet and its arguments. No allocation can be at these addresses.
+pub const PACKET_ADDRESS: u64 = 3 << 48;
+pub const ARGUMENTS_ADDRESS: u64 = 4 << 48;
 
 pub struct Launch {
     pub kernel: Arc<Kernel>,
@@ -18,16 +28,68 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn run(&self, _memory: &AddressSpace, _instruction_limit: u64) -> (Counters, Option<Fault>) {
-        let fault = Fault {
-            kernel: self.kernel.metadata.name.clone(),
-            instruction: String::new(),
-            offset_bytes: 0,
-            workgroup: [0; 3],
-            wave: 0,
-            lane: 0,
-            cause: Cause::UnknownInstruction { reason: "no instruction is modelled yet".into() },
+    /// Of several workgroups at fault, the first in the grid is reported, whatever the threads' timing.
+    pub fn run(&self, allocations: &AddressSpace, instruction_limit: u64) -> (Counters, Option<Fault>) {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+        // LLVM may fetch the last arguments with a wider load than they need.
+        let arguments = [&self.arguments[..], &[POISON; 64]].concat();
+        let (packet, image) = (self.packet(), &self.kernel.image);
+        let constants = [
+            (ARGUMENTS_ADDRESS, &arguments[..]),
+            (PACKET_ADDRESS, &packet[..]),
+            (image.address, &image.bytes[..]),
+        ];
+        let global = GlobalMemory { allocations, constants };
+        let startup = Startup::new(self);
+
+        let [x, y, z] = self.grid.map(u64::from);
+        let (count, next) = (x * y * z, AtomicU64::new(0));
+        let work = || {
+            let mut workgroup = Workgroup::new(self, &startup, &global, instruction_limit);
+            let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let fault = indices.take_while(|&index| index < count).find_map(|index| {
+                let position = [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32);
+                Some((index, workgroup.run(position).err()?))
+            });
+            next.store(count, Ordering::Relaxed);
+            (workgroup.counters(), fault)
         };
-        (Counters::default(), Some(fault))
+        // Threads of our own, because a work-stealing pool could hand this thread, which holds its
+        // stream's lock, a task of the caller's that waits for that stream.
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+            let workers: Vec<_> = (1..count.min(*CORES as u64)).filter_map(spawn).collect();
+            let own = work();
+            let join = |worker: thread::ScopedJoinHandle<_>| {
+                worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            };
+            workers.into_iter().map(join).chain([own]).collect()
+        });
+
+        let mut total = Counters::default();
+        outcomes.iter().for_each(|&(counters, _)| total += counters);
+        let faults = outcomes.into_iter().filter_map(|(_, fault)| fault);
+        (total, faults.min_by_key(|&(index, _)| index).map(|(_, fault)| *fault))
+    }
+
+    /// HSA's `hsa_kernel_dispatch_packet_t`.
+    fn packet(&self) -> [u8; 64] {
+        const KERNEL_DISPATCH_IN_THREE_DIMENSIONS: u32 = 3 << 16 | 2;
+        let (size, grid) = (self.workgroup, self.grid);
+        let words = [
+            KERNEL_DISPATCH_IN_THREE_DIMENSIONS,
+            size[0] | size[1] << 16,
+            size[2],
+            size[0] * grid[0],
+            size[1] * grid[1],
+            size[2] * grid[2],
+            self.kernel.descriptor.scratch_bytes,
+            self.shared_bytes,
+        ];
+        let mut packet = [0; 64];
+        packet[..32].copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+        packet[40..48].copy_from_slice(&ARGUMENTS_ADDRESS.to_le_bytes());
+        packet
     }
 }

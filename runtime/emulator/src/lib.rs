@@ -16,12 +16,23 @@
 mod chip;
 mod code_object;
 mod counters;
+mod descriptor;
 mod device;
+mod disassembler;
 mod dispatch;
 mod fault;
+mod global;
 mod hip;
+mod instructions;
 mod memory;
+mod operations;
+mod shared;
+mod simd;
+mod startup;
 mod stream;
+mod syntax;
+mod wave;
+mod workgroup;
 
 use std::ffi::c_void;
 

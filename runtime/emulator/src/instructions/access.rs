@@ -1,0 +1,364 @@
+//! Vector loads, stores and atomics, on global, shared and scratch memory.
+//!
+//! Every lane's address is checked and turned into a host pointer before any data moves.
+
+use std::sync::Mutex;
+
+use super::addressing::{Addresses, Addressing, Space};
+use super::operand::Field;
+use super::{Context, Stop, not_modelled};
+use crate::device::lock;
+use crate::global::{GlobalMemory, Window};
+use crate::operations::Operation;
+use crate::shared::{SharedMemory, Touch};
+use crate::simd::{MAX_LANES, Row, active};
+use crate::syntax::{Syntax, Term, Unsupported};
+use crate::wave::{PRIVATE_APERTURE, SHARED_APERTURE, Wave};
+use crate::{Cause, Counters};
+
+/// The memories of a running workgroup, and room for one instruction's addresses.
+pub struct Memories<'a> {
+    pub global: &'a GlobalMemory<'a>,
+    pub shared: SharedMemory,
+    addresses: Addresses,
+    pointers: [Pointers; 4],
+}
+
+type Pointers = [*mut u8; MAX_LANES];
+
+impl<'a> Memories<'a> {
+    pub fn new(global: &'a GlobalMemory<'a>, shared_bytes: usize) -> Memories<'a> {
+        let pointers = [[std::ptr::null_mut(); MAX_LANES]; 4];
+        Memories { global, shared: SharedMemory::new(shared_bytes), addresses: [0; MAX_LANES], pointers }
+    }
+}
+
+pub struct Access {
+    addressing: Addressing,
+    touch: Touch,
+    /// The bytes of each part.
+    bytes: usize,
+    /// One, or two for `ds_read2` and its like, or one for each word of a buffer access.
+    parts: Vec<Part>,
+    /// Where in its register a byte or a short is. If that is signed, so is the value in memory.
+    field: Field,
+    /// Whether a load keeps the rest of the register.
+    preserves: bool,
+    atomic: Option<Box<Atomic>>,
+}
+
+#[derive(Clone, Copy)]
+struct Part {
+    offset: i64,
+    register: usize,
+}
+
+struct Atomic {
+    operation: Operation,
+    /// The value that a compare-and-swap expects.
+    expected: usize,
+    /// Takes the old value.
+    target: Option<usize>,
+}
+
+/// The bytes that a mnemonic's size stands for, and whether they are signed.
+pub fn size(name: &str) -> Option<(usize, bool)> {
+    Some(match name {
+        "byte" | "ubyte" | "sbyte" => (1, name == "sbyte"),
+        "short" | "ushort" | "sshort" => (2, name == "sshort"),
+        "dword" => (4, false),
+        _ => match name.strip_prefix("dwordx") {
+            Some(words) => (4 * words.parse::<usize>().ok()?, false),
+            None => (name.strip_prefix(['b', 'u', 'i'])?.parse::<usize>().ok()? / 8, name.starts_with('i')),
+        },
+    })
+}
+
+impl Access {
+    pub(super) fn decode(context: &Context, syntax: &mut Syntax) -> Result<Access, Unsupported> {
+        let words: Vec<&str> = syntax.mnemonic.split('_').collect();
+        let [prefix, verb, details @ ..] = &words[..] else { return Err(not_modelled()) };
+        let touch = match verb.trim_end_matches("st64").trim_end_matches('2') {
+            "load" | "read" => Touch::Read,
+            "store" | "write" => Touch::Write,
+            _ => return Access::decode_atomic(context, syntax, &words),
+        };
+        let has = |word| details.contains(&word);
+        let mut others = details.iter().filter(|word| !["d16", "hi", "2addr", "stride64"].contains(word));
+        let (Some((bytes, is_signed)), None) = (others.next().and_then(|name| size(name)), others.next())
+        else {
+            return Err(not_modelled());
+        };
+        let (is_pair, registers) = (verb.contains('2') || has("2addr"), bytes.div_ceil(4));
+        let (address, data) =
+            match (touch == Touch::Read || *prefix == "buffer", syntax.term()?, syntax.term()?) {
+                (true, data, address) | (false, address, data) => (address, data),
+            };
+        let register = context.vector_register(data, registers)?;
+
+        let parts = if is_pair {
+            let second = match touch {
+                Touch::Read => context.vector_register(data, 2 * registers)? + registers,
+                _ => context.vector_register(syntax.term()?, registers)?,
+            };
+            let stride = bytes as i64 * if verb.ends_with("st64") || has("stride64") { 64 } else { 1 };
+            let mut part =
+                |name, register| Part { offset: syntax.number(name).unwrap_or(0) * stride, register };
+            vec![part("offset0", register), part("offset1", second)]
+        } else {
+            // A buffer checks the range of each word on its own.
+            let (offset, count) =
+                (syntax.number("offset").unwrap_or(0), if *prefix == "buffer" { registers } else { 1 });
+            (0..count)
+                .map(|word| Part { offset: offset + 4 * word as i64, register: register + word })
+                .collect()
+        };
+        let field = if has("d16") { Field::half(has("hi")) } else { Field::WORD };
+        Ok(Access {
+            addressing: Addressing::decode(context, syntax, prefix, address)?,
+            touch,
+            bytes: if *prefix == "buffer" { bytes.min(4) } else { bytes },
+            parts,
+            field: Field { is_signed, ..field },
+            // With error correction on, registers are only written whole.
+            preserves: !context.chip.has_sramecc(),
+            atomic: None,
+        })
+    }
+
+    fn decode_atomic(context: &Context, syntax: &mut Syntax, words: &[&str]) -> Result<Access, Unsupported> {
+        let (prefix, is_shared) = (words[0], words[0] == "ds");
+        let details: Vec<&str> =
+            words[1..].iter().copied().filter(|word| !["atomic", "rtn"].contains(word)).collect();
+        let operation = atomic_operation(&details)
+            .filter(|_| is_shared || words[1] == "atomic")
+            .ok_or_else(not_modelled)?;
+        let registers = if operation.sources[0].is_wide() { 2 } else { 1 };
+        let compares = operation.sources.len() == 3;
+        let asks_result = syntax.flag("glc")
+            | syntax.flag("sc0")
+            | syntax.modifier("th").is_some_and(|hint| hint.contains("RETURN"));
+        let returns = asks_result || words.contains(&"rtn");
+
+        let mut target = (returns && prefix != "buffer").then(|| syntax.term()).transpose()?;
+        let (mut address, mut data): (Term, Term) = (syntax.term()?, syntax.term()?);
+        if prefix == "buffer" {
+            (address, data, target) = (data, address, returns.then_some(address));
+        }
+        let mut register = context.vector_register(data, registers)?;
+        let mut expected = match (compares, is_shared) {
+            (false, _) => register,
+            (true, false) => context.vector_register(data, 2 * registers)? + registers,
+            (true, true) => context.vector_register(syntax.term()?, registers)?,
+        };
+        // The older spelling takes the expected value first.
+        if details[0] == "cmpst" {
+            std::mem::swap(&mut register, &mut expected);
+        }
+        let target = target.map(|term| context.vector_register(term, registers)).transpose()?;
+        Ok(Access {
+            parts: vec![Part { offset: syntax.number("offset").unwrap_or(0), register }],
+            addressing: Addressing::decode(context, syntax, prefix, address)?,
+            touch: Touch::Atomic,
+            bytes: 4 * registers,
+            field: Field::WORD,
+            preserves: false,
+            atomic: Some(Box::new(Atomic { operation, expected, target })),
+        })
+    }
+
+    #[inline(always)]
+    pub fn execute(
+        &self,
+        wave: &mut Wave,
+        memories: &mut Memories,
+        counters: &mut Counters,
+    ) -> Result<(), Stop> {
+        let (exec, mut masks, mut space) = (wave.exec(), [0; 4], Space::Global);
+        for (index, part) in self.parts.iter().enumerate() {
+            let in_range;
+            (space, in_range) =
+                self.addressing.compute(wave, part.offset, self.bytes, &mut memories.addresses)?;
+            masks[index] = exec & in_range;
+            let global_lanes = self.resolve(wave, memories, index, space, masks[index])?;
+            let global_bytes = global_lanes * self.bytes as u64;
+            counters.global_bytes_read += if self.touch == Touch::Write { 0 } else { global_bytes };
+            counters.global_bytes_written += if self.touch == Touch::Read { 0 } else { global_bytes };
+        }
+        match space {
+            Space::Global | Space::Flat => counters.global_memory_instructions += 1,
+            Space::Shared => counters.shared_memory_instructions += 1,
+            Space::Scratch => counters.scratch_instructions += 1,
+        }
+        for ((part, pointers), mask) in self.parts.iter().zip(&memories.pointers).zip(masks) {
+            // SAFETY: `resolve` made the pointer of each lane of the mask valid for this access.
+            unsafe { self.transfer(wave, part.register, pointers, mask) };
+            if mask != exec && self.touch == Touch::Read {
+                wave.write(part.register, &Row::ZERO, exec & !mask, self.written_bits());
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the addresses of a part's lanes and fills in its pointers. Returns how many are global.
+    #[inline(always)]
+    fn resolve(
+        &self,
+        wave: &mut Wave,
+        memories: &mut Memories,
+        part: usize,
+        space: Space,
+        mask: u64,
+    ) -> Result<u64, Stop> {
+        let Memories { global, shared, addresses, pointers } = memories;
+        let (pointers, bytes, touch) = (&mut pointers[part], self.bytes, self.touch);
+        let at = |lane| move |cause| Stop { lane: Some(lane), cause };
+        let [mut global_lanes, mut shared_lanes, mut scratch_lanes] = [0; 3];
+        match space {
+            Space::Global => global_lanes = mask,
+            Space::Shared => shared_lanes = mask,
+            Space::Scratch => scratch_lanes = mask,
+            Space::Flat => active(mask).for_each(|lane| match (addresses[lane] >> 32) as u32 {
+                SHARED_APERTURE => shared_lanes |= 1 << lane,
+                PRIVATE_APERTURE => scratch_lanes |= 1 << lane,
+                _ => global_lanes |= 1 << lane,
+            }),
+        }
+        let mut window = Window::EMPTY;
+        for lane in active(global_lanes) {
+            if !window.holds(addresses[lane], bytes) {
+                window = global.window(addresses[lane], bytes, touch).map_err(at(lane))?;
+            }
+            pointers[lane] = window.pointer(addresses[lane]);
+        }
+        for lane in active(shared_lanes) {
+            let is_repeat = |current: &[u8]| self.would_store(wave, self.parts[part].register, lane, current);
+            pointers[lane] = shared.access(addresses[lane], bytes, touch, is_repeat).map_err(at(lane))?;
+        }
+        let size = wave.scratch.len() / wave.width.lanes();
+        for lane in active(scratch_lanes) {
+            let address = addresses[lane] as u32 as usize;
+            if address + bytes > size {
+                return Err(at(lane)(Cause::OutsideScratch { address: address as u64, bytes, size }));
+            }
+            pointers[lane] = wave.scratch.as_mut_ptr().wrapping_add(lane * size + address);
+        }
+        Ok(if window.is_allocation { global_lanes.count_ones().into() } else { 0 })
+    }
+
+    #[cold]
+    fn would_store(&self, wave: &Wave, register: usize, lane: usize, bytes: &[u8]) -> bool {
+        let words = wave.vectors[register..].iter().map(|row| row[lane] >> self.field.offset);
+        words.flat_map(u32::to_le_bytes).zip(bytes).all(|(new, &old)| new == old)
+    }
+
+    fn written_bits(&self) -> u32 {
+        if self.preserves { self.field.mask() } else { !0 }
+    }
+
+    /// # Safety
+    /// The pointer of each lane of the mask must be valid for the access.
+    #[inline(always)]
+    unsafe fn transfer(&self, wave: &mut Wave, register: usize, pointers: &Pointers, mask: u64) {
+        let (rows, is_load) = (&mut wave.vectors[register..], self.touch == Touch::Read);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (&self.atomic, self.bytes) {
+                (Some(atomic), bytes) => atomic.update(wave, register, pointers, mask, bytes),
+                (None, 1) => self.transfer_narrow::<1>(&mut rows[0], pointers, mask),
+                (None, 2) => self.transfer_narrow::<2>(&mut rows[0], pointers, mask),
+                (None, 4) => transfer_words::<1>(rows, pointers, mask, is_load),
+                (None, 8) => transfer_words::<2>(rows, pointers, mask, is_load),
+                (None, 12) => transfer_words::<3>(rows, pointers, mask, is_load),
+                (None, 16) => transfer_words::<4>(rows, pointers, mask, is_load),
+                (None, bytes) => unreachable!("no vector access has {bytes} bytes"),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::transfer`].
+    unsafe fn transfer_narrow<const BYTES: usize>(&self, row: &mut Row, pointers: &Pointers, mask: u64) {
+        let (field, written) = (self.field, self.written_bits());
+        for lane in active(mask) {
+            if self.touch == Touch::Read {
+                let mut word = [0; 4];
+                // SAFETY: the caller's promise.
+                unsafe { pointers[lane].copy_to_nonoverlapping(word.as_mut_ptr(), BYTES) };
+                let value =
+                    Field { offset: 0, bits: 8 * BYTES as u8, ..field }.extract(u32::from_le_bytes(word));
+                row[lane] = row[lane] & !written | value << field.offset & field.mask();
+            } else {
+                let word = (row[lane] >> field.offset).to_le_bytes();
+                // SAFETY: the caller's promise.
+                unsafe { pointers[lane].copy_from_nonoverlapping(word.as_ptr(), BYTES) };
+            }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Access::transfer`].
+unsafe fn transfer_words<const WORDS: usize>(
+    rows: &mut [Row],
+    pointers: &Pointers,
+    mask: u64,
+    is_load: bool,
+) {
+    let rows = &mut rows[..WORDS];
+    for lane in active(mask) {
+        let pointer = pointers[lane].cast::<[u32; WORDS]>();
+        if is_load {
+            // SAFETY: the caller's promise.
+            let words = unsafe { pointer.read_unaligned() };
+            rows.iter_mut().zip(words).for_each(|(row, word)| row[lane] = u32::from_le(word));
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { pointer.write_unaligned(std::array::from_fn(|word| rows[word][lane].to_le())) };
+        }
+    }
+}
+
+/// The table's row for the words of an atomic's mnemonic, such as `smax`, `x2` or `max`, `i64`.
+fn atomic_operation(words: &[&str]) -> Option<Operation> {
+    let (verb, letter) = match *words.first()? {
+        "swap" | "wrxchg" | "storexchg" => ("swap", 'b'),
+        "cmpswap" | "cmpst" | "cmpstore" => ("cmpswap", 'b'),
+        verb @ ("and" | "or" | "xor") => (verb, 'b'),
+        verb @ ("smin" | "smax") => (&verb[1..], 'i'),
+        verb => (verb.trim_start_matches('u'), 'u'),
+    };
+    let kind = match words[1..] {
+        [] => format!("{letter}32"),
+        ["x2"] => format!("{letter}64"),
+        _ => words[1..].join("_"),
+    };
+    Operation::named(&format!("atomic_{verb}_{kind}"))
+}
+
+impl Atomic {
+    /// # Safety
+    /// As for [`Access::transfer`].
+    #[inline(never)]
+    unsafe fn update(&self, wave: &mut Wave, register: usize, pointers: &Pointers, mask: u64, bytes: usize) {
+        /// Makes an update indivisible for the threads that run other workgroups.
+        static UPDATING: Mutex<()> = Mutex::new(());
+        let _guard = lock(&UPDATING);
+        for lane in active(mask) {
+            let words = |first: usize| {
+                (0..bytes / 4).map(|word| u64::from(wave.vectors[first + word][lane]) << (32 * word)).sum()
+            };
+            let mut old = [0; 8];
+            // SAFETY: the caller's promise.
+            unsafe { pointers[lane].copy_to_nonoverlapping(old.as_mut_ptr(), bytes) };
+            let old = u64::from_le_bytes(old);
+            let (new, _) = self.operation.lane(&[old, words(register), words(self.expected), 0]);
+            // SAFETY: the caller's promise.
+            unsafe { pointers[lane].copy_from_nonoverlapping(new.to_le_bytes().as_ptr(), bytes) };
+            if let Some(target) = self.target {
+                (0..bytes / 4)
+                    .for_each(|word| wave.vectors[target + word][lane] = (old >> (32 * word)) as u32);
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A workgroup's shared memory (LDS), and the detection of races on it.
+//!
+//! Between two barriers the waves run one after the other, each for one turn. Two of them race if both
+//! touch a byte in that interval, unless both only read it, both use atomics, or both write the same
+//! value. So a race is found whichever order would have exposed it.
+
+use crate::Cause;
+use crate::memory::POISON;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Touch {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl Touch {
+    pub fn name(self) -> &'static str {
+        ["read", "write", "atomic update"][self as usize]
+    }
+}
+
+/// Who has touched 64 bytes since the last barrier: a bit for each byte, for each kind of touch.
+#[derive(Clone, Copy, Default)]
+struct Marks {
+    this_wave: [u64; 3],
+    earlier_waves: [u64; 3],
+}
+
+pub struct SharedMemory {
+    bytes: Vec<u8>,
+    marks: Vec<Marks>,
+}
+
+impl SharedMemory {
+    pub fn new(bytes: usize) -> SharedMemory {
+        SharedMemory { bytes: vec![POISON; bytes], marks: vec![Marks::default(); bytes.div_ceil(64)] }
+    }
+
+    pub fn start_workgroup(&mut self) {
+        self.bytes.fill(POISON);
+    }
+
+    pub fn end_turn(&mut self) {
+        for Marks { this_wave, earlier_waves } in &mut self.marks {
+            *earlier_waves = std::array::from_fn(|touch| earlier_waves[touch] | this_wave[touch]);
+            *this_wave = [0; 3];
+        }
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.marks.fill(Marks::default());
+    }
+
+    /// Checks and records an access of at most 64 bytes, and returns a pointer to them. `is_repeat`
+    /// tells whether a write would leave these bytes as they are.
+    #[inline(always)]
+    pub fn access(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        touch: Touch,
+        is_repeat: impl Fn(&[u8]) -> bool,
+    ) -> Result<*mut u8, Cause> {
+        let start = address as u32 as usize;
+        let Some(current) = self.bytes.get(start..start + bytes) else {
+            return Err(Cause::OutsideShared { address: start as u64, bytes, size: self.bytes.len() });
+        };
+        let (span, shift) = (u64::MAX >> (64 - bytes), start % 64);
+        let mut record = |marks: usize, bits: u64| {
+            let marks = &mut self.marks[marks];
+            let [read, written, updated] = marks.earlier_waves;
+            let suspects = if touch == Touch::Read { written | updated } else { read | written | updated };
+            if suspects & bits != 0 {
+                marks.check(bits, touch, touch == Touch::Write && is_repeat(current), start)?;
+            }
+            marks.this_wave[touch as usize] |= bits;
+            Ok(())
+        };
+        record(start / 64, span << shift)?;
+        if shift + bytes > 64 {
+            record(start / 64 + 1, span >> (64 - shift))?;
+        }
+        Ok(self.bytes.as_mut_ptr().wrapping_add(start))
+    }
+}
+
+impl Marks {
+    #[cold]
+    fn check(&self, bits: u64, touch: Touch, is_repeat: bool, address: usize) -> Result<(), Cause> {
+        let [read, written, updated] = self.earlier_waves;
+        // Waves that all write one value may each read it back.
+        let conflicts = match touch {
+            Touch::Read => [0, written & !self.this_wave[Touch::Write as usize], updated],
+            Touch::Write if is_repeat => [read & !written, 0, updated],
+            Touch::Write => [read, written, updated],
+            Touch::Atomic => [read, written, 0],
+        };
+        let mut touches = [Touch::Read, Touch::Write, Touch::Atomic].into_iter();
+        touches.find(|&earlier| conflicts[earlier as usize] & bits != 0).map_or(Ok(()), |earlier| {
+            Err(Cause::SharedRace { address: address as u64, access: touch.name(), earlier: earlier.name() })
+        })
+    }
+}
