@@ -1,5 +1,22 @@
 //! A compute-graph compiler for AMD GPUs, embedded in Rust.
 
+mod device;
+mod error;
+mod files;
 mod graph;
+mod model;
+mod options;
+mod program;
+mod report;
+mod weights;
 
+pub use device::Device;
+pub use error::Error;
 pub use graph::Graph;
+pub use half::{bf16, f16};
+pub use model::Model;
+pub use options::{Options, RuleSet};
+pub use program::Program;
+pub use report::{Gemm, Report};
+pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
+pub use weights::Weights;

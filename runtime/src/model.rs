@@ -154,7 +154,7 @@ impl Model {
             Resident::Allocated { bytes, .. } => *bytes,
             Resident::Aliased { .. } => 0,
         });
-        self.load_usage = Usage { device_bytes: allocated.sum(), ..pass.finish()? };
+        self.load_usage = Usage { device_bytes: allocated.sum(), arena_bytes: 0, ..pass.finish()? };
         Ok(())
     }
 

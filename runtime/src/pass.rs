@@ -21,6 +21,8 @@ pub struct Usage {
     pub aliased_bytes: u64,
     /// Memory that was allocated on it.
     pub device_bytes: u64,
+    /// The part of that which intermediate results need.
+    pub arena_bytes: u64,
 }
 
 /// A stream and device memory that serve one pass at a time, and grow to fit the largest.
@@ -171,7 +173,8 @@ impl<'a> Pass<'a> {
             return Err(RuntimeError::Fault(message.clone()));
         }
         let device_bytes = self.workspace.memory.values().map(|(_, bytes)| bytes).sum();
-        Ok(Usage { launches: self.plan.launches.len() as u64, device_bytes, ..self.usage })
+        let (launches, arena_bytes) = (self.plan.launches.len() as u64, self.plan.arena_bytes);
+        Ok(Usage { launches, device_bytes, arena_bytes, ..self.usage })
     }
 }
 

@@ -1,0 +1,224 @@
+//! Opens devices by name, and turns graphs and programs into models on them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use wavefuse_ir::{Signature, comma_separated};
+use wavefuse_runtime::cpu::{self, Cpu};
+use wavefuse_runtime::cuda::Cuda;
+use wavefuse_runtime::hip::Hip;
+use wavefuse_runtime::{HostTensor, RuntimeError};
+
+use crate::model::Engine;
+use crate::{Error, Graph, Model, Options, Program, Weights, program};
+
+type Driver = Arc<dyn wavefuse_runtime::Device>;
+
+/// Something that runs graphs. Clones are the same device.
+#[derive(Clone)]
+pub struct Device {
+    name: String,
+    /// `None` for the reference interpreter.
+    driver: Option<Driver>,
+    /// Its number in the emulator.
+    #[cfg(feature = "emulator")]
+    emulated: Option<i32>,
+}
+
+impl Device {
+    /// Opens a device by its name, in any letter case.
+    ///
+    /// | Name | Device |
+    /// |---|---|
+    /// | `auto` | The first that opens of `hip`, `cuda` and `cpu` |
+    /// | `hip`, `hip:1` | An AMD GPU, through HIP 6.2 or newer |
+    /// | `cuda`, `cuda:1` | An NVIDIA GPU from `sm_80` up |
+    /// | `cpu` | All cores of this machine |
+    /// | `reference` | The slow, plain interpreter that defines what a graph means |
+    /// | `emu:gfx1152`, `emu:mi300a` | An emulator of this AMD chip's machine code |
+    pub fn open(name: &str) -> Result<Self, Error> {
+        let lower = name.trim().to_ascii_lowercase();
+        let (kind, detail) = lower.split_once(':').map_or((&*lower, None), |(kind, rest)| (kind, Some(rest)));
+        let ordinal = detail.map_or(Some(0), |number| number.parse::<i32>().ok().filter(|&n| n >= 0));
+        match (kind, detail, ordinal) {
+            ("auto", None, _) => {
+                Self::open("hip").or_else(|_| Self::open("cuda")).or_else(|_| Self::open("cpu"))
+            }
+            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default())),
+            ("reference", None, _) => Ok(Self::new(lower, None)),
+            ("hip", _, Some(ordinal)) => Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal)),
+            ("cuda", _, Some(ordinal)) => Self::with_driver(format!("cuda:{ordinal}"), Cuda::open(ordinal)),
+            ("emu", Some(chip), _) => Self::emulate(chip, None),
+            _ => Err(Error::Device(format!(
+                "`{name}` is no device; the devices are auto, hip[:N], cuda[:N], cpu, reference and \
+                 emu:CHIP, such as emu:gfx1152"
+            ))),
+        }
+    }
+
+    fn new(name: String, driver: Option<Driver>) -> Self {
+        Self {
+            name,
+            driver,
+            #[cfg(feature = "emulator")]
+            emulated: None,
+        }
+    }
+
+    fn with_driver(
+        name: String,
+        driver: Result<impl wavefuse_runtime::Device + 'static, RuntimeError>,
+    ) -> Result<Self, Error> {
+        let driver = driver.map_err(|error| Error::Device(format!("cannot open {name}: {error}")))?;
+        Ok(Self::new(name, Some(Arc::new(driver))))
+    }
+
+    /// An emulated chip, which for tests may pose as being under another version of HIP.
+    #[doc(hidden)]
+    #[cfg(feature = "emulator")]
+    pub fn emulate(chip: &str, hip_version: Option<i32>) -> Result<Self, Error> {
+        use wavefuse_emulator::{attach, set_hip_version, symbol, take_fault};
+
+        let refused = |error: wavefuse_emulator::Error| Error::Device(error.to_string());
+        let ordinal = attach(chip).map_err(refused)?;
+        hip_version.map_or(Ok(()), |version| set_hip_version(ordinal, version)).map_err(refused)?;
+        // SAFETY: the emulator's functions are HIP's, and are linked into this program.
+        let hip = unsafe { Hip::with_symbols(&symbol, ordinal, |n| Some(take_fault(n)?.to_string())) };
+        Ok(Self { emulated: Some(ordinal), ..Self::with_driver(format!("emu:{chip}"), hip)? })
+    }
+
+    #[cfg(not(feature = "emulator"))]
+    fn emulate(chip: &str, _hip_version: Option<i32>) -> Result<Self, Error> {
+        Err(Error::Device(format!(
+            "cannot open emu:{chip}: wavefuse was built without its `emulator` feature"
+        )))
+    }
+
+    /// The name that opens it, such as `hip:0`. It tells what `auto` chose.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The targets whose code it loads, best first: a chip's own, then its family's generic or older PTX.
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.driver.iter().flat_map(|driver| &driver.description().isas).map(|isa| isa.name)
+    }
+
+    /// Compiles a graph that has no weights, with the default options.
+    pub fn compile(&self, graph: &Graph) -> Result<Model, Error> {
+        self.compile_with(graph, &Weights::new(), &Options::default())
+    }
+
+    /// Compiles a graph and binds its weights by name. Work on the weights alone is done now, once.
+    pub fn compile_with(&self, graph: &Graph, weights: &Weights, options: &Options) -> Result<Model, Error> {
+        self.compile_graph(&graph.0, bind(graph.0.signature(), weights)?, options)
+    }
+
+    /// Loads a program and binds its weights by name.
+    ///
+    /// It takes the program's code for the first of [`Self::targets`] that it has code for, and else
+    /// compiles the program's graph. [`Model::report`] tells which it was.
+    pub fn load(&self, program: &Program, weights: &Weights) -> Result<Model, Error> {
+        let (compiled, source) = (&program.0.program, &program.0.source);
+        let weights = bind(&compiled.signature, weights)?;
+        if let Some(driver) = self.driver.as_ref().filter(|driver| driver.select(compiled).is_some()) {
+            return self.load_code(driver, compiled, &weights, Duration::ZERO);
+        }
+        let Some((graph, options)) = source else {
+            return Err(
+                self.no_code(program, "It was saved without its graph, so it cannot be compiled here")
+            );
+        };
+        self.compile_graph(graph, weights, options).map_err(|error| match error {
+            Error::Compile(cause) => self.no_code(program, &format!("It cannot be compiled here: {cause}")),
+            other => other,
+        })
+    }
+
+    fn compile_graph(
+        &self,
+        graph: &wavefuse_ir::Graph,
+        weights: Vec<Arc<dyn HostTensor>>,
+        options: &Options,
+    ) -> Result<Model, Error> {
+        let Some(driver) = &self.driver else {
+            return Ok(Model::new(
+                self,
+                graph.signature(),
+                Engine::Reference { graph: graph.clone(), weights },
+            ));
+        };
+        let start = Instant::now();
+        let compiled = program::compile(graph, &driver.description().isas[..1], options)?;
+        self.load_code(driver, &compiled, &weights, start.elapsed())
+    }
+
+    fn load_code(
+        &self,
+        driver: &Driver,
+        program: &wavefuse_ir::Program,
+        weights: &[Arc<dyn HostTensor>],
+        compile_time: Duration,
+    ) -> Result<Model, Error> {
+        let executable = driver.select(program).ok_or_else(|| {
+            Error::Compile(format!("the compiler used an extension that {} does not report", self.name))
+        })?;
+        // SAFETY: our compiler made the code, now or for a file that the user was told they must trust.
+        let model = unsafe { wavefuse_runtime::Model::load(driver.clone(), program, executable, weights) };
+        let (model, isa) = (Box::new(model.map_err(Error::runtime)?), executable.isa.clone());
+        Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time }))
+    }
+
+    /// Says what the program holds, what the device needs, and which command builds that.
+    fn no_code(&self, program: &Program, why_not_compiled: &str) -> Error {
+        let Some(driver) = &self.driver else {
+            return Error::NoCode("the program was saved without its graph, which `reference` needs".into());
+        };
+        let held = program.0.program.executables.iter().map(|code| match &cpu::missing_features(code)[..] {
+            [] => code.isa.clone(),
+            missing => format!("{} (with {}, which this processor lacks)", code.isa, missing.join(", ")),
+        });
+        let description = driver.description();
+        let caveat = description.caveat.as_ref().map(|caveat| format!(" ({caveat})")).unwrap_or_default();
+        Error::NoCode(format!(
+            "the program has code for {}, but {} ({}) needs {}{caveat}. {why_not_compiled}. Build it with \
+             `wavefuse compile MODEL --target {} -o FILE.wfp`",
+            comma_separated(held),
+            self.name,
+            description.product,
+            Vec::from_iter(self.targets()).join(" or "),
+            description.isas[0],
+        ))
+    }
+
+    /// What an emulated device has executed since it was opened.
+    pub(crate) fn counters(&self) -> Vec<(&'static str, u64)> {
+        #[cfg(feature = "emulator")]
+        if let Some(counters) = self.emulated.map(wavefuse_emulator::counters) {
+            return [counters.entries(), vec![("instructions", counters.instructions())]].concat();
+        }
+        Vec::new()
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let product = self.driver.as_ref().map_or("interpreter", |driver| &driver.description().product);
+        write!(f, "{} ({product})", self.name)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.name)
+    }
+}
+
+/// A tensor for each weight, checked before any time goes into compiling.
+fn bind(signature: &Signature, weights: &Weights) -> Result<Vec<Arc<dyn HostTensor>>, Error> {
+    let tensors = weights.select(signature, |input| input.is_weight)?;
+    let views: Vec<_> = tensors.iter().map(|tensor| tensor.view()).collect();
+    signature.bind_some(|input| input.is_weight, &views, &mut Default::default()).map_err(Error::bind)?;
+    Ok(tensors)
+}

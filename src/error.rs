@@ -1,0 +1,87 @@
+//! The one error type of the public API.
+
+use std::path::{Path, PathBuf};
+
+use wavefuse_ir::interpret::InterpretError;
+use wavefuse_ir::{BindError, TensorError};
+use wavefuse_runtime::RuntimeError;
+
+/// Why something could not be built, compiled, loaded or run. Each message names the cause.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The name is no device's, or this machine has no such device, or no usable driver for it.
+    #[error("{0}")]
+    Device(String),
+    /// A target is unknown, or no code could be generated for it.
+    #[error("{0}")]
+    Compile(String),
+    /// A program has no code that the device runs, and could not be compiled for it.
+    #[error("{0}")]
+    NoCode(String),
+    /// Bytes are not a whole program of a version that this wavefuse reads.
+    #[error("{0}")]
+    Program(String),
+    /// An input or weight is missing, or is not of the type that the model expects.
+    #[error("{0}")]
+    Input(String),
+    /// A run failed: an index was out of range, or the driver reported an error.
+    #[error("{0}")]
+    Run(String),
+    /// The device has too little memory. It can still be used for less.
+    #[error("the device is out of memory: {requested_bytes} more bytes are needed{}",
+        .free_bytes.map(|free| format!(", and {free} are free")).unwrap_or_default())]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size of the allocation that failed.
+        requested_bytes: u64,
+        /// What the device had left, if its driver tells.
+        free_bytes: Option<u64>,
+    },
+    /// A file could not be read or written, or does not hold what it should.
+    #[error("{}: {cause}", .path.display())]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A tensor could not be made or read.
+    #[error(transparent)]
+    Tensor(#[from] TensorError),
+}
+
+// These are no `From`s, which would put the inner crates' types into the public API.
+impl Error {
+    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
+        Error::File { path: path.into(), cause: cause.to_string() }
+    }
+
+    pub(crate) fn bind(error: BindError) -> Self {
+        Error::Input(error.to_string())
+    }
+
+    pub(crate) fn runtime(error: RuntimeError) -> Self {
+        match error {
+            RuntimeError::Unavailable(cause) => Error::Device(cause),
+            RuntimeError::OutOfMemory { requested_bytes, free_bytes } => {
+                Error::OutOfMemory { requested_bytes, free_bytes }
+            }
+            RuntimeError::Bind(error) => Error::bind(error),
+            RuntimeError::Tensor(error) => Error::Tensor(error),
+            RuntimeError::Malformed(_) => Error::Program(error.to_string()),
+            RuntimeError::Driver { .. } | RuntimeError::Grid { .. } | RuntimeError::Fault(_) => {
+                Error::Run(error.to_string())
+            }
+        }
+    }
+
+    pub(crate) fn interpreter(error: InterpretError) -> Self {
+        match error {
+            InterpretError::Bind(error) => Error::bind(error),
+            InterpretError::Tensor(error) => Error::Tensor(error),
+            _ => Error::Run(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Reads files by mapping them, and writes them so that a reader sees the old file or the whole new one.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use memmap2::Mmap;
+
+use crate::Error;
+
+/// The file's bytes. Nobody may change the file in place while they are in use.
+pub fn map(path: &Path) -> Result<Mmap, Error> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    if !path.is_file() {
+        return Err(Error::file(path, "this is not a regular file"));
+    }
+    // SAFETY: the public functions that keep a mapping say that the file must stay as it is. Our own
+    // writes replace a file, and leave its mappings alone.
+    let bytes = unsafe { Mmap::map(&file) }.map_err(|error| Error::file(path, error))?;
+    if bytes.starts_with(b"version https://git-lfs") {
+        return Err(Error::file(path, "this is a Git LFS pointer; `git lfs pull` fetches the real file"));
+    }
+    Ok(bytes)
+}
+
+/// Replaces the file, or the one that it links to, in one step.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    replace(&fs::canonicalize(path).unwrap_or(path.into()), bytes).map_err(|error| {
+        // The error of a temporary file would name that, which is of no use to the reader.
+        Error::file(path, format!("cannot be written: {}", error.kind()))
+    })
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let existing = fs::metadata(path).ok();
+    // A pipe or a device such as /dev/null must be written to, not replaced.
+    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+        return fs::write(path, bytes);
+    }
+    let folder = path.parent().unwrap_or(path);
+    let mut temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    if let Some(metadata) = existing {
+        temporary.as_file().set_permissions(metadata.permissions())?;
+    }
+    temporary.write_all(bytes)?;
+    temporary.as_file().sync_data()?;
+    temporary.persist(path)?;
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! A graph on a device with its weights, ready to be called.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wavefuse_ir::Signature;
+use wavefuse_ir::interpret::interpret;
+use wavefuse_runtime::HostTensor;
+
+use crate::{Device, Error, Gemm, Report, Tensor, TensorView};
+
+/// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
+/// and any number of threads may run it at once.
+pub struct Model {
+    device: Device,
+    signature: Signature,
+    pub(crate) engine: Engine,
+}
+
+pub(crate) enum Engine {
+    Reference { graph: wavefuse_ir::Graph, weights: Vec<Arc<dyn HostTensor>> },
+    Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compile_time: Duration },
+}
+
+impl Model {
+    pub(crate) fn new(device: &Device, signature: &Signature, engine: Engine) -> Self {
+        Self { device: device.clone(), signature: signature.clone(), engine }
+    }
+
+    /// Computes the outputs from a tensor for each input that is no weight, in order. The tensors may be
+    /// `&Tensor`s, or [`TensorView`]s of your own slices.
+    pub fn run<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<TensorView<'a>>>,
+    ) -> Result<Vec<Tensor>, Error> {
+        let inputs: Vec<TensorView<'_>> = inputs.into_iter().map(Into::into).collect();
+        match &self.engine {
+            Engine::Compiled { model, .. } => model.run(&inputs).map_err(Error::runtime),
+            Engine::Reference { graph, weights } => self.interpret(graph, weights, &inputs),
+        }
+    }
+
+    fn interpret(
+        &self,
+        graph: &wavefuse_ir::Graph,
+        weights: &[Arc<dyn HostTensor>],
+        inputs: &[TensorView<'_>],
+    ) -> Result<Vec<Tensor>, Error> {
+        self.signature
+            .bind_some(|input| !input.is_weight, inputs, &mut Default::default())
+            .map_err(Error::bind)?;
+        let (mut weights, mut inputs) = (weights.iter().map(|weight| weight.view()), inputs.iter().cloned());
+        let all = self
+            .signature
+            .inputs
+            .iter()
+            .filter_map(|input| if input.is_weight { weights.next() } else { inputs.next() });
+        interpret(graph, &all.collect::<Vec<_>>()).map_err(Error::interpreter)
+    }
+
+    /// The names of the tensors that [`Self::run`] takes.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.signature.inputs.iter().filter(|input| !input.is_weight).map(|input| input.name.as_str())
+    }
+
+    /// The names of the tensors that [`Self::run`] gives.
+    pub fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.signature.outputs.iter().map(|output| output.name.as_str())
+    }
+
+    /// What was loaded, and what loading and the latest successful run took.
+    pub fn report(&self) -> Report {
+        let device = self.device.name().into();
+        let Engine::Compiled { model, isa, compile_time } = &self.engine else {
+            return Report { device, isa: "reference".into(), ..Report::default() };
+        };
+        let (load, (run, gemms)) = (model.load_usage(), model.latest_run());
+        let gemm = |wavefuse_runtime::Gemm { dtype, batch, m, n, k, route }| Gemm {
+            dtype: dtype.name().into(),
+            batch,
+            m,
+            n,
+            k,
+            route: route.into(),
+        };
+        Report {
+            device,
+            isa: isa.clone(),
+            compile_ms: compile_time.as_secs_f64() * 1e3,
+            launches: run.launches,
+            load_launches: load.launches,
+            copied_bytes: load.copied_bytes + run.copied_bytes,
+            aliased_bytes: load.aliased_bytes + run.aliased_bytes,
+            device_bytes: load.device_bytes + run.device_bytes,
+            arena_bytes: run.arena_bytes,
+            gemms: gemms.into_iter().map(gemm).collect(),
+            emulator: self.device.counters().into_iter().map(|(name, count)| (name.into(), count)).collect(),
+        }
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Model({} on {})", self.signature, self.device.name())
+    }
+}

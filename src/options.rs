@@ -1,0 +1,50 @@
+//! What the compiler may do to a graph.
+
+use serde::{Deserialize, Serialize};
+
+/// Which algebraic rewrites the compiler may apply. None of them assumes that values are finite.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum RuleSet {
+    /// No rewrites.
+    None,
+    /// Only those that change no result.
+    Exact,
+    /// Also those that change rounding, such as the order of a chain of matrix products.
+    #[default]
+    Reassociate,
+}
+
+/// How to compile. The default gives the fastest code.
+///
+/// ```
+/// use wavefuse::{Options, RuleSet};
+///
+/// let plain = Options::default().rules(RuleSet::None).fuse(false);
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Options {
+    rules: RuleSet,
+    fuse: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { rules: RuleSet::default(), fuse: true }
+    }
+}
+
+impl Options {
+    /// Chooses the rewrites.
+    #[must_use]
+    pub fn rules(self, rules: RuleSet) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// Chooses whether operations are merged into larger kernels.
+    #[must_use]
+    pub fn fuse(self, fuse: bool) -> Self {
+        Self { fuse, ..self }
+    }
+}

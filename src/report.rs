@@ -1,0 +1,52 @@
+//! What a model loaded and did, as `--report` writes it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+/// What a [`Model`](crate::Model) loaded, and what loading and its latest successful run took.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The [name](crate::Device::name) of the device.
+    pub device: String,
+    /// The target of the code that was loaded, such as `gfx1152` or `gfx11-generic`.
+    pub isa: String,
+    /// The time that compiling took; 0 if a program had code for the device.
+    pub compile_ms: f64,
+    /// The run's kernel launches.
+    pub launches: u64,
+    /// The launches that worked on the weights alone, at load.
+    pub load_launches: u64,
+    /// Bytes of tensors that were copied to or from the device, at load and in the run.
+    pub copied_bytes: u64,
+    /// Bytes of tensors that the device used where they lie in host memory, at load and in the run.
+    pub aliased_bytes: u64,
+    /// Memory that is allocated on the device, for the weights and for one run at a time.
+    pub device_bytes: u64,
+    /// The part of `device_bytes` that the run's intermediate results needed.
+    pub arena_bytes: u64,
+    /// The run's matrix products, in order.
+    pub gemms: Vec<Gemm>,
+    /// On an `emu:` device: instructions by class and global memory traffic, since it was opened.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub emulator: BTreeMap<String, u64>,
+}
+
+/// A matrix product in a [`Report`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Gemm {
+    /// The type of the operands, such as `f16`.
+    pub dtype: String,
+    /// How many products of this shape there are.
+    pub batch: u64,
+    /// The rows of the result.
+    pub m: u64,
+    /// The columns of the result.
+    pub n: u64,
+    /// The length of each sum.
+    pub k: u64,
+    /// Who computed it: `wavefuse` for a generated kernel.
+    pub route: String,
+}
