@@ -2,4 +2,5 @@
 
 pub mod codegen;
 pub mod kernel;
+mod math;
 pub mod rewrite;

@@ -28,6 +28,8 @@ pub struct KernelBuilder {
     homes: Vec<(usize, usize)>,
     definitions: HashMap<Value, Instruction>,
     known: HashMap<(Type, Instruction), Value>,
+    /// For a widened value and a type that holds it exactly: the value in that type.
+    pub(crate) narrowed: HashMap<(Value, DType), Value>,
 }
 
 impl KernelBuilder {
@@ -41,6 +43,7 @@ impl KernelBuilder {
             homes: Vec::new(),
             definitions: HashMap::new(),
             known: HashMap::new(),
+            narrowed: HashMap::new(),
         }
     }
 

@@ -1,0 +1,113 @@
+//! Every element-wise operator of the graph, written over the kernel IR's primitives for all targets.
+//!
+//! A graph value of type `T` is held in `T.widened()`, and is always exactly one of `T`. The meaning of an
+//! operator is [`MapOp::apply`]; docs/numerics.md says how far the transcendental ones may be from it.
+
+mod cast;
+mod coefficients;
+mod exact;
+mod exponential;
+mod float;
+mod logarithm;
+mod term;
+mod trigonometry;
+
+use wavefuse_ir::{DType, MapOp};
+
+use crate::kernel::{Binary, Comparison, KernelBuilder, Unary, Value};
+use term::Term;
+
+impl KernelBuilder {
+    /// An operator on widened values, of which the last has the graph type `dtype`. The result is widened too,
+    /// and is a vector if any operand is.
+    pub fn map(&mut self, op: MapOp, dtype: DType, operands: &[Value]) -> Value {
+        let unrounded = self.formula(operands[0], |first| {
+            let last = first.sibling(operands[operands.len() - 1]);
+            let result = match op {
+                MapOp::Select => last.unless(first, first.sibling(operands[1])),
+                _ if dtype == DType::Bool => on_bools(op, first, last),
+                _ => on_numbers(op, dtype, first, last),
+            };
+            result.widest([first, last])
+        });
+        match op {
+            MapOp::Cast(to) if !cast::is_exact(dtype, to) => self.round(unrounded, to),
+            _ if may_leave_type(op, dtype) => self.round(unrounded, dtype),
+            _ => unrounded,
+        }
+    }
+}
+
+fn may_leave_type(op: MapOp, dtype: DType) -> bool {
+    use MapOp::*;
+    match op {
+        Neg => !dtype.is_float(),
+        Abs => dtype.is_signed(),
+        Not => !dtype.is_signed(),
+        Div => dtype.is_float() || dtype.is_signed(),
+        Add | Sub | Mul | Pow | ShiftLeft => true,
+        Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Atan | Tanh | Erf => true,
+        Floor | Ceil | Trunc | Round | Rem | Min | Max | And | Or | Xor | ShiftRight => false,
+        Cast(_) | Equal | NotEqual | Less | LessEqual | Select => false,
+    }
+}
+
+fn on_bools<'a>(op: MapOp, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    match op {
+        MapOp::Min => a & b,
+        MapOp::Max => a | b,
+        MapOp::Equal => !(a ^ b),
+        MapOp::NotEqual => a ^ b,
+        MapOp::Less => !a & b,
+        MapOp::LessEqual => !a | b,
+        _ => on_numbers(op, DType::Bool, a, b),
+    }
+}
+
+fn on_numbers<'a>(op: MapOp, dtype: DType, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+    let is_float = dtype.is_float();
+    match op {
+        MapOp::Cast(to) => cast::cast(a, to),
+        MapOp::Neg => -a,
+        MapOp::Abs if is_float => a.abs(),
+        MapOp::Abs if dtype.is_signed() => a.max(-a),
+        MapOp::Abs => a,
+        MapOp::Not => !a,
+        MapOp::Floor => a.unary(Unary::Floor),
+        MapOp::Ceil => a.unary(Unary::Ceil),
+        MapOp::Trunc => a.unary(Unary::Trunc),
+        MapOp::Round => a.unary(Unary::Round),
+        MapOp::Sqrt => a.unary(Unary::Sqrt),
+        MapOp::Rsqrt => logarithm::rsqrt(a, dtype),
+        MapOp::Exp => exponential::exp(a, dtype),
+        MapOp::Expm1 => exponential::expm1(a),
+        MapOp::Log => logarithm::log(a, dtype),
+        MapOp::Log1p => logarithm::log1p(a),
+        MapOp::Sin => trigonometry::sin(a),
+        MapOp::Cos => trigonometry::cos(a),
+        MapOp::Atan => trigonometry::atan(a),
+        MapOp::Tanh => exponential::tanh(a, dtype),
+        MapOp::Erf => exponential::erf(a, dtype),
+        MapOp::Add => a + b,
+        MapOp::Sub => a - b,
+        MapOp::Mul => a * b,
+        MapOp::Div if is_float => a / b,
+        MapOp::Div => exact::divide(Binary::Div, a, b),
+        MapOp::Rem if is_float => exact::remainder(a, b),
+        MapOp::Rem => exact::divide(Binary::Rem, a, b),
+        MapOp::Pow if is_float => logarithm::pow(a, b),
+        MapOp::Pow => exact::power(a, b, dtype),
+        MapOp::Min => a.min(b),
+        MapOp::Max => a.max(b),
+        MapOp::And => a & b,
+        MapOp::Or => a | b,
+        MapOp::Xor => a ^ b,
+        MapOp::ShiftLeft => exact::shift(Binary::ShiftLeft, a, b),
+        MapOp::ShiftRight => exact::shift(Binary::ShiftRight, a, b),
+        MapOp::Equal => a.equals(b),
+        MapOp::NotEqual => a.differs(b),
+        MapOp::Less => a.below(b),
+        MapOp::LessEqual => a.compare(Comparison::LessEqual, b),
+        MapOp::Select => unreachable!("a select has three operands"),
+    }
+}
