@@ -31,6 +31,7 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// One that `release` gives back.
     pub fn new(handle: u64, release: impl FnOnce() + Send + Sync + 'static) -> Self {
         Self { handle, release: Some(Box::new(release)) }
     }
@@ -52,7 +53,9 @@ impl Drop for Resource {
 /// A kernel that is ready to launch, for as long as its module lives.
 #[derive(Clone, Copy)]
 pub struct Function {
+    /// What the device knows it by.
     pub handle: u64,
+    /// The lanes in each workgroup.
     pub workgroup_size: u32,
 }
 

@@ -13,7 +13,7 @@ mod pass;
 mod plan;
 mod timing;
 
-pub use device::{Description, Device};
+pub use device::{Description, Device, Function, Resource};
 pub use error::RuntimeError;
 pub use model::{HostTensor, Model};
 pub use pass::Usage;
