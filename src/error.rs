@@ -10,6 +10,9 @@ use wavefuse_runtime::RuntimeError;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    /// A graph has a mistake. The message starts with its place, as `file:line:column`.
+    #[error("{0}")]
+    Graph(String),
     /// The name is no device's, or this machine has no such device, or no usable driver for it.
     #[error("{0}")]
     Device(String),
@@ -54,6 +57,10 @@ pub enum Error {
 
 // These are no `From`s, which would put the inner crates' types into the public API.
 impl Error {
+    pub(crate) fn graph(mistake: impl ToString) -> Self {
+        Error::Graph(mistake.to_string())
+    }
+
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
         Error::File { path: path.into(), cause: cause.to_string() }
     }

@@ -1,1 +1,165 @@
-//! The parser of wavefuse's graph language.
+//! The graph language: from the tokens of a `graph!` block or the text of a `.wf` file to a [`Graph`].
+//!
+//! Tokens are parsed into postfix code, which is then run on a graph builder, so checking a program and
+//! building its graph are one thing. Only nested brackets and calls recurse, and both are limited.
+
+mod evaluate;
+pub mod library;
+mod number;
+mod parse;
+mod report;
+mod syntax;
+mod token;
+mod value;
+
+use proc_macro2::{Span, TokenStream};
+use wavefuse_ir::{DType, Graph, comma_separated};
+
+pub use number::Number;
+pub use report::SourceError;
+pub use value::Value;
+
+use evaluate::Budget;
+use report::Mistake;
+use syntax::{Function, Items};
+use token::Tokens;
+
+/// The longest source text, in bytes.
+pub const MAX_SOURCE_BYTES: usize = 16 << 20;
+
+/// The graph of a function in `text`, once every function there is checked. `origin` names the text in
+/// errors. `entry` is a function's name, as `layer` or `layer<f16>`; the default is the one `pub fn`.
+pub fn from_text(text: &str, origin: &str, entry: Option<&str>) -> Result<Graph, SourceError> {
+    with_module(text, origin, |module| {
+        module.check()?;
+        let (function, dtypes) = module.entry(entry)?;
+        evaluate::graph(&module.items, function, &dtypes, &mut Budget::default())
+    })
+}
+
+/// The graph of a function in the text that [`Module::text`] gave.
+pub fn from_checked_text(text: &str, name: &str, dtypes: &[DType]) -> Result<Graph, SourceError> {
+    with_module(text, "graph!", |module| {
+        evaluate::graph(&module.items, module.entry(Some(name))?.0, dtypes, &mut Budget::default())
+    })
+}
+
+fn with_module(
+    text: &str,
+    origin: &str,
+    build: impl FnOnce(&Module) -> Result<Graph, Mistake> + Send,
+) -> Result<Graph, SourceError> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let work = || {
+        let module = Module::parse(token::lex(text)?)?;
+        build(&module)
+    };
+    // The lexer keeps every text until its thread ends, and the caller's stack may be a small one.
+    std::thread::scope(|scope| {
+        let located = || work().map_err(|mistake| mistake.located(text, origin));
+        let thread = std::thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, located);
+        let thread = thread.map_err(|error| Mistake::general(error).located(text, origin))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// The functions and constants of one block or file.
+pub struct Module {
+    tokens: Tokens,
+    items: Items,
+}
+
+/// What the macro needs to declare a graph function in Rust.
+pub struct Export {
+    /// The function's name.
+    pub name: String,
+    /// Where the name stands.
+    pub span: Span,
+    /// `pub`, `pub(crate)` or nothing.
+    pub visibility: String,
+    /// The lines of its doc comment.
+    pub docs: Vec<String>,
+    /// The names of its type parameters.
+    pub type_parameters: Vec<String>,
+}
+
+impl Module {
+    /// Parses and checks the tokens of a `graph!` block.
+    pub fn new(tokens: TokenStream) -> syn::Result<Self> {
+        let checked = Self::parse(tokens).and_then(|module| module.check().map(|()| module));
+        checked
+            .map_err(|mistake| syn::Error::new(mistake.span.unwrap_or_else(Span::call_site), mistake.message))
+    }
+
+    /// Text that parses to the same module.
+    pub fn text(&self) -> String {
+        self.tokens.to_string()
+    }
+
+    /// The functions that are graphs by themselves, as all of their parameters are tensors of stated types.
+    pub fn exports(&self) -> impl Iterator<Item = Export> {
+        self.items.graphs().map(|function| Export {
+            name: function.name.text.clone(),
+            span: function.name.span,
+            visibility: function.visibility.clone(),
+            docs: function.docs.clone(),
+            type_parameters: function.type_parameters.iter().map(|(name, _)| name.text.clone()).collect(),
+        })
+    }
+
+    fn parse(stream: TokenStream) -> Result<Self, Mistake> {
+        let tokens = Tokens::new(stream)?;
+        Ok(Self { items: parse::items(&tokens)?, tokens })
+    }
+
+    /// Builds each graph. One with type parameters must hold for some choice of them.
+    fn check(&self) -> Result<(), Mistake> {
+        const KINDS: [DType; 3] = [DType::F32, DType::I64, DType::Bool];
+        let budget = &mut Budget::default();
+        for function in self.items.graphs() {
+            let count = function.type_parameters.len() as u32;
+            let mut attempts = (0..KINDS.len().pow(count)).map(|choice| {
+                let kind = |place| KINDS[choice / KINDS.len().pow(place) % KINDS.len()];
+                let defaults = function.type_parameters.iter().zip(0..);
+                let dtypes = defaults.map(|((_, default), place)| default.unwrap_or(kind(place)));
+                evaluate::graph(&self.items, function, &Vec::from_iter(dtypes), budget)
+            });
+            if let Some(Err(first)) = attempts.next()
+                && !attempts.any(|attempt| attempt.is_ok())
+            {
+                return Err(first);
+            }
+        }
+        Ok(())
+    }
+
+    /// The function that `entry` names, and the types that it gives in angle brackets.
+    fn entry(&self, entry: Option<&str>) -> Result<(&Function, Vec<DType>), Mistake> {
+        let graphs: Vec<&Function> = self.items.graphs().collect();
+        let choices =
+            || comma_separated(graphs.iter().take(20).map(|graph| format!("`{}`", graph.name.text)));
+        if graphs.is_empty() {
+            return Err(Mistake::general(
+                "there is no graph here; write one as `pub fn name(x: f32[n]) { x }`",
+            ));
+        }
+        let Some(entry) = entry else {
+            let public: Vec<_> = graphs.iter().filter(|graph| !graph.visibility.is_empty()).collect();
+            return match (&public[..], &graphs[..]) {
+                (&[&only], _) | (_, &[only]) => Ok((only, Vec::new())),
+                _ => Err(Mistake::general(format!(
+                    "{} functions are `pub`, so the entry must be named: one of {}",
+                    public.len(),
+                    choices()
+                ))),
+            };
+        };
+        let mut words = entry.split(['<', ',', '>', ':', ' ']).filter(|word| !word.is_empty());
+        let name = words.next().unwrap_or_default();
+        let function = graphs.iter().find(|graph| graph.name.text == name);
+        let unknown = || Mistake::general(format!("the entry `{name}` is not one of {}", choices()));
+        let dtype =
+            |word| DType::from_name(word).ok_or_else(|| Mistake::general(format!("`{word}` is no type")));
+        Ok((function.ok_or_else(unknown)?, words.map(dtype).collect::<Result<_, _>>()?))
+    }
+}

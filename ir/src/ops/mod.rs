@@ -18,6 +18,7 @@ pub use literal::Literal;
 pub use reduce::Reduction;
 pub use slice::Subscript;
 
+use crate::graph::MAX_RANK;
 use crate::{Builder, DType, Expr, GraphError, NodeId, comma_separated};
 
 /// A new node, or why there can be none.
@@ -47,6 +48,9 @@ impl Builder {
         axes: &[i64],
         rank: usize,
     ) -> Result<Vec<usize>, GraphError> {
+        if rank > MAX_RANK {
+            return Err(GraphError::Limit { what: format!("a rank of {rank}"), limit: MAX_RANK as u64 });
+        }
         let mut resolved = Vec::new();
         for &axis in axes {
             let position = if axis < 0 { axis + rank as i64 } else { axis };

@@ -1,0 +1,92 @@
+//! Subscripts, ranges and fields.
+
+use wavefuse_ir::ops::{Built, Subscript};
+use wavefuse_ir::{Builder, DType, Expr, GraphError, NodeId};
+
+use crate::value::{Outcome, fail};
+use crate::{Value, number, report};
+
+/// `value[subscripts]`. One subscript may be a tensor of indices.
+pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Result<Value, GraphError> {
+    if let (Value::List(list), [position @ Value::Number(_)]) = (value, subscripts) {
+        let (position, length) = (position.integer(builder)?, list.items.len() as i64);
+        return match (-length..length).contains(&position) {
+            true => Ok(list.items[position.rem_euclid(length) as usize].clone()),
+            false => fail(format!("{} has no item {position}", value.describe(builder))),
+        };
+    }
+    let x = value.tensor(builder)?;
+    let holds_indices = |subscript: &Value| matches!(subscript, Value::Tensor(_) | Value::List(_));
+    let plain = subscripts.iter().map(|subscript| match subscript {
+        Value::Subscript(subscript) => Ok(subscript.clone()),
+        Value::None => Ok(Subscript::NewAxis),
+        _ if holds_indices(subscript) => Ok(Subscript::ALL),
+        _ => subscript.position(builder).map(Subscript::At),
+    });
+    let plain = plain.collect::<Outcome<Vec<_>>>()?;
+    let sliced = builder.slice(x, &plain)?;
+    let Some(place) = subscripts.iter().position(holds_indices) else { return Ok(Value::Tensor(sliced)) };
+
+    if subscripts[place + 1..].iter().any(holds_indices) {
+        return fail("only one subscript may be a tensor; see `take_along_axis`");
+    }
+    let keeps_axes = |subscript: &&Subscript| !matches!(subscript, Subscript::At(_));
+    let (before, after) = (&plain[..place], &plain[place + 1..]);
+    // NumPy moves the indices' axes to the front in this case, and PyTorch does not.
+    if !before.is_sorted_by_key(|at| !keeps_axes(&at)) || !after.is_sorted_by_key(|at| keeps_axes(&at)) {
+        return fail("a range between a position and a tensor of indices is ambiguous; subscript twice");
+    }
+    let axis = match before.contains(&Subscript::Rest) {
+        true => -1 - after.iter().filter(keeps_axes).count() as i64,
+        false => before.iter().filter(keeps_axes).count() as i64,
+    };
+    let indices = subscripts[place].tensor_like(builder, DType::I64)?;
+    builder.gather(sliced, indices, axis).map(Value::Tensor)
+}
+
+/// `start..end;step`, where each part may be `None`.
+pub fn range(builder: &Builder, [start, end, step]: [Value; 3], is_inclusive: bool) -> Outcome<Value> {
+    let read = |part: &Value| (!matches!(part, Value::None)).then(|| part.position(builder)).transpose();
+    let Some(step) = read(&step)?.map_or(Some(1), |step| step.as_constant()) else {
+        return step.mismatch(builder, "a constant step");
+    };
+    // One past the last position, or one before the first, would count from the other end.
+    let past =
+        |end: Expr| (end.as_constant() != Some(if step > 0 { -1 } else { 0 })).then(|| end + step.signum());
+    let end = if is_inclusive { read(&end)?.and_then(past) } else { read(&end)? };
+    Ok(Value::Subscript(Subscript::Range { start: read(&start)?, end, step }))
+}
+
+pub(crate) fn field(builder: &mut Builder, value: &Value, name: &str) -> Outcome<Value> {
+    if let Value::DType(dtype) = *value {
+        let missing = || fail(format!("{dtype} has no `{name}`"));
+        return number::type_constant(dtype, name).map_or_else(missing, |constant| Ok(constant.into()));
+    }
+    let x = value.tensor(builder)?;
+    match name {
+        "T" => transposed(builder, x).map(Value::Tensor),
+        "mT" => builder.transpose(x, -2, -1).map(Value::Tensor),
+        "shape" => shape(builder, x),
+        "dtype" => Ok(Value::DType(builder.ty(x).dtype)),
+        _ if super::names_and_aliases().any(|function| function == name) => {
+            fail(format!("`{name}` is a function; call it as `.{name}()`"))
+        }
+        _ => fail(report::unknown("field", name, ["T", "mT", "shape", "dtype"])),
+    }
+}
+
+pub(super) fn shape(builder: &Builder, x: NodeId) -> Outcome<Value> {
+    Value::list(builder.shape(x).into_iter().map(Value::from).collect(), false)
+}
+
+/// Libraries disagree on what transposing more than two axes means, so that must be spelled out.
+pub(super) fn transposed(builder: &mut Builder, x: NodeId) -> Built {
+    match builder.ty(x).rank() {
+        0 | 1 => Ok(x),
+        2 => builder.transpose(x, 0, 1),
+        _ => fail(format!(
+            "{} is no matrix; `.mT` exchanges the last two axes, and `permute` any",
+            builder.ty(x)
+        )),
+    }
+}

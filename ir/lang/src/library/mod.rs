@@ -1,0 +1,92 @@
+//! The functions that programs and the Rust builder call by name, and how arguments reach them.
+
+mod access;
+mod arguments;
+mod table;
+
+use wavefuse_ir::ops::{Function, Literal, Reduction};
+use wavefuse_ir::{Builder, DType, GraphError};
+
+pub(crate) use access::field;
+pub use access::{index, range};
+pub(crate) use arguments::bind;
+
+use crate::value::{Outcome, fail};
+use crate::{Value, number, report};
+use arguments::Arguments;
+use table::{ALIASES, BUILTINS, REDUCTIONS};
+
+/// A value in a call, with the name of its parameter if that was given.
+pub type Argument<'a> = (Option<&'a str>, Value);
+
+/// The name of every function, without the other names that some have.
+pub fn names<'a>() -> impl Iterator<Item = &'a str> {
+    let functions = Function::ALL.iter().map(|function| function.name());
+    let reductions = REDUCTIONS.iter().map(|reduction| reduction.name());
+    functions.chain(reductions).chain(BUILTINS.iter().map(|builtin| builtin.0))
+}
+
+pub(crate) fn names_and_aliases<'a>() -> impl Iterator<Item = &'a str> {
+    names().chain(ALIASES.iter().map(|(alias, _)| *alias))
+}
+
+/// Calls the function of this name.
+pub fn call(builder: &mut Builder, name: &str, arguments: Vec<Argument<'_>>) -> Result<Value, GraphError> {
+    let name = match ALIASES.iter().find(|(alias, _)| *alias == name) {
+        Some((_, name)) => name,
+        None if name == "min" && are_peers(&arguments) => "minimum",
+        None if name == "max" && are_peers(&arguments) => "maximum",
+        None => name,
+    };
+    if let Some((_, parameters, apply)) = BUILTINS.iter().find(|builtin| builtin.0 == name) {
+        let values = bind(name, parameters, arguments)?;
+        return apply(&mut Arguments { builder, values });
+    }
+    if let Some(&function) = Function::ALL.iter().find(|function| function.name() == name) {
+        return elementwise(builder, function, &bind(name, function.operands(), arguments)?);
+    }
+    let Some(&reduction) = REDUCTIONS.iter().find(|reduction| reduction.name() == name) else {
+        return fail(report::unknown("function", name, names_and_aliases()));
+    };
+    let is_spread = matches!(reduction, Reduction::Variance { .. } | Reduction::Deviation { .. });
+    let parameters = ["x", "axis?", "keepdims?", "correction?"];
+    let values = bind(name, &parameters[..3 + usize::from(is_spread)], arguments)?;
+    table::reduce(&mut Arguments { builder, values }, reduction)
+}
+
+/// Whether the second argument of `min` or `max` is a value to compare with, and no axis.
+fn are_peers(arguments: &[Argument<'_>]) -> bool {
+    match arguments {
+        [(None, Value::Number(_)), (None, _)] => true,
+        [(None, _), (None, other @ (Value::Tensor(_) | Value::Number(_)))] => {
+            !matches!(other.literal(), Some(Literal::Integer(_)))
+        }
+        _ => false,
+    }
+}
+
+fn elementwise(builder: &mut Builder, function: Function, values: &[Value]) -> Outcome<Value> {
+    let numbers = values.iter().map(|value| match value {
+        Value::Number(number) => Some(number.clone()),
+        _ => None,
+    });
+    if let Some(numbers) = numbers.collect::<Option<Vec<_>>>()
+        && let Some(folded) = number::fold(builder, function, &numbers)?
+    {
+        return Ok(Value::Number(folded));
+    }
+    let operands = match function {
+        Function::Select => {
+            [vec![values[0].tensor_like(builder, DType::Bool)?], Value::tensors(builder, &values[1..])?]
+                .concat()
+        }
+        _ => Value::tensors(builder, values)?,
+    };
+    let has_float = values.iter().any(|value| matches!(value.literal(), Some(Literal::Float(_))));
+    if function == Function::Divide && has_float && builder.ty(operands[0]).dtype.is_integer() {
+        return fail(
+            "dividing integers drops the fraction; convert the tensor with `as f32`, or write an integer",
+        );
+    }
+    builder.function(function, &operands).map(Value::Tensor)
+}
