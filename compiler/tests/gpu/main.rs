@@ -1,6 +1,7 @@
-//! Facts about the code that LLVM makes for GPUs. Whether it computes the right values is for the emulator.
+//! The code that LLVM makes for GPUs: its instructions, its modules, and its values on the emulator.
 #![cfg(feature = "llvm")]
 
+mod cases;
 mod code_object;
 mod every_instruction;
 mod instructions;

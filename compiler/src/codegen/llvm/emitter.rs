@@ -1,8 +1,9 @@
 //! The state of one kernel's translation, and the few forms of LLVM IR that the rest is written in.
 
-use inkwell::attributes::{Attribute, AttributeLoc};
+use inkwell::attributes::Attribute;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
+use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
 use inkwell::types::{BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
@@ -147,19 +148,11 @@ impl<'a, 'c> Emitter<'a, 'c> {
         self.assemble(&self.elements(value)?.into_iter().map(function).collect::<Emitted<Vec<_>>>()?)
     }
 
-    /// Calls an intrinsic, for which `overloads` are the types that its name leaves open.
-    pub fn call(
-        &self,
-        name: &str,
-        overloads: &[BasicTypeEnum<'c>],
-        arguments: &[Llvm<'c>],
-    ) -> Emitted<Option<Llvm<'c>>> {
-        let function = inkwell::intrinsics::Intrinsic::find(name)
+    /// Declares an intrinsic, for which `overloads` are the types that its name leaves open.
+    pub fn intrinsic(&self, name: &str, overloads: &[BasicTypeEnum<'c>]) -> FunctionValue<'c> {
+        Intrinsic::find(name)
             .and_then(|intrinsic| intrinsic.get_declaration(self.module, overloads))
-            .unwrap_or_else(|| panic!("LLVM 22 has the intrinsic {name}"));
-        let arguments: Vec<BasicMetadataValueEnum> =
-            arguments.iter().map(|&argument| argument.into()).collect();
-        Ok(self.builder.build_call(function, &arguments, "")?.try_as_basic_value().basic())
+            .unwrap_or_else(|| panic!("LLVM 22 has the intrinsic {name}"))
     }
 
     /// Calls an intrinsic that gives a value.
@@ -169,7 +162,10 @@ impl<'a, 'c> Emitter<'a, 'c> {
         overloads: &[BasicTypeEnum<'c>],
         arguments: &[Llvm<'c>],
     ) -> Emitted<Llvm<'c>> {
-        Ok(self.call(name, overloads, arguments)?.expect("the intrinsic gives a value"))
+        let arguments: Vec<BasicMetadataValueEnum> =
+            arguments.iter().map(|&argument| argument.into()).collect();
+        let call = self.builder.build_call(self.intrinsic(name, overloads), &arguments, "")?;
+        Ok(call.try_as_basic_value().unwrap_basic())
     }
 
     /// Calls an intrinsic that is overloaded on the type of its first argument.
@@ -188,9 +184,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
         instruction.set_metadata(node, self.context.get_kind_id(kind)).expect("the metadata is a node");
     }
 
-    pub fn mark(&self, function: FunctionValue<'c>, place: AttributeLoc, attribute: &str) {
-        let kind = Attribute::get_named_enum_kind_id(attribute);
-        function.add_attribute(place, self.context.create_enum_attribute(kind, 0));
+    /// An attribute with no value, or with the value 0.
+    pub fn attribute(&self, name: &str) -> Attribute {
+        self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
     }
 }
 

@@ -23,13 +23,13 @@ impl<'a, 'c> Emitter<'a, 'c> {
             None,
         );
         for attribute in ["convergent", "mustprogress", "nounwind", "norecurse"] {
-            self.mark(function, AttributeLoc::Function, attribute);
+            function.add_attribute(AttributeLoc::Function, self.attribute(attribute));
         }
         for (number, buffer) in (0..).zip(&kernel.buffers) {
             // Buffers that are only read may overlap: `noalias` speaks of written memory alone.
-            self.mark(function, AttributeLoc::Param(number), "noalias");
+            function.add_attribute(AttributeLoc::Param(number), self.attribute("noalias"));
             if !buffer.is_written {
-                self.mark(function, AttributeLoc::Param(number), "readonly");
+                function.add_attribute(AttributeLoc::Param(number), self.attribute("readonly"));
             }
         }
         self.mark_as_kernel(function);

@@ -143,8 +143,7 @@ impl<'c> Emitter<'_, 'c> {
                 );
             }
             (_, DType::F16 | DType::BF16) => {
-                let value = self.before_narrowing(value, dtype)?;
-                return self.bitcast(self.builder.build_cast(Opcode::FPTrunc, value, halves(dtype), "")?, to);
+                return self.bitcast(self.narrow(value, dtype, halves(dtype))?, to);
             }
             (DType::F32, DType::F64) => Opcode::FPExt,
             (DType::F64, DType::F32) => Opcode::FPTrunc,

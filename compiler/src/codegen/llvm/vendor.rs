@@ -7,9 +7,10 @@ use inkwell::attributes::AttributeLoc;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{self, CodeModel, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
+use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{FunctionValue, InstructionOpcode, InstructionValue};
 use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core};
-use wavefuse_ir::target::Vendor;
+use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
 
 use super::emitter::{Emitted, Emitter, Llvm};
@@ -100,10 +101,11 @@ impl<'c> Emitter<'_, 'c> {
     pub fn barrier(&self) -> Emitted<()> {
         if self.target.vendor == Vendor::Amd {
             self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingRelease);
-            self.call("llvm.amdgcn.s.barrier", &[], &[])?;
+            self.builder.build_call(self.intrinsic("llvm.amdgcn.s.barrier", &[]), &[], "")?;
             self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingAcquire);
         } else {
-            self.call("llvm.nvvm.barrier.cta.sync.aligned.all", &[], &[self.word(0)])?;
+            let barrier = self.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", &[]);
+            self.builder.build_call(barrier, &[self.word(0).into()], "")?;
         }
         Ok(())
     }
@@ -142,19 +144,21 @@ impl<'c> Emitter<'_, 'c> {
         let sources = |lanes: std::ops::Range<u32>, bits: u32| {
             lanes.rev().fold(0, |fields, lane| (fields << bits) | ((lane ^ mask) % (1 << bits)))
         };
-        // DPP moves data within rows of 16 lanes as part of the instruction that uses it; the others cost an
-        // instruction, and those that start with `ds` a trip through the shared memory's crossbar.
+        // Waves of 32 lanes came with RDNA, as did `row_xmask` and `v_permlanex16`.
+        let is_rdna = self.target.wave_width == 32;
+        // `bound_ctrl` lets LLVM merge a DPP move into the instruction that uses it. From RDNA 3.5 on, it may
+        // then swap that instruction's operands to take one from a scalar register, and the result is wrong.
+        let bound_ctrl = self.flag(!is_rdna);
         let dpp = |control: u32| {
             let (unused, every) = (self.context.i32_type().get_poison().into(), self.word(0xf));
             self.apply(
                 "llvm.amdgcn.update.dpp",
-                &[unused, word, self.word(control), every, every, self.flag(true)],
+                &[unused, word, self.word(control), every, every, bound_ctrl],
             )
         };
         const ROW_ROTATE_RIGHT: u32 = 0x120;
         const ROW_XOR: u32 = 0x160;
-        // Waves of 32 lanes came with RDNA, as did `row_xmask` and `v_permlanex16`.
-        let is_rdna = self.target.wave_width == 32;
+        // DPP and `permlane` stay in registers; `ds` instructions go through the shared memory's crossbar.
         match mask {
             ..4 => dpp(sources(0..4, 2)),
             4..16 if is_rdna => dpp(ROW_XOR + mask),
@@ -185,14 +189,43 @@ impl<'c> Emitter<'_, 'c> {
         self.evaluate(name, is_overloaded.then_some(element.get_type()).as_slice(), &[element])
     }
 
-    /// Keeps AMDGPU from merging a rounding to f16 with the operation before it. It would turn a product
-    /// into `v_fma_mixlo_f16` with an addend of +0, which loses the sign of -0, and a reciprocal into
-    /// `v_rcp_f16`, which is not correctly rounded.
-    pub fn before_narrowing(&self, value: Llvm<'c>, dtype: DType) -> Emitted<Llvm<'c>> {
-        if self.target.vendor == Vendor::Amd && dtype == DType::F16 {
-            self.each(value, |element| self.apply("llvm.arithmetic.fence", &[element]))
+    /// Rounds f32 to `halves`, which are f16 or bf16.
+    ///
+    /// AMDGPU merges a plain rounding to f16 with the operation before it: a product becomes
+    /// `v_fma_mixlo_f16` with an addend of +0, which loses the sign of -0, and a reciprocal becomes
+    /// `v_rcp_f16`, which is not correctly rounded. `llvm.arithmetic.fence` is no cure, as it is miscompiled
+    /// on uniform values.
+    pub fn narrow(&self, value: Llvm<'c>, dtype: DType, halves: BasicTypeEnum<'c>) -> Emitted<Llvm<'c>> {
+        let (ty, plain) = (value.get_type(), |value| {
+            self.builder.build_cast(InstructionOpcode::FPTrunc, value, halves, "")
+        });
+        let has_packed_convert = matches!(self.target.matrix, Some(Matrix::Mfma { generation: 4.. }));
+        if self.target.vendor != Vendor::Amd || dtype != DType::F16 {
+            plain(value)
+        } else if has_packed_convert && ty.is_vector_type() {
+            // Only the plain form is packed, so an empty piece of assembly hides where the value came from.
+            let signature = ty.fn_type(&[ty.into()], false);
+            let empty = self.context.create_inline_asm(
+                signature,
+                String::new(),
+                "=v,0".into(),
+                false,
+                false,
+                None,
+                false,
+            );
+            let hidden = self.builder.build_indirect_call(signature, empty, &[value.into()], "")?;
+            // This is `memory(none)`.
+            hidden.add_attribute(AttributeLoc::Function, self.attribute("memory"));
+            plain(hidden.try_as_basic_value().unwrap_basic())
         } else {
-            Ok(value)
+            let name = self.context.metadata_string("round.tonearest");
+            let call = self.builder.build_call(
+                self.intrinsic("llvm.fptrunc.round", &[halves, ty]),
+                &[value.into(), name.into()],
+                "",
+            )?;
+            Ok(call.try_as_basic_value().unwrap_basic())
         }
     }
 }
