@@ -1,1 +1,0 @@
-//! Each rule against the interpreter, and the pass as a whole.
