@@ -148,6 +148,8 @@ impl MapOp {
             Mul => a * b,
             Div => a / b,
             Rem => libm::fmod(a, b),
+            // Past 2^31, libm's shortcut for a base near 1 is off by hundreds of ULP.
+            Pow if b.abs() > f64::from(i32::MAX) => a.powf(b),
             Pow => libm::pow(a, b),
             Min | Max if a.is_nan() || b.is_nan() => f64::NAN,
             Min => std::cmp::min_by(a, b, f64::total_cmp),
@@ -252,6 +254,12 @@ mod tests {
             [81, 1, 0, -1]
         );
         assert_eq!([apply(ShiftLeft, 1, 32), apply(ShiftRight, -8, 40), apply(ShiftLeft, 1, -1)], [0, -1, 0]);
+    }
+
+    #[test]
+    fn a_huge_power_of_a_base_near_one_is_accurate() {
+        let power = Pow.on_floats(0.999_999_816_187_959_6, -2_310_159_024.288_695_3);
+        assert!((power / 2.610_197_113_260_887e184 - 1.0).abs() < 1e-15);
     }
 
     #[test]
