@@ -143,7 +143,12 @@ def main() -> None:
     gpu("GPU_ERF_NEAR", "erf(x) = x + x P(x^2), for |x| <= 0.72.", erf_near(0.72), 5)
     gpu("GPU_ERF_FAR", "erf(x) = 1 - 2^P(x), from 0.72.", erf_exponent(0.72), 6)
     gpu("COARSE_ERF", "erf(x) = 1 - 2^P(x), from 2^-7.", erf_exponent(2**-7), 6)
-    table("LN_2", "The first piece times any exponent is exact.", pieces(mp.ln2, [15, 24]), pieces(mp.ln2, [41, 53]))
+    table(
+        "LN_2",
+        "The first piece times any exponent is exact.",
+        pieces(mp.ln2, [15, 24]),
+        pieces(mp.ln2, [41, 53]),
+    )
     table("THIRD", "1 / 3.", pieces(1 / mp.mpf(3), [24, 24]), pieces(1 / mp.mpf(3), [53, 53]))
     table("HALF_PI", "pi / 2.", pieces(mp.pi / 2, [24, 24, 24]), pieces(mp.pi / 2, [53, 53]))
     print("\n/// pi / 2. All pieces but the last are exact when multiplied by an integer up to 2^20.")

@@ -10,6 +10,8 @@ mod exponential;
 mod float;
 mod logarithm;
 mod term;
+#[cfg(test)]
+pub(crate) mod tests;
 mod trigonometry;
 
 use wavefuse_ir::{DType, MapOp};

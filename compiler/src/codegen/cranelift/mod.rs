@@ -4,11 +4,16 @@
 //! workgroups `first..end`. It calls nothing and needs no relocation, so it runs from any address that is a
 //! multiple of 16.
 
+mod accumulate;
 mod arithmetic;
 mod convert;
+#[cfg(test)]
+pub(crate) mod execute;
 mod memory;
 mod order;
 mod parts;
+#[cfg(test)]
+pub(crate) mod tests;
 mod translate;
 
 use cranelift_codegen::control::ControlPlane;
@@ -77,15 +82,20 @@ fn isa(extensions: &[(&str, &str)], opt_level: &str) -> Result<OwnedTargetIsa, S
 
 fn generate(kernel: &Kernel, extensions: &[(&str, &str)], with_text: bool) -> Result<CompiledCode, String> {
     let (optimizing, plain) = (isa(extensions, "speed")?, isa(extensions, "none")?);
-    let has_fma = !cfg!(target_arch = "x86_64") || extensions.iter().any(|&(_, name)| name == "fma");
+    let has_x86_fma = extensions.iter().any(|&(_, name)| name == "fma");
+    let has_fma = has_x86_fma || !cfg!(target_arch = "x86_64");
     let mut context = Context::for_function(translate::function(kernel, &*plain, has_fma));
     context.set_disasm(with_text);
     let control = &mut ControlPlane::default();
     let describe = |error| format!("Cranelift refused the kernel {}: {error:?}", kernel.name);
     context.optimize(&*optimizing, control).map_err(describe)?;
     order::restore(&mut context.func);
+    let rotated = has_x86_fma.then(|| accumulate::rotate_operands(&mut context.func));
     context.compile(&*plain, control).map_err(|error| describe(error.inner))?;
-    let code = context.take_compiled_code().expect("the function was just compiled");
+    let mut code = context.take_compiled_code().expect("the function was just compiled");
+    if let Some(rotated) = rotated {
+        accumulate::set_opcodes(&mut code, rotated)?;
+    }
     match code.buffer.relocs() {
         [] => Ok(code),
         _ => Err(format!("the kernel {} rounds floats, which needs a processor with SSE4.1", kernel.name)),
