@@ -101,10 +101,10 @@ impl Chip {
         self.features & SRAMECC != 0
     }
 
-    /// Whether float dot products flush denormal inputs and results in every mode, as the manuals of
-    /// CDNA 2 to 4 say. The other manuals have no such note.
-    pub fn dot_flushes(&self) -> bool {
-        self.family == Family::Cdna
+    /// Whether a float dot product flushes denormal inputs and results in every mode. The manuals of
+    /// CDNA 2 to 4 say so, and AMD's captures of gfx1100 show it for bf16.
+    pub fn dot_flushes(&self, is_bf16: bool) -> bool {
+        self.family == Family::Cdna || self.family == Family::Gfx11 && is_bf16
     }
 
     /// The width that HIP reports. From gfx10 on, a kernel may ask for 64 lanes instead.

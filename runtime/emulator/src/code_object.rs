@@ -12,7 +12,6 @@ use crate::chip::Chip;
 use crate::descriptor::Descriptor;
 use crate::hip::Status;
 use crate::instructions::Program;
-use crate::memory::reserve_addresses;
 
 type File<'a> = ElfFile64<'a, LittleEndian>;
 
@@ -24,17 +23,12 @@ const SIZE_LIMIT_BYTES: usize = 1 << 28;
 /// More than any chip gives a lane.
 const SCRATCH_LIMIT_BYTES: u32 = 2 << 20;
 
-/// The loadable segments, laid out as in device memory.
-pub struct Image {
-    pub address: u64,
-    pub bytes: Vec<u8>,
-}
-
 pub struct Kernel {
     pub chip: &'static Chip,
     pub metadata: Metadata,
     pub descriptor: Descriptor,
-    pub image: Arc<Image>,
+    /// The loadable segments of its code object, laid out as in device memory.
+    pub image: Arc<[u8]>,
     /// Where the kernel's instructions are in the image.
     pub code: std::ops::Range<usize>,
     program: OnceLock<Program>,
@@ -119,11 +113,11 @@ fn read_kernels(file: &File, chip: &'static Chip) -> Option<Vec<Kernel>> {
     {
         return None;
     }
-    let image = Arc::new(read_image(file)?);
+    let image = read_image(file)?;
     read_note(file)?.kernels.into_iter().map(|metadata| read_kernel(file, chip, &image, metadata)).collect()
 }
 
-fn read_image(file: &File) -> Option<Image> {
+fn read_image(file: &File) -> Option<Arc<[u8]>> {
     let mut bytes = Vec::new();
     for segment in file.segments() {
         let end = usize::try_from(segment.address().checked_add(segment.size())?).ok()?;
@@ -134,7 +128,7 @@ fn read_image(file: &File) -> Option<Image> {
         let data = segment.data().ok()?;
         bytes[segment.address() as usize..].get_mut(..data.len())?.copy_from_slice(data);
     }
-    Some(Image { address: reserve_addresses(bytes.len())?, bytes })
+    Some(bytes.into())
 }
 
 fn read_note(file: &File) -> Option<Note> {
@@ -146,9 +140,9 @@ fn read_note(file: &File) -> Option<Note> {
     rmp_serde::from_slice(note.desc()).ok()
 }
 
-fn read_kernel(file: &File, chip: &'static Chip, image: &Arc<Image>, metadata: Metadata) -> Option<Kernel> {
+fn read_kernel(file: &File, chip: &'static Chip, image: &Arc<[u8]>, metadata: Metadata) -> Option<Kernel> {
     let address = file.dynamic_symbols().find(|symbol| symbol.name() == Ok(&metadata.symbol))?.address();
-    let descriptor = Descriptor::read(image.bytes.get(address as usize..)?.first_chunk()?);
+    let descriptor = Descriptor::read(image.get(address as usize..)?.first_chunk()?);
     let entry = address.checked_add_signed(descriptor.entry_offset)?;
     let section = file.section_by_name(".text")?;
     let section_end = section.address().checked_add(section.size())?;
@@ -156,7 +150,7 @@ fn read_kernel(file: &File, chip: &'static Chip, image: &Arc<Image>, metadata: M
     let code = entry as usize..later_symbols.fold(section_end, u64::min) as usize;
     let fits =
         |argument: &Argument| argument.offset.saturating_add(argument.bytes) <= metadata.argument_bytes;
-    let is_sound = image.bytes.get(code.clone()).is_some()
+    let is_sound = image.get(code.clone()).is_some()
         && descriptor.scratch_bytes <= SCRATCH_LIMIT_BYTES
         && metadata.argument_bytes <= SIZE_LIMIT_BYTES
         && metadata.arguments.iter().all(fits);

@@ -15,6 +15,8 @@ use crate::{Counters, Fault};
 /// Where a kernel finds its dispatch packet and its arguments. No allocation can be at these addresses.
 pub const PACKET_ADDRESS: u64 = 3 << 48;
 pub const ARGUMENTS_ADDRESS: u64 = 4 << 48;
+/// Where its code object is. Code for gfx12 extends the sign of a 48-bit program counter.
+pub const IMAGE_ADDRESS: u64 = u64::MAX << 47;
 
 pub struct Launch {
     pub kernel: Arc<Kernel>,
@@ -35,11 +37,8 @@ impl Launch {
         // LLVM may fetch the last arguments with a wider load than they need.
         let arguments = [&self.arguments[..], &[POISON; 64]].concat();
         let (packet, image) = (self.packet(), &self.kernel.image);
-        let constants = [
-            (ARGUMENTS_ADDRESS, &arguments[..]),
-            (PACKET_ADDRESS, &packet[..]),
-            (image.address, &image.bytes[..]),
-        ];
+        let constants =
+            [(ARGUMENTS_ADDRESS, &arguments[..]), (PACKET_ADDRESS, &packet[..]), (IMAGE_ADDRESS, &image[..])];
         let global = GlobalMemory { allocations, constants };
         let startup = Startup::new(self);
 

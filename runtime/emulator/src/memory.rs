@@ -14,7 +14,7 @@ use memmap2::{MmapOptions, MmapRaw};
 /// What fresh memory holds: NaN in every float type.
 pub const POISON: u8 = 0xff;
 
-/// Above the host's user addresses, and within the 48 bits that a buffer descriptor holds.
+/// Away from the host's addresses, and within the 48 bits that a buffer descriptor holds.
 const DEVICE_ONLY: std::ops::Range<u64> = 1 << 47..1 << 48;
 /// The unallocated distance that follows each region.
 const GAP_BYTES: usize = 1 << 20;
@@ -51,16 +51,17 @@ impl Region {
     }
 }
 
-/// Takes a range of device addresses that nothing else has had.
-pub fn reserve_addresses(bytes: usize) -> Option<u64> {
-    static NEXT: AtomicU64 = AtomicU64::new(DEVICE_ONLY.start + GAP_BYTES as u64);
+/// The first device-only address that has not been given out.
+static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(DEVICE_ONLY.start + GAP_BYTES as u64);
+
+fn reserve_addresses(bytes: usize) -> Option<u64> {
     let length = bytes.checked_add(GAP_BYTES)?.checked_next_multiple_of(GAP_BYTES)? as u64;
     let advance = |next: u64| next.checked_add(length).filter(|end| DEVICE_ONLY.contains(end));
-    NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()
+    NEXT_ADDRESS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).ok()
 }
 
 pub fn is_device_only(address: u64) -> bool {
-    DEVICE_ONLY.contains(&address)
+    (DEVICE_ONLY.start..NEXT_ADDRESS.load(Ordering::Relaxed)).contains(&address)
 }
 
 /// Maps `bytes` of poison. Whole chunks are copy-on-write views of one file, and cost nothing until used.

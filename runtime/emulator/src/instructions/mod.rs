@@ -25,6 +25,7 @@ use crate::Cause;
 use crate::chip::{Chip, Family};
 use crate::code_object::Kernel;
 use crate::disassembler::{Line, disassemble};
+use crate::dispatch::IMAGE_ADDRESS;
 use crate::simd::Width;
 use crate::syntax::{Syntax, Term, Unsupported};
 use crate::wave::{Mode, register};
@@ -67,8 +68,8 @@ impl Program {
     pub fn decode(kernel: &Kernel) -> Program {
         let (chip, descriptor) = (kernel.chip, &kernel.descriptor);
         let width = descriptor.width(chip);
-        let lines = disassemble(&kernel.image.bytes[kernel.code.clone()], chip, width);
-        let address = kernel.image.address + kernel.code.start as u64;
+        let lines = disassemble(&kernel.image[kernel.code.clone()], chip, width);
+        let address = IMAGE_ADDRESS + kernel.code.start as u64;
         let (vector_registers, first_accumulator) = descriptor.vector_registers(chip);
         let mode = descriptor.mode(chip);
         let decode = |line| {

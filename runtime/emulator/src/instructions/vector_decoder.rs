@@ -53,8 +53,11 @@ impl Form {
         // Outside IEEE mode, the older minimum and maximum are the ones that gfx12 calls `num`.
         let as_number = name.replace("_f", "_num_f");
         let number = (context.mode.0 & Mode::IEEE == 0).then(|| Operation::named(&as_number)).flatten();
-        let flushing =
-            context.chip.dot_flushes().then(|| Operation::named(&format!("{name}+flush"))).flatten();
+        let flushing = context
+            .chip
+            .dot_flushes(name.ends_with("bf16"))
+            .then(|| Operation::named(&format!("{name}+flush")))
+            .flatten();
         let mut operation = number.or(flushing).or(Operation::named(&name)).ok_or_else(not_modelled)?;
         // On a comparison, the bit only asks for exceptions.
         if clamps && operation.result.is_some_and(|kind| !kind.is_float() || name.starts_with("v_dot")) {

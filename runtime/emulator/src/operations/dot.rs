@@ -33,7 +33,7 @@ pub fn rows(table: &mut Table) {
     table.add("v_dot2_f32_f16 v_dot2c_f32_f16 v_dot2acc_f32_f16", float_dot::<Half, f32>);
     table.add("v_dot2_f32_bf16 v_dot2c_f32_bf16 v_dot2acc_f32_bf16", float_dot::<bf16, f32>);
     for_types!(T in [Half, bf16] {
-        table.add(&format!("v_dot2_f32_{0}+flush v_dot2c_f32_{0}+flush", T::SUFFIX), |a, b, c: f32| {
+        table.add(&format!("v_dot2_f32_{0}+flush v_dot2c_f32_{0}+flush v_dot2acc_f32_{0}+flush", T::SUFFIX), |a, b, c: f32| {
             float_dot::<T, f32>(flush_pair::<T>(a), flush_pair::<T>(b), c.flush()).flush()
         });
     });
