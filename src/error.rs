@@ -61,6 +61,10 @@ impl Error {
         Error::Graph(mistake.to_string())
     }
 
+    pub(crate) fn compiler(cause: impl ToString) -> Self {
+        Error::Compile(cause.to_string())
+    }
+
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
         Error::File { path: path.into(), cause: cause.to_string() }
     }

@@ -20,7 +20,7 @@ pub struct Graph(pub(crate) wavefuse_ir::Graph);
 
 /// An input or output of a graph. It prints as `name: f32[n, 3]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parameter(wavefuse_ir::Parameter);
+pub struct Parameter(pub(crate) wavefuse_ir::Parameter);
 
 impl Graph {
     /// Reads the graph language. `entry` names the function, with its type arguments if it takes any, as

@@ -1,6 +1,34 @@
 //! A compute-graph compiler for AMD GPUs, embedded in Rust.
+//!
+//! Write a [`Graph`] with [`graph!`], compile it for a [`Device`], and run the [`Model`] at any size:
+//!
+//! ```
+//! use wavefuse::{Device, Tensor};
+//!
+//! wavefuse::graph! {
+//!     pub fn squared_norms(x: f32[rows, 2]) -> f32[rows] {
+//!         sum(x * x, 1)
+//!     }
+//! }
+//!
+//! let model = Device::open("auto")?.compile(&squared_norms())?;
+//! let outputs = model.run([&Tensor::new(&[2, 2], &[3_f32, 4.0, 1.0, 2.0])?])?;
+//! assert_eq!(outputs[0].as_slice::<f32>()?, [25.0, 5.0]);
+//! # Ok::<(), wavefuse::Error>(())
+//! ```
+//!
+//! [`Weights`] are bound once, by name. A [`Program`] is compiled ahead of time, and runs without LLVM.
+//!
+//! | Feature, on by default | Gives |
+//! |---|---|
+//! | `llvm` | Compiling for GPUs, with LLVM 22 and lld. Without it they run [`Program`]s |
+//! | `emulator` | The `emu:` devices, which need LLVM 22 |
+//! | `cli` | The `wavefuse` command |
 
 mod builder;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod device;
 mod error;
 mod files;
@@ -9,6 +37,7 @@ mod model;
 mod options;
 mod program;
 mod report;
+mod unconnected;
 mod weights;
 
 pub use builder::{Argument, Builder, Combine, Dim, Value};

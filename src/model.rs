@@ -8,7 +8,7 @@ use wavefuse_ir::Signature;
 use wavefuse_ir::interpret::interpret;
 use wavefuse_runtime::HostTensor;
 
-use crate::{Device, Error, Gemm, Report, Tensor, TensorView};
+use crate::{Device, Error, Gemm, Parameter, Report, Tensor, TensorView};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
@@ -59,14 +59,14 @@ impl Model {
         interpret(graph, &all.collect::<Vec<_>>()).map_err(Error::interpreter)
     }
 
-    /// The names of the tensors that [`Self::run`] takes.
-    pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.signature.inputs.iter().filter(|input| !input.is_weight).map(|input| input.name.as_str())
+    /// What [`Self::run`] takes: the inputs that are no weights, in order.
+    pub fn inputs(&self) -> Vec<Parameter> {
+        self.signature.inputs.iter().filter(|input| !input.is_weight).cloned().map(Parameter).collect()
     }
 
-    /// The names of the tensors that [`Self::run`] gives.
-    pub fn output_names(&self) -> impl Iterator<Item = &str> {
-        self.signature.outputs.iter().map(|output| output.name.as_str())
+    /// What [`Self::run`] gives, in order.
+    pub fn outputs(&self) -> Vec<Parameter> {
+        self.signature.outputs.iter().cloned().map(Parameter).collect()
     }
 
     /// What was loaded, and what loading and the latest successful run took.

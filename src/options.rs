@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::unconnected as wavefuse_compiler;
+
 /// Which algebraic rewrites the compiler may apply. None of them assumes that values are finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -46,5 +48,14 @@ impl Options {
     #[must_use]
     pub fn fuse(self, fuse: bool) -> Self {
         Self { fuse, ..self }
+    }
+
+    pub(crate) fn for_compiler(&self) -> wavefuse_compiler::Options {
+        let rules = match self.rules {
+            RuleSet::None => wavefuse_compiler::RuleSet::None,
+            RuleSet::Exact => wavefuse_compiler::RuleSet::Exact,
+            RuleSet::Reassociate => wavefuse_compiler::RuleSet::Reassociate,
+        };
+        wavefuse_compiler::Options { rules, fuse: self.fuse }
     }
 }

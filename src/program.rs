@@ -6,6 +6,7 @@ use std::path::Path;
 use wavefuse_ir::Target;
 use wavefuse_ir::program::ProgramFile;
 
+use crate::unconnected as wavefuse_compiler;
 use crate::{Error, Graph, Options, files};
 
 /// A graph that was compiled for one or more targets, ready to be saved or [loaded](crate::Device::load).
@@ -74,7 +75,7 @@ impl fmt::Debug for Program {
 pub(crate) fn named_targets(names: &[impl AsRef<str>]) -> Result<Vec<&'static Target>, Error> {
     let mut targets = Vec::new();
     for name in names {
-        let target = Target::named(name.as_ref()).map_err(|error| Error::Compile(error.to_string()))?;
+        let target = Target::named(name.as_ref()).map_err(Error::compiler)?;
         if !targets.contains(&target) {
             targets.push(target);
         }
@@ -87,9 +88,9 @@ pub(crate) fn named_targets(names: &[impl AsRef<str>]) -> Result<Vec<&'static Ta
 }
 
 pub(crate) fn compile(
-    _graph: &wavefuse_ir::Graph,
-    _targets: &[&'static Target],
-    _options: &Options,
+    graph: &wavefuse_ir::Graph,
+    targets: &[&'static Target],
+    options: &Options,
 ) -> Result<wavefuse_ir::Program, Error> {
-    Err(Error::Compile("the compiler is not connected yet".into()))
+    wavefuse_compiler::compile(graph, targets, &options.for_compiler()).map_err(Error::compiler)
 }

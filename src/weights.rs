@@ -87,7 +87,15 @@ impl Weights {
 
     /// Adds a tensor, in place of any with this name.
     pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
-        self.tensors.insert(name.into(), Ok(Arc::new(tensor)));
+        self.put(name.into(), Ok(Arc::new(tensor)));
+    }
+
+    pub(crate) fn put(&mut self, name: String, tensor: Result<Arc<dyn HostTensor>, Error>) {
+        self.tensors.insert(name, tensor);
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.tensors.contains_key(name)
     }
 
     /// Adds the tensors of `other`, such as another shard of a checkpoint, in place of any with their names.
@@ -115,7 +123,7 @@ impl Weights {
         chosen: impl Fn(&Parameter) -> bool,
     ) -> Result<Vec<Arc<dyn HostTensor>>, Error> {
         let wanted = || signature.inputs.iter().filter(|input| chosen(input));
-        let missing = wanted().filter(|input| !self.tensors.contains_key(&input.name));
+        let missing = wanted().filter(|input| !self.contains(&input.name));
         let missing: Vec<_> = missing.map(|input| format!("`{input}`")).collect();
         if missing.is_empty() {
             return wanted().map(|input| self.tensors[&input.name].clone()).collect();

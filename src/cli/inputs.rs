@@ -1,0 +1,100 @@
+//! Gathers a model's inputs and weights from `--inputs` and `--input`, or makes them up for `bench`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use wavefuse_ir::{Bindings, DType, Parameter, Scalar, Signature, comma_separated};
+
+use super::arguments::Execution;
+use super::{extension, numpy};
+use crate::weights::abridged;
+use crate::{Error, Tensor, Weights};
+
+/// A random tensor repeats after this many elements, a prime, so that gigabytes take no time to make.
+const RANDOM_PERIOD: usize = 1_000_003;
+
+/// The tensors in the files. Those that the model does not name are ignored, as a checkpoint has many.
+pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Error> {
+    let is_input = |name: &str| signature.inputs.iter().any(|input| input.name == name);
+    let (mut tensors, mut origins) = (Weights::new(), BTreeMap::<&str, &Path>::new());
+    for path in &arguments.inputs {
+        let file = match &*extension(path) {
+            "safetensors" => Weights::open(path)?,
+            "npz" => numpy::read_archive(path, is_input)?,
+            "npy" => {
+                return Err(Error::file(path, "a .npy file holds no name; give it as --input NAME=FILE.npy"));
+            }
+            _ => return Err(Error::file(path, "--inputs takes a .safetensors or .npz file")),
+        };
+        for Parameter { name, .. } in signature.inputs.iter().filter(|input| file.contains(&input.name)) {
+            if let Some(earlier) = origins.insert(name, path).filter(|earlier| earlier != path) {
+                return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
+            }
+        }
+        tensors.merge(file);
+    }
+    for (position, (name, path)) in arguments.input.iter().enumerate() {
+        if !is_input(name) {
+            let expected = abridged(signature.inputs.iter().map(|input| format!("`{input}`")).collect());
+            return Err(Error::Input(format!("the model has no input `{name}`; it expects {expected}")));
+        }
+        if arguments.input[..position].iter().any(|(earlier, _)| earlier == name) {
+            return Err(Error::Input(format!("--input gives `{name}` twice")));
+        }
+        tensors.put(name.clone(), Ok(numpy::read_array(path)?));
+    }
+    Ok(tensors)
+}
+
+/// Checks that the `chosen` inputs are there and fit, and adds the sizes that they give to `bindings`.
+pub fn check(
+    tensors: &Weights,
+    signature: &Signature,
+    chosen: impl Fn(&Parameter) -> bool,
+    bindings: &mut Bindings,
+) -> Result<(), Error> {
+    let selected = tensors.select(signature, &chosen)?;
+    let views: Vec<_> = selected.iter().map(|tensor| tensor.view()).collect();
+    signature.bind_some(chosen, &views, bindings).map_err(Error::bind)
+}
+
+/// Adds a seeded random tensor for each input that is missing, and gives their names.
+pub fn complete<'a>(
+    tensors: &mut Weights,
+    signature: &'a Signature,
+    bindings: &mut Bindings,
+) -> Result<Vec<&'a str>, Error> {
+    check(tensors, signature, |input| tensors.contains(&input.name), bindings)?;
+    let open = Vec::from_iter(
+        signature.symbols_bound_by(|_| true).into_iter().filter(|n| !bindings.contains_key(n)),
+    );
+    if let Some(first) = open.first() {
+        let open = comma_separated(&open);
+        return Err(Error::Input(format!(
+            "random inputs need a size for {open}; give one as --dim {first}=64"
+        )));
+    }
+    let missing =
+        Vec::from_iter(signature.inputs.iter().zip(0..).filter(|(input, _)| !tensors.contains(&input.name)));
+    for &(Parameter { name, ty, .. }, seed) in &missing {
+        tensors.insert(name, random(ty.dtype, &ty.bound_shape(bindings), seed)?);
+    }
+    Ok(missing.into_iter().map(|(input, _)| input.name.as_str()).collect())
+}
+
+/// Floats are normally distributed. Integers are 0 or 1, so that they serve as indices and masks.
+fn random(dtype: DType, shape: &[usize], seed: u64) -> Result<Tensor, Error> {
+    let (mut tensor, mut generator) = (Tensor::zeros(dtype, shape)?, fastrand::Rng::with_seed(seed));
+    let period = Tensor::from_fn(dtype, &[tensor.len().clamp(1, RANDOM_PERIOD)], |_| {
+        if !dtype.is_float() {
+            return Scalar::from_bool(generator.bool());
+        }
+        // The Box-Muller transform.
+        let radius = (-2.0 * (1.0 - generator.f64()).ln()).sqrt();
+        Scalar::from_f64(dtype, radius * (std::f64::consts::TAU * generator.f64()).cos())
+    })?;
+    for chunk in tensor.bytes_mut().chunks_mut(period.bytes().len()) {
+        chunk.copy_from_slice(&period.bytes()[..chunk.len()]);
+    }
+    Ok(tensor)
+}

@@ -1,0 +1,79 @@
+//! The `wavefuse` command: arguments in, files and an exit status out. It is no part of the API.
+
+mod arguments;
+mod compile;
+mod inputs;
+mod model_file;
+mod numpy;
+mod outputs;
+mod run;
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use arguments::Command;
+use clap::Parser;
+
+use crate::{Error, files};
+
+/// Why a command failed.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// Arguments that do not go together.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Refused(#[from] Error),
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    std::panic::set_hook(Box::new(|panic| {
+        note(format_args!("error: this is a bug in wavefuse, which {panic}"))
+    }));
+    let outcome = std::panic::catch_unwind(|| match command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Compile(arguments) => compile::compile(&arguments),
+        Command::Bench(arguments) => run::bench(&arguments),
+    });
+    match outcome {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(failure)) => {
+            note(format_args!("error: {failure}"));
+            ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+        }
+        Err(_) => ExitCode::FAILURE,
+    }
+}
+
+/// Writes a line to standard error, if anybody is reading.
+fn note(message: impl Display) {
+    _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Writes to a file, or for `-` to standard output, whose reader may leave early.
+fn deliver(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    if path != Path::new("-") {
+        return files::write(path, bytes);
+    }
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::file(Path::new("standard output"), error))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn deliver_report(path: Option<&Path>, report: &impl serde::Serialize) -> Result<(), Error> {
+    let json = || serde_json::to_string_pretty(report).expect("a report's keys are strings") + "\n";
+    path.map_or(Ok(()), |path| deliver(path, json().as_bytes()))
+}
+
+/// A file's extension in lower case, which tells its format.
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}

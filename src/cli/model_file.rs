@@ -1,0 +1,64 @@
+//! Reads MODEL, and applies `--entry`, `--dim` and the compiler's options to it.
+
+use wavefuse_ir::{Bindings, Signature, comma_separated};
+
+use super::arguments::ModelFile;
+use super::{Failure, extension};
+use crate::{Error, Graph, Options, Program};
+
+/// What a model's file holds.
+pub enum Contents {
+    Source(Graph),
+    Compiled(Program),
+}
+
+impl Contents {
+    pub fn signature(&self) -> &Signature {
+        match self {
+            Contents::Source(graph) => graph.0.signature(),
+            Contents::Compiled(program) => &program.0.program.signature,
+        }
+    }
+}
+
+impl ModelFile {
+    pub(super) fn read(&self) -> Result<Contents, Failure> {
+        match &*extension(&self.path) {
+            "wf" => Ok(Contents::Source(Graph::open(&self.path, self.entry.as_deref())?)),
+            "wfp" if self.entry.is_some() => Err(Failure::Usage("--entry is for .wf files".into())),
+            "wfp" => Ok(Contents::Compiled(Program::open(&self.path)?)),
+            _ => Err(Error::file(&self.path, "a model is a .wf file, or a compiled .wfp file").into()),
+        }
+    }
+
+    /// The sizes that `--dim` gives to the signature's symbols.
+    pub(super) fn dimensions(&self, signature: &Signature) -> Result<Bindings, Failure> {
+        let (symbols, mut bindings) = (signature.symbols_bound_by(|_| true), Bindings::new());
+        for (name, size) in &self.dim {
+            let symbol = symbols.get(name.as_str()).ok_or_else(|| {
+                let known = if symbols.is_empty() { "none".into() } else { comma_separated(&symbols) };
+                Error::Input(format!("the model has no symbolic dimension `{name}`; it has {known}"))
+            })?;
+            if bindings.insert(symbol.clone(), *size).is_some_and(|earlier| earlier != *size) {
+                return Err(Failure::Usage(format!("--dim gives `{name}` two sizes")));
+            }
+        }
+        Ok(bindings)
+    }
+
+    /// The graph with the dimensions of `--dim` fixed.
+    pub(super) fn specialize(&self, graph: Graph) -> Result<Graph, Failure> {
+        if self.dim.is_empty() {
+            return Ok(graph);
+        }
+        let sizes = self.dimensions(graph.0.signature())?.into_iter().map(|(name, size)| (name, size.into()));
+        let fixed = graph.0.with_symbols(&sizes.collect());
+        Ok(Graph(fixed.map_err(|error| Error::Input(format!("--dim does not fit the model: {error}")))?))
+    }
+
+    /// `base`, changed as the arguments say.
+    pub(super) fn options(&self, base: Options) -> Options {
+        let options = self.rules.into_iter().fold(base, Options::rules);
+        if self.no_fuse { options.fuse(false) } else { options }
+    }
+}

@@ -1,0 +1,144 @@
+//! NumPy's files: `.npy` holds one array, and `.npz` is a zip archive of those.
+
+use std::io::{self, Cursor, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
+use wavefuse_runtime::HostTensor;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::weights::Mapped;
+use crate::{DType, Error, Tensor, Weights, files};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// NumPy's letter for the kind of a type. It has no bf16; `ml_dtypes` saves that as two raw bytes.
+fn kind(dtype: DType) -> &'static str {
+    match dtype {
+        DType::Bool => "b",
+        DType::BF16 => "V",
+        _ if dtype.is_float() => "f",
+        _ if dtype.is_signed() => "i",
+        _ => "u",
+    }
+}
+
+/// How an array's elements follow its header.
+struct Layout {
+    dtype: DType,
+    shape: Vec<usize>,
+    is_big_endian: bool,
+    is_column_major: bool,
+}
+
+impl Layout {
+    /// Reads the header of a file of `file_bytes`.
+    fn read(file: &mut impl Read, file_bytes: u64) -> Outcome<Self> {
+        let mut rest = file.take(file_bytes);
+        let header =
+            NpyHeader::from_reader(&mut rest).map_err(|error| format!("this is no .npy array: {error}"))?;
+        let unsupported =
+            || format!("it holds NumPy's type {}, which wavefuse lacks", header.dtype().descr());
+        let npyz::DType::Plain(ty) = header.dtype() else { return Err(unsupported().into()) };
+        let fits =
+            |&dtype: &DType| kind(dtype) == ty.type_char().to_str() && Some(dtype.bytes()) == ty.num_bytes();
+        let dtype = DType::ALL.iter().copied().find(fits).ok_or_else(unsupported)?;
+        let needed =
+            header.shape().iter().fold(dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent));
+        if needed != rest.limit() {
+            let (shape, found) = (header.shape(), rest.limit());
+            return Err(
+                format!("{dtype}{shape:?} needs {needed} bytes, but {found} follow the header").into()
+            );
+        }
+        Ok(Self {
+            dtype,
+            shape: header.shape().iter().map(|&extent| extent as usize).collect(),
+            is_big_endian: ty.endianness() == Endianness::Big,
+            is_column_major: header.order() == Order::Fortran,
+        })
+    }
+
+    fn read_elements(&self, file: &mut impl Read) -> Outcome<Tensor> {
+        let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
+        file.read_exact(tensor.bytes_mut())?;
+        // A zip archive compares its checksum at the end.
+        io::copy(&mut file.take(1), &mut io::sink())?;
+        if self.is_big_endian {
+            tensor.bytes_mut().chunks_mut(self.dtype.bytes()).for_each(<[u8]>::reverse);
+        }
+        if !self.is_column_major {
+            return Ok(tensor);
+        }
+        // The last axis varies fastest in our position, and slowest in the file's.
+        let stored = |position: usize| {
+            let axes = self.shape.iter().rev();
+            axes.fold((position, 0), |(rest, stored), extent| {
+                (rest / extent, stored * extent + rest % extent)
+            })
+            .1
+        };
+        Ok(Tensor::from_fn(self.dtype, &self.shape, |position| tensor.get(stored(position)))?)
+    }
+}
+
+/// The array in a `.npy` file, which stays in the mapped file if it is laid out as a tensor is.
+pub fn read_array(path: &Path) -> Result<Arc<dyn HostTensor>, Error> {
+    let file = Arc::new(files::map(path)?);
+    let read = || -> Outcome<Arc<dyn HostTensor>> {
+        let mut rest = &file[..];
+        let layout = Layout::read(&mut rest, file.len() as u64)?;
+        if layout.is_big_endian || layout.is_column_major {
+            return Ok(Arc::new(layout.read_elements(&mut rest)?));
+        }
+        Ok(Arc::new(Mapped::new(
+            file.clone(),
+            layout.dtype,
+            &layout.shape,
+            file.len() - rest.len()..file.len(),
+        )?))
+    };
+    read().map_err(|cause| Error::file(path, cause))
+}
+
+/// The arrays in a `.npz` file. Those that are not wanted are listed, but not read.
+pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Weights, Error> {
+    let file = files::map(path)?;
+    let refused = |error| Error::file(path, format!("this is not a whole .npz file: {error}"));
+    let (mut archive, mut tensors) =
+        (ZipArchive::new(Cursor::new(&file[..])).map_err(refused)?, Weights::new());
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(refused)?;
+        let (name, bytes) = (entry.name().map_err(refused)?.into_owned(), entry.size());
+        let name = name.strip_suffix(".npy").unwrap_or(&name);
+        let tensor = match is_wanted(name) {
+            true => Layout::read(&mut entry, bytes).and_then(|layout| layout.read_elements(&mut entry)),
+            false => Err("the model has no such input".into()),
+        };
+        let tensor = tensor.map_err(|cause| Error::file(path, format!("`{name}`: {cause}")));
+        tensors.put(name.into(), tensor.map(|tensor| Arc::new(tensor) as _));
+    }
+    Ok(tensors)
+}
+
+/// Writes a `.npy` file.
+pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
+    let (dtype, shape) = (tensor.dtype(), Vec::from_iter(tensor.shape().iter().map(|&extent| extent as u64)));
+    let order = if dtype.bytes() == 1 { '|' } else { '<' };
+    let ty = format!("{order}{}{}", kind(dtype), dtype.bytes()).parse().map_err(io::Error::other)?;
+    let options = npyz::WriteOptions::new_header_only().dtype(npyz::DType::Plain(ty));
+    options.shape(&shape).writer(file).write_header_only()?.write_all(tensor.bytes())
+}
+
+/// The bytes of a `.npz` file.
+pub fn archive<'a>(tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<Vec<u8>> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    for (name, tensor) in tensors {
+        archive.start_file(format!("{name}.npy"), options)?;
+        write_array(&mut archive, tensor)?;
+    }
+    Ok(archive.finish()?.into_inner())
+}

@@ -1,0 +1,5 @@
+//! The `wavefuse` command.
+
+fn main() -> std::process::ExitCode {
+    wavefuse::cli::main()
+}
