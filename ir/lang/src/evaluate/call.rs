@@ -41,7 +41,7 @@ pub(crate) fn graph(
     }
 
     let result = evaluator.call(function, &dtypes, inputs, *span)?;
-    let results = result.tuple_items();
+    let results = flattened(&result);
     if results.is_empty() {
         return Err(Mistake::at(function.end(), "a graph needs a result"));
     }
@@ -55,6 +55,14 @@ pub(crate) fn graph(
         outputs.push((name, value.tensor(&mut evaluator.builder).at(function.end())?));
     }
     evaluator.builder.finish(outputs).at(*span)
+}
+
+/// The values in a tuple and in the tuples within it.
+fn flattened(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::List(list) if list.is_tuple => list.items.iter().flat_map(flattened).collect(),
+        single => vec![single],
+    }
 }
 
 impl Function {

@@ -1,0 +1,136 @@
+//! Element-wise functions, casts and literals.
+
+use wavefuse_ir::interpret::interpret;
+use wavefuse_ir::{DType, Scalar, Tensor};
+
+use crate::{assert_values, graph, run};
+
+const SAMPLES: &[f64] =
+    &[0.0, 1e-20, 1e-4, 0.3, 0.999, 1.0, 1.001, 2.0, 7.5, 20.0, 89.0, 1e9, 3e38, f64::INFINITY, f64::NAN];
+
+/// Holds `expression` to `expected` on every pair of samples of either sign, within a few roundings.
+fn assert_close(expression: &str, expected: fn(f64, f64) -> f64) {
+    let signed: Vec<f64> = SAMPLES.iter().flat_map(|&sample| [sample, -sample]).collect();
+    for (dtype, tolerance) in [(DType::F64, 2e-14), (DType::F32, 6e-7), (DType::F16, 1e-3)] {
+        let x = Tensor::new(&[signed.len()], &signed).unwrap().cast(dtype).unwrap();
+        let text = format!("pub fn f(y: {dtype}[n]) {{ let x = y[.., None].broadcast(n, n); {expression} }}");
+        let found = interpret(&graph(&text), &[x.view()]).unwrap().remove(0);
+        for position in 0..found.len() {
+            let [x, y] = [position / signed.len(), position % signed.len()].map(|at| x.get(at).to_f64());
+            let (found, expected) =
+                (found.get(position).to_f64(), Scalar::from_f64(dtype, expected(x, y)).to_f64());
+            let is_right = match expected {
+                _ if expected.is_nan() => found.is_nan(),
+                _ if expected.is_infinite() || x == 0.0 => found.total_cmp(&expected).is_eq(),
+                _ => {
+                    (found - expected).abs()
+                        <= tolerance * expected.abs() + f64::from(f32::MIN_POSITIVE) * 1e2
+                }
+            };
+            assert!(is_right, "{expression} in {dtype} at x = {x}, y = {y} is {found}, not {expected}");
+        }
+    }
+}
+
+#[test]
+fn composite_functions_agree_with_the_standard_library() {
+    assert_close("tan(x)", |x, _| x.tan());
+    assert_close("asin(x)", |x, _| x.asin());
+    assert_close("acos(x)", |x, _| x.acos());
+    assert_close("atan2(x, y)", f64::atan2);
+    assert_close("sinh(x)", |x, _| x.sinh());
+    assert_close("cosh(x)", |x, _| x.cosh());
+    assert_close("asinh(x)", |x, _| x.asinh());
+    assert_close("acosh(x)", |x, _| x.acosh());
+    assert_close("atanh(x)", |x, _| x.atanh());
+    assert_close("exp2(x)", |x, _| x.exp2());
+    assert_close("log2(x)", |x, _| x.log2());
+    assert_close("log10(x)", |x, _| x.log10());
+    assert_close("sigmoid(x)", |x, _| 1.0 / (1.0 + (-x).exp()));
+    assert_close("silu(x)", |x, _| x / (1.0 + (-x).exp()));
+    assert_close("softplus(x)", |x, _| if x > 50.0 { x } else { x.exp().ln_1p() });
+    assert_close("copysign(x, y)", |x, y| x.copysign(if y.is_nan() { 1.0 } else { y }));
+}
+
+#[test]
+fn multiplied_powers_keep_every_special_value() {
+    assert_close("x ** 0", |x, _| x.powf(0.0));
+    assert_close("x ** 2", |x, _| x.powf(2.0));
+    assert_close("x ** 3", |x, _| x.powf(3.0));
+    assert_close("x ** 8", |x, _| x.powf(8.0));
+    assert_close("x ** -1", |x, _| x.powf(-1.0));
+    assert_close("x ** -2", |x, _| x.powf(-2.0));
+    assert_close("x ** 0.5", |x, _| x.powf(0.5));
+    assert!(!graph("pub fn f(x: f32[n]) { x ** 3 }").to_string().contains("pow"));
+}
+
+#[test]
+fn exact_values() {
+    assert_values(
+        "let i = tensor([-9, 9, -1], i32); let x = [-0.0, 2.5, -inf, nan];",
+        "i / 4 => i32[3] -2 2 0
+         i % 4 => i32[3] -1 1 -1
+         modulo(i, 4) => i32[3] 3 1 3
+         modulo(i, -4) => i32[3] -1 -3 -1
+         floor_divide(i, 4) => i32[3] -3 2 -1
+         modulo([-7.0, 7.0, -4.0], [2.0, -2.0, 2.0]) => f32[3] 1.0 -1.0 0.0
+         floor_divide([-7.0, 1.0, 1.0], [2.0, 0.1, 0.0]) => f32[3] -4.0 9.0 inf
+         i ** 3 => i32[3] -729 729 -1
+         (i << 1) & 0xf | 1 ^ 3 => i32[3] 14 2 14
+         sign(i) => i32[3] -1 1 -1
+         sign(tensor([0, 200], u8)) => u8[2] 0 1
+         sign(x) => f32[4] -0.0 1.0 -1.0 NaN
+         relu(x) => f32[4] 0.0 2.5 0.0 NaN
+         x.max(1.0) => f32[4] 1.0 2.5 1.0 NaN
+         clamp(x, -1, 1) => f32[4] -0.0 1.0 -1.0 NaN
+         i.clamp(min = 0) => i32[3] 0 9 0
+         i.clip(max = 0) => i32[3] -9 0 -1
+         is_nan(x) => bool[4] false false false true
+         is_finite(x) | is_inf(x) => bool[4] true true true false
+         x >= 0 => bool[4] true true false false
+         !(x < 0) && x != 2.5 => bool[4] true false false true
+         where(i > 0, i, 7) => i32[3] 7 9 7
+         if i > 0 { 1 } else if i < -5 { 2 } else { 3 } => i64[3] 2 1 3
+         log2([8.0, 0.125, 134217728.0]) => f32[3] 3.0 -3.0 27.0
+         log10([1000.0, 1e9]) => f32[2] 3.0 9.0
+         round(gelu([1.0, -1.0]) * 1e5) => f32[2] 84134.0 -15866.0
+         round(gelu_tanh([1.0, -1.0]) * 1e5) => f32[2] 84119.0 -15881.0
+         [2.75, -0.5] as i32 as f32 => f32[2] 2.0 0.0
+         [300] as u8 => u8[1] 44",
+    );
+}
+
+#[test]
+fn numbers_fold_and_take_the_type_beside_them() {
+    assert_values(
+        "",
+        "1 + 2 * 3 - -4 => i64[] 11
+         -2 ** 2 => i64[] -4
+         2 ** 3 ** 2 => i64[] 512
+         2 ** -1 => f32[] 0.5
+         -7 / 2 => i64[] -3
+         1 << 40 => i64[] 1099511627776
+         sqrt(64) => f32[] 8.0
+         max(3, 4) => i64[] 4
+         2.7 as i32 => i32[] 2
+         0.1 as f64 => f64[] 0.1
+         1f64 * sqrt(2) => f64[] 1.4142135623730951
+         1_000u16 + 0x10 => u16[] 1016
+         0u64 + u64::MAX => u64[] 18446744073709551615
+         1f16 * f16::MIN => f16[] -65504.0
+         1f16 * f32::NEG_INFINITY => f16[] -inf
+         f32::EPSILON => f32[] 1.1920929e-7
+         1bf16 + 0.5 * (6 / 3) => bf16[] 2.0
+         [[1, 2.5], [3, 4]] => f32[2, 2] 1.0 2.5 3.0 4.0
+         [1i8, 2] => i8[2] 1 2",
+    );
+}
+
+#[test]
+fn symbols_are_numbers_of_any_precision() {
+    let scaled = |dtype| format!("pub fn f(x: {dtype}[n]) {{ (x / sqrt(n), x * n, n > 1, (1 - n) as i8) }}");
+    let root = "f64[2] 0.7071067811865475 0.7071067811865475; f64[2] 2.0 2.0; bool[] true; i8[] -1";
+    assert_eq!(run(&scaled("f64"), &["ones(2, f64)"]), root);
+    assert!(run(&scaled("f16"), &["ones(4, f16)"]).starts_with("f16[4] 0.5 0.5 0.5 0.5; f16[4] 4.0"));
+    assert_eq!(run(&scaled("f16"), &["ones(130, f16)"]), "`1 - n` must fit in i8, but here n = 130");
+}
