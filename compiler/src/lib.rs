@@ -1,6 +1,116 @@
 //! The wavefuse compiler, from graphs to programs.
+//!
+//! [`compile`] lists the passes in order; [`emit`] shows what any of them gives.
 
 pub mod codegen;
+mod formula;
+mod fuse;
 pub mod kernel;
+mod lower;
 mod math;
 pub mod rewrite;
+mod schedule;
+
+use codegen::{CodegenError, Listing};
+pub use rewrite::RuleSet;
+use wavefuse_ir::program::MalformedProgram;
+use wavefuse_ir::{Graph, GraphError, Program, Target};
+
+/// What the compiler may do to a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The rewrites that it may use.
+    pub rules: RuleSet,
+    /// Whether several operations may share a kernel.
+    pub fuse: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { rules: RuleSet::default(), fuse: true }
+    }
+}
+
+/// Why there is no program.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum CompileError {
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    #[error(transparent)]
+    Codegen(#[from] CodegenError),
+    #[error("{0}, which is a fault in wavefuse")]
+    Program(#[from] MalformedProgram),
+}
+
+/// Compiles a graph for each of the targets.
+pub fn compile(
+    graph: &Graph,
+    targets: &[&'static Target],
+    options: &Options,
+) -> Result<Program, CompileError> {
+    let graph = optimize(graph, options)?;
+    let executable = |&target: &&'static Target| {
+        let fusion = fuse::fuse(&graph, target, options);
+        lower::lower(&fusion, target).generate()
+    };
+    let program = Program {
+        signature: graph.signature().clone(),
+        constants: lower::constants(&graph).map(|(_, tensor)| tensor.clone()).collect(),
+        executables: targets.iter().map(executable).collect::<Result<_, _>>()?,
+    };
+    program.verify()?;
+    Ok(program)
+}
+
+fn optimize(graph: &Graph, options: &Options) -> Result<Graph, GraphError> {
+    let optimized = rewrite::rewrite(graph, options.rules);
+    optimized.verify().map(|()| optimized)
+}
+
+/// A point in the pipeline that can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The graph as it was given.
+    Graph,
+    /// The graph after rewriting.
+    Optimized,
+    /// The fused groups, why no more were fused, and the kernel IR.
+    Kernels,
+    /// LLVM IR, for a GPU.
+    Llvm,
+    /// Assembly text.
+    Asm,
+    /// The buffers and steps.
+    Plan,
+    /// The fused groups, for Graphviz.
+    Dot,
+    /// One linked code object, for an AMD GPU.
+    Hsaco,
+}
+
+/// What the pipeline holds at `stage`: text, except for a code object.
+pub fn emit(
+    graph: &Graph,
+    target: &'static Target,
+    options: &Options,
+    stage: Stage,
+) -> Result<Vec<u8>, CompileError> {
+    let optimized = optimize(graph, options)?;
+    let fusion = || fuse::fuse(&optimized, target, options);
+    let listing = |listing| codegen::listing(&lower::lower(&fusion(), target).kernels, target, listing);
+    Ok(match stage {
+        Stage::Graph => graph.to_string().into(),
+        Stage::Optimized => optimized.to_string().into(),
+        Stage::Kernels => {
+            let fusion = fusion();
+            let kernels = lower::lower(&fusion, target).kernels;
+            kernels.iter().fold(fusion.to_string(), |text, kernel| format!("{text}\n{kernel}")).into()
+        }
+        Stage::Llvm => listing(Listing::Llvm)?,
+        Stage::Asm => listing(Listing::Asm)?,
+        Stage::Plan => compile(graph, &[target], options)?.to_string().into(),
+        Stage::Dot => fusion().dot().into(),
+        Stage::Hsaco => listing(Listing::Hsaco)?,
+    })
+}

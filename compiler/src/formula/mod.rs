@@ -1,0 +1,257 @@
+//! What one kernel computes: a group of graph nodes, as formulas for "the value at this index".
+//!
+//! Fusion builds a [`Fused`] to learn whether a group can be one kernel and what it would cost; the
+//! schedules then decide which lane evaluates which index. Views are gone by now: they have become the
+//! offsets of loads. Equal layers give equal values of this type, and so share their kernels.
+
+mod text;
+mod trace;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use trace::{Refusal, Region};
+use wavefuse_ir::index::Atom;
+use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar, TensorType};
+
+/// The variables that a domain ranges over. Gathers number theirs from [`AXES`] on.
+pub const BATCH: usize = 0;
+pub const ROW: usize = 1;
+pub const COLUMN: usize = 2;
+pub const DEPTH: usize = 3;
+pub const AXES: usize = 4;
+
+/// A formula's place in its [`Fused`]; operands come first.
+pub type FormulaId = usize;
+
+/// One element, as a function of the domain's variables.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Formula {
+    Constant(Scalar),
+    Index(Expr),
+    Load {
+        read: usize,
+        offset: Expr,
+    },
+    Map(MapOp, Vec<FormulaId>),
+    /// `a * b + c`, rounded once.
+    MultiplyAdd([FormulaId; 3]),
+    /// `inside` where no margin is negative, else `fill`. It must not be evaluated elsewhere.
+    Padded {
+        margins: Vec<Expr>,
+        inside: FormulaId,
+        fill: Scalar,
+    },
+    /// `source`, with `variable` at the position that `index` gives along an axis of `extent`.
+    Gather {
+        index: FormulaId,
+        variable: usize,
+        extent: Expr,
+        source: FormulaId,
+        fault: usize,
+    },
+    /// `source` combined over every column of this row.
+    Reduce(ReduceOp, FormulaId),
+    /// The sum of `left * right` over the depth.
+    Contract {
+        left: FormulaId,
+        right: FormulaId,
+    },
+}
+
+/// A formula and what is known of it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry {
+    pub formula: Formula,
+    pub dtype: DType,
+    /// A bit for each variable that it depends on.
+    pub variables: u64,
+    /// How many reductions or contractions must finish, one after another, before it is known.
+    pub level: usize,
+}
+
+/// How the variables range, which decides the schedule.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Domain {
+    /// `BATCH` is the position in every output.
+    Map,
+    /// Reductions run along `COLUMN`. An output has an element for each `ROW`, or for each of both.
+    Reduce,
+    /// One contraction over `DEPTH`; outputs have an element for each `BATCH`, `ROW` and `COLUMN`.
+    Contract,
+    /// A map that fills the output. Then each `ROW` goes through its `COLUMN`s in order, and puts `update`
+    /// at `offset`, in which `DEPTH` is the position that `index` gives.
+    Scatter { index: FormulaId, update: FormulaId, offset: Expr, combine: Option<ReduceOp>, fault: usize },
+}
+
+/// An output of the kernel.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Write {
+    pub ty: TensorType,
+    pub offset: Expr,
+    pub value: FormulaId,
+    /// Whether it has one element for each row of a reduction, rather than one for each column too.
+    pub is_per_row: bool,
+}
+
+/// What one kernel computes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fused {
+    pub domain: Domain,
+    /// The extent of each of the domain's variables; 1 for those that it does not use.
+    pub extents: [Expr; AXES],
+    pub entries: Vec<Entry>,
+    pub reads: Vec<TensorType>,
+    pub writes: Vec<Write>,
+    /// The message of each way in which it can fail.
+    pub faults: Vec<String>,
+}
+
+impl Formula {
+    pub fn operands(&self) -> Vec<FormulaId> {
+        match self {
+            Formula::Constant(_) | Formula::Index(_) | Formula::Load { .. } => Vec::new(),
+            Formula::Map(_, operands) => operands.clone(),
+            Formula::MultiplyAdd(operands) => operands.to_vec(),
+            Formula::Padded { inside: source, .. } | Formula::Reduce(_, source) => vec![*source],
+            Formula::Gather { index, source, .. } => vec![*index, *source],
+            Formula::Contract { left, right } => vec![*left, *right],
+        }
+    }
+
+    fn expressions_mut(&mut self) -> &mut [Expr] {
+        match self {
+            Formula::Index(expr)
+            | Formula::Load { offset: expr, .. }
+            | Formula::Gather { extent: expr, .. } => std::slice::from_mut(expr),
+            Formula::Padded { margins, .. } => margins,
+            _ => &mut [],
+        }
+    }
+}
+
+impl Entry {
+    pub fn uses(&self, variable: usize) -> bool {
+        self.variables >> variable & 1 == 1
+    }
+}
+
+impl Fused {
+    /// The same computation with the symbols that `values` names replaced.
+    pub fn with_symbols(&self, values: &BTreeMap<Arc<str>, Expr>) -> Fused {
+        let mut fused = self.clone();
+        let in_domain = match &mut fused.domain {
+            Domain::Scatter { offset, .. } => Some(offset),
+            _ => None,
+        };
+        let in_formulas = fused.entries.iter_mut().flat_map(|entry| entry.formula.expressions_mut());
+        let in_writes = fused.writes.iter_mut().map(|write| &mut write.offset);
+        for expr in fused.extents.iter_mut().chain(in_domain).chain(in_formulas).chain(in_writes) {
+            *expr = expr.with_symbols(values);
+        }
+        fused
+    }
+
+    /// The operands of the contraction, and its own formula, if the domain has one.
+    pub fn contraction(&self) -> Option<[FormulaId; 3]> {
+        self.entries.iter().enumerate().find_map(|(id, entry)| match entry.formula {
+            Formula::Contract { left, right } => Some([left, right, id]),
+            _ => None,
+        })
+    }
+
+    /// The buffer and offset of each load that depends on all of `variables`.
+    pub fn loads_using<'a>(
+        &'a self,
+        variables: &'a [usize],
+    ) -> impl Iterator<Item = (&'a TensorType, &'a Expr)> {
+        self.entries.iter().filter_map(move |entry| match &entry.formula {
+            Formula::Load { read, offset } if variables.iter().all(|&variable| entry.uses(variable)) => {
+                Some((&self.reads[*read], offset))
+            }
+            _ => None,
+        })
+    }
+
+    /// Whether, of the loads that depend on both variables, more bytes lie side by side along `variable`
+    /// than along `other`.
+    pub fn is_denser_along(&self, variable: usize, other: usize) -> bool {
+        let adjacent_bytes = |along: usize| -> usize {
+            let offset_at = |offset: &Expr, step: i64| {
+                offset.evaluate_with(&|leaf| match leaf {
+                    Atom::Variable(id, _) => step * i64::from(*id as usize == along),
+                    _ => Expr::from(leaf.clone()).estimate() as i64,
+                })
+            };
+            let is_adjacent = |offset: &Expr| offset_at(offset, 1).abs_diff(offset_at(offset, 0)) == 1;
+            self.loads_using(&[variable, other])
+                .filter(|load| is_adjacent(load.1))
+                .map(|load| load.0.dtype.bytes())
+                .sum()
+        };
+        adjacent_bytes(variable) > adjacent_bytes(other)
+    }
+
+    /// Calls `visit` for each formula that is evaluated on the way to `roots`, as often as code is written
+    /// for it: what stands inside a padded view or a gather is written again there. It does not enter a
+    /// contraction, and stops early when `visit` gives false.
+    pub fn walk(&self, roots: &[FormulaId], visit: &mut impl FnMut(&Entry) -> bool) -> bool {
+        let mut is_seen = vec![false; self.entries.len()];
+        let mut pending = roots.to_vec();
+        while let Some(id) = pending.pop() {
+            if std::mem::replace(&mut is_seen[id], true) {
+                continue;
+            }
+            let entry = &self.entries[id];
+            let goes_on = visit(entry)
+                && match entry.formula {
+                    Formula::Padded { inside, .. } => self.walk(&[inside], visit),
+                    Formula::Gather { index, source, .. } => {
+                        pending.push(index);
+                        self.walk(&[source], visit)
+                    }
+                    Formula::Contract { .. } => true,
+                    _ => {
+                        pending.extend(entry.formula.operands());
+                        true
+                    }
+                };
+            if !goes_on {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The formulas of the outputs.
+    pub fn roots(&self) -> Vec<FormulaId> {
+        self.writes.iter().map(|write| write.value).collect()
+    }
+
+    /// About how many instructions it takes to evaluate `roots` once.
+    pub fn instructions(&self, roots: &[FormulaId]) -> usize {
+        let mut total = 0;
+        self.walk(roots, &mut |entry| {
+            total += entry.instructions();
+            true
+        });
+        total
+    }
+}
+
+impl Entry {
+    /// About how many instructions one element of it takes, apart from its operands.
+    pub fn instructions(&self) -> usize {
+        use MapOp::*;
+        let slowdown = if self.dtype.bytes() == 8 { 3 } else { 1 };
+        match &self.formula {
+            Formula::Constant(_) | Formula::Contract { .. } => 0,
+            Formula::Map(Pow | Sin | Cos | Rem, _) => 60 * slowdown,
+            Formula::Map(Exp | Expm1 | Log | Log1p | Atan | Tanh | Erf, _) => 15 * slowdown,
+            Formula::Map(Div | Sqrt | Rsqrt, _) => 8 * slowdown,
+            Formula::Gather { .. } => 6,
+            Formula::Load { .. } | Formula::Padded { .. } => 2,
+            Formula::Index(_) | Formula::Map(..) | Formula::MultiplyAdd(_) | Formula::Reduce(..) => 1,
+        }
+    }
+}

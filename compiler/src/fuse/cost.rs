@@ -1,0 +1,46 @@
+//! About how long a kernel takes: a launch, and then its bytes or its instructions, whichever is slower.
+//!
+//! The figures only rank merges, so one middling machine of each kind serves all targets.
+
+use wavefuse_ir::Target;
+
+use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Fused, ROW};
+
+struct Machine {
+    launch_ns: f64,
+    bytes_per_ns: f64,
+    instructions_per_ns: f64,
+    /// The side of a product's tile: an operand's element is evaluated once for each tile that it meets.
+    tile: f64,
+}
+
+const GPU: Machine =
+    Machine { launch_ns: 3000.0, bytes_per_ns: 1000.0, instructions_per_ns: 10_000.0, tile: 64.0 };
+const CPU: Machine = Machine { launch_ns: 1000.0, bytes_per_ns: 30.0, instructions_per_ns: 100.0, tile: 6.0 };
+
+pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
+    let machine = if target.has_lanes() { GPU } else { CPU };
+    let [batch, rows, columns, depth] =
+        [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate());
+    let points = batch * rows * columns;
+
+    let mut instructions = 0.0;
+    fused.walk(&fused.roots(), &mut |entry| {
+        let is_per_row = fused.domain == Domain::Reduce && entry.variables & !(1 << ROW) == 0;
+        instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
+        true
+    });
+    if let Some([left, right, _]) = fused.contraction() {
+        let operand =
+            |id, own: f64, other: f64| fused.instructions(&[id]) as f64 * own * (other / machine.tile).ceil();
+        instructions +=
+            points * depth + batch * depth * (operand(left, rows, columns) + operand(right, columns, rows));
+    }
+
+    // A kernel that picks a few elements from a large tensor does not read all of it.
+    let most_elements = points * depth * fused.entries.len() as f64;
+    let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
+    let bytes: f64 =
+        tensors.map(|ty| ty.elements().estimate().min(most_elements) * ty.dtype.bytes() as f64).sum();
+    machine.launch_ns + f64::max(bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns)
+}

@@ -1,0 +1,114 @@
+//! Sorts a graph's nodes into those that are in memory from the start, those that cost so little that every
+//! kernel works them out for itself, and work, which exactly one kernel does.
+
+use wavefuse_ir::{Graph, MapOp, NodeId, Op};
+
+/// A longer chain of free nodes is cut by making one of them work, which bounds a kernel's index.
+const MAX_FREE_VIEWS: u8 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// An input or a constant.
+    Given,
+    /// A view, a widening cast, or a value that needs no memory.
+    Free,
+    /// Work on weights alone, which runs at load.
+    Prepare,
+    /// Work in each run.
+    Run,
+}
+
+pub struct Roles {
+    roles: Vec<Role>,
+    /// For each node: the one in memory that it is, or that it shows through free nodes.
+    origins: Vec<Option<NodeId>>,
+    /// For each node that is not free: the work that reads it, directly or through free nodes.
+    consumers: Vec<Vec<NodeId>>,
+    uses: Vec<usize>,
+    is_output: Vec<bool>,
+}
+
+impl Roles {
+    pub fn new(graph: &Graph) -> Self {
+        let count = graph.nodes().len();
+        let (mut uses, mut is_output) = (vec![0; count], vec![false; count]);
+        graph.outputs().iter().for_each(|output| is_output[output.index()] = true);
+        graph.nodes().flat_map(|(_, node)| node.op.operands()).for_each(|operand| uses[operand.index()] += 1);
+        let mut this =
+            Self { roles: vec![], origins: vec![], consumers: vec![vec![]; count], uses, is_output };
+
+        let (mut free_views, mut reads_data) = (vec![0; count], vec![false; count]);
+        for ((id, node), is_known) in graph.nodes().zip(graph.known_at_load()) {
+            let operands = node.op.operands();
+            let views = operands.first().map_or(0, |source| free_views[source.index()]);
+            reads_data[id.index()] = operands.iter().any(|operand| reads_data[operand.index()]);
+            let is_free = match node.op {
+                Op::Fill(_) | Op::Iota(_) => true,
+                Op::View { .. } => views < MAX_FREE_VIEWS,
+                Op::Map(MapOp::Cast(dtype), _) => dtype.bytes() > graph[operands[0]].ty.dtype.bytes(),
+                _ => false,
+            };
+            let role = match node.op {
+                Op::Input(_) | Op::Const(_) => Role::Given,
+                // An output is written in each run, best by the kernel that has its elements at hand.
+                _ if this.is_output[id.index()] && (is_free || !is_known) => Role::Run,
+                _ if is_free => Role::Free,
+                // A mask made from positions is cheaper to work out again than to keep.
+                _ if is_known && reads_data[id.index()] => Role::Prepare,
+                _ => Role::Run,
+            };
+            this.roles.push(role);
+            match role {
+                Role::Given => reads_data[id.index()] = true,
+                Role::Free => free_views[id.index()] = views + u8::from(matches!(node.op, Op::View { .. })),
+                Role::Prepare | Role::Run => {
+                    this.origins_of(&operands)
+                        .into_iter()
+                        .for_each(|origin| this.consumers[origin.index()].push(id));
+                }
+            }
+            this.origins.push(if role == Role::Free { this.origins_of(&operands).pop() } else { Some(id) });
+        }
+        this.promote_work_for_prepare(graph);
+        this
+    }
+
+    /// Moves to load time whatever work at load reads: a mask made from positions, or an output.
+    fn promote_work_for_prepare(&mut self, graph: &Graph) {
+        for (id, node) in graph.nodes().rev() {
+            if self.of(id) == Role::Prepare {
+                for origin in self.origins_of(&node.op.operands()) {
+                    if self.of(origin) == Role::Run {
+                        self.roles[origin.index()] = Role::Prepare;
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn of(&self, id: NodeId) -> Role {
+        self.roles[id.index()]
+    }
+
+    /// The nodes in memory that `operands` are, or show through free nodes, each once.
+    pub fn origins_of(&self, operands: &[NodeId]) -> Vec<NodeId> {
+        let mut origins: Vec<NodeId> =
+            operands.iter().filter_map(|operand| self.origins[operand.index()]).collect();
+        origins.sort();
+        origins.dedup();
+        origins
+    }
+
+    pub fn consumers(&self, id: NodeId) -> &[NodeId] {
+        &self.consumers[id.index()]
+    }
+
+    pub fn is_output(&self, id: NodeId) -> bool {
+        self.is_output[id.index()]
+    }
+
+    /// Whether one operand of one node is all that uses it.
+    pub fn has_one_use(&self, id: NodeId) -> bool {
+        self.uses[id.index()] == 1 && !self.is_output(id)
+    }
+}

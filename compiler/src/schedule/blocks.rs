@@ -1,0 +1,90 @@
+//! The contract schedule for CPUs. A workgroup keeps one block of sums in vector registers and reads the
+//! operands straight from the caches.
+//!
+//! Vectors run along the columns, or along the depth where both operands lie that way in memory, as with
+//! the weights of a linear layer.
+
+use wavefuse_ir::{Expr, ReduceOp, Scalar, Target};
+
+use super::evaluate::point;
+use super::index::{VECTOR_BYTES, element_of, width_of};
+use super::sweep::{Piece, Sweep};
+use super::{Launch, Writer};
+use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
+use crate::kernel::Value;
+
+pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
+    let [left, ..] = fused.contraction().expect("the domain has a contraction");
+    let [batch, rows, columns] = [BATCH, ROW, COLUMN].map(|axis| &fused.extents[axis]);
+    let width = (VECTOR_BYTES / fused.entries[left].dtype.widened().bytes()) as i64;
+    let is_along_depth = columns.high() < width || fused.is_denser_along(DEPTH, COLUMN);
+    // The sums and one step's operands must fit the sixteen registers of x86-64.
+    let (height, vectors) = if is_along_depth { (8 / width, 1) } else { (4, 2) };
+    let (height, span) = (rows.high().clamp(1, height), width * vectors);
+
+    let extents = [batch, &columns.div_ceil(span), &rows.div_ceil(height)];
+    Writer::new(fused, target, 1, &[]).launch(extents, |writer, [batch, block_column, block_row]| {
+        let block = Block {
+            batch,
+            rows: (0..height).map(|row| writer.clamp(&(&block_row * height + row), rows)).collect(),
+            depth_width: if is_along_depth { width } else { 1 },
+        };
+        let sweep = Sweep::new(columns, &0.into(), 1, width, vectors).part(&block_column, &span.into());
+        sweep.for_each(writer, |writer, columns| block.write(writer, columns));
+    })
+}
+
+struct Block {
+    batch: Expr,
+    /// Each row, and the condition that it exists.
+    rows: Vec<(Expr, Option<Value>)>,
+    depth_width: i64,
+}
+
+impl Block {
+    fn write(&self, writer: &mut Writer<'_>, pieces: &[Piece]) {
+        let fused = writer.fused;
+        let [left, right, product] = fused.contraction().expect("the domain has a contraction");
+        let width = width_of(std::slice::from_ref(&pieces[0].position));
+        // With vectors along the depth, each column has a vector of sums to itself.
+        let per_piece = if self.depth_width > 1 { width } else { 1 };
+        let column = |piece: &Piece, k| {
+            if self.depth_width > 1 { element_of(&piece.position, k) } else { piece.position.clone() }
+        };
+        let columns: Vec<Expr> =
+            pieces.iter().flat_map(|piece| (0..per_piece).map(move |k| column(piece, k))).collect();
+
+        let mut visit = |writer: &mut Writer<'_>, steps: &[Piece], mut sums: Vec<Value>| {
+            for Piece { position, .. } in steps {
+                for ((row, _), sums) in self.rows.iter().zip(sums.chunks_mut(columns.len())) {
+                    for (column, sum) in columns.iter().zip(sums) {
+                        let at =
+                            point([(BATCH, &self.batch), (ROW, row), (COLUMN, column), (DEPTH, position)]);
+                        let (left, right) = (writer.value(left, &at), writer.value(right, &at));
+                        *sum = writer.add_product(*sum, left, right);
+                    }
+                }
+            }
+            sums
+        };
+        let is_light = fused.instructions(&[left, right]) <= 16;
+        let depth =
+            Sweep::new(&fused.extents[DEPTH], &0.into(), 1, self.depth_width, if is_light { 4 } else { 1 });
+        let zero = Scalar::zero(fused.entries[left].dtype);
+        let zero =
+            writer.constant(zero, if self.depth_width > 1 { self.depth_width as usize } else { width });
+        let mut sums = depth.vectors(writer, vec![zero; self.rows.len() * columns.len()], &mut visit);
+        if self.depth_width > 1 {
+            let totals = sums.iter().map(|&sum| writer.combine_elements(ReduceOp::Sum, sum)).collect();
+            sums = depth.leftovers(writer, totals, &mut visit);
+        }
+
+        let places = self.rows.iter().flat_map(|row| pieces.iter().map(move |piece| (row, piece)));
+        for (((row, exists), piece), sums) in places.zip(sums.chunks(per_piece)) {
+            let sum = if let [sum] = sums { *sum } else { writer.code.build(sums) };
+            let at = point([(BATCH, &self.batch), (ROW, row), (COLUMN, &piece.position)]);
+            writer.provide(product, &at, sum);
+            writer.write_outputs(|_| true, &[(at, *exists)]);
+        }
+    }
+}

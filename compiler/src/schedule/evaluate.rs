@@ -1,0 +1,201 @@
+//! The one evaluator that all schedules share: a formula's value at a point of the domain.
+//!
+//! Values are remembered by formula and by the coordinates that it depends on, so a row that a reduction
+//! has read stays in registers for the next. Reductions and contractions are the schedule's to provide.
+
+use wavefuse_ir::{DType, Expr, MapOp, Scalar};
+
+use super::Writer;
+use super::index::{consecutive_from, element_of, width_of};
+use crate::formula::{AXES, Formula, FormulaId, Write};
+use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
+
+/// The point at which the given variables have the given values, and the others are 0.
+pub fn point<const N: usize>(coordinates: [(usize, &Expr); N]) -> Vec<Expr> {
+    let mut point = vec![Expr::from(0); AXES];
+    coordinates.into_iter().for_each(|(variable, at)| point[variable] = at.clone());
+    point
+}
+
+impl Writer<'_> {
+    fn key(&self, id: FormulaId, at: &[Expr]) -> (FormulaId, Vec<Expr>) {
+        let used = at.iter().enumerate().filter(|(variable, _)| self.fused.entries[id].uses(*variable));
+        (id, used.map(|(_, coordinate)| coordinate.clone()).collect())
+    }
+
+    /// Says what a reduction or contraction is at a point, given its total in the type that it was kept in.
+    pub fn provide(&mut self, id: FormulaId, at: &[Expr], total: Value) {
+        let value = self.cast(total, self.fused.entries[id].dtype);
+        self.values.insert(self.key(id, at), value);
+    }
+
+    /// A value of a widened type, as one of the graph's type `dtype`.
+    pub fn cast(&mut self, value: Value, dtype: DType) -> Value {
+        match self.code.type_of(value).dtype {
+            from if from == dtype => value,
+            from => self.code.map(MapOp::Cast(dtype), from, &[value]),
+        }
+    }
+
+    /// A constant of the graph, in its widened type.
+    pub fn constant(&mut self, value: Scalar, width: usize) -> Value {
+        let constant = self.code.constant(value.cast(value.dtype().widened()));
+        self.code.splat(constant, width)
+    }
+
+    /// The value of a formula, in its widened type. It is a scalar if all elements of the point share it.
+    pub fn value(&mut self, id: FormulaId, at: &[Expr]) -> Value {
+        let key = self.key(id, at);
+        if let Some(&value) = self.values.get(&key).filter(|&&value| self.code.is_visible(value)) {
+            return value;
+        }
+        let (entries, width) = (&self.fused.entries, width_of(&key.1));
+        let value = match &entries[id].formula {
+            Formula::Constant(value) => self.constant(*value, 1),
+            Formula::Index(expr) => {
+                let positions = self.positions(&expr.at(at));
+                self.cast(positions, entries[id].dtype)
+            }
+            Formula::Load { read, offset } => {
+                let stored = self.load(Memory::Buffer(*read), &offset.at(at));
+                self.code.widen(stored)
+            }
+            Formula::Map(op, operands) => {
+                let values: Vec<Value> = operands.iter().map(|&operand| self.value(operand, at)).collect();
+                self.code.map(*op, entries[operands[operands.len() - 1]].dtype, &values)
+            }
+            Formula::MultiplyAdd(operands) => {
+                let [a, b, c] = operands.map(|operand| self.value(operand, at));
+                self.code.multiply_add(a, b, c)
+            }
+            Formula::Padded { margins, inside, fill } => {
+                // Dividing keeps a margin's sign, and removes the element if no vector straddles the edge.
+                let margins: Vec<Expr> = margins.iter().map(|margin| margin.at(at) / width as i64).collect();
+                if width_of(&margins) > 1 {
+                    self.element_by_element(at, width, |this, at, _| this.value(id, at))
+                } else {
+                    let is_inside = margins.iter().fold(None, |all, margin| {
+                        let this_side = self.is_below(&(-1).into(), margin);
+                        self.both(all, this_side)
+                    });
+                    self.value_or(is_inside, *inside, at, *fill)
+                }
+            }
+            Formula::Gather { index, .. } => {
+                let indices = self.value(*index, at);
+                match self.code.type_of(indices).width {
+                    1 => self.gather(id, at, indices),
+                    _ => self.element_by_element(at, width, |this, at, element| {
+                        let index = this.code.extract(indices, element);
+                        this.gather(id, at, index)
+                    }),
+                }
+            }
+            Formula::Reduce(..) | Formula::Contract { .. } => {
+                unreachable!("the schedule provides e{id} at {at:?}")
+            }
+        };
+        self.values.insert(key, value);
+        value
+    }
+
+    fn positions(&mut self, expr: &Expr) -> Value {
+        let width = width_of(std::slice::from_ref(expr));
+        let dtype = if expr.low() >= i32::MIN.into() && expr.high() <= i32::MAX.into() {
+            DType::I32
+        } else {
+            DType::I64
+        };
+        let mut scalar = |expr: &Expr| {
+            let value = self.index(expr);
+            self.code.convert(value, dtype)
+        };
+        let start = consecutive_from(expr, width).map(|start| scalar(&start));
+        let steps = (0..width)
+            .map(|element| if start.is_some() { (element as i64).into() } else { element_of(expr, element) });
+        let steps: Vec<Value> = steps.map(|step| scalar(&step)).collect();
+        let steps = self.code.build(&steps);
+        start.map_or(steps, |start| self.code.binary(Binary::Add, start, steps))
+    }
+
+    fn element_by_element(
+        &mut self,
+        at: &[Expr],
+        width: usize,
+        value: impl Fn(&mut Self, &[Expr], usize) -> Value,
+    ) -> Value {
+        self.narrowed += 1;
+        let single =
+            |element| at.iter().map(|coordinate| element_of(coordinate, element)).collect::<Vec<_>>();
+        let elements: Vec<Value> = (0..width).map(|element| value(self, &single(element), element)).collect();
+        self.code.build(&elements)
+    }
+
+    /// A formula's value where `condition` holds, and `fill` elsewhere, where it is not evaluated.
+    fn value_or(&mut self, condition: Option<Value>, id: FormulaId, at: &[Expr], fill: Scalar) -> Value {
+        let Some(condition) = condition else { return self.value(id, at) };
+        let width = width_of(&self.key(id, at).1);
+        let fill = self.constant(fill, width);
+        self.code.begin_if();
+        let value = self.value(id, at);
+        let value = self.code.splat(value, width);
+        self.code.end_if(condition, &[(value, fill)])[0]
+    }
+
+    fn gather(&mut self, id: FormulaId, at: &[Expr], index: Value) -> Value {
+        let entry = &self.fused.entries[id];
+        let Formula::Gather { variable, extent, source, fault, .. } = &entry.formula else {
+            unreachable!("it is a gather")
+        };
+        let (position, is_valid) = self.checked_position(index, extent, *fault);
+        let mut at = at.to_vec();
+        at.resize(at.len().max(variable + 1), 0.into());
+        at[*variable] = position;
+        // The position of a bad index is 0, which needs no branch unless the axis can be empty.
+        self.value_or((extent.low() < 1).then_some(is_valid), *source, &at, Scalar::zero(entry.dtype))
+    }
+
+    /// The position that a user's index means along an axis, and whether it is valid. If it is not, the
+    /// position is 0 and the fault is raised.
+    pub fn checked_position(&mut self, index: Value, extent: &Expr, fault: usize) -> (Expr, Value) {
+        let is_signed = self.code.type_of(index).dtype.is_signed();
+        let (length, zero) = (self.index(extent), self.code.integer(DType::I64, 0));
+        let [mut position, length] = [index, length].map(|value| self.code.convert(value, DType::I64));
+        if is_signed {
+            let is_negative = self.code.compare(Comparison::Less, position, zero);
+            let from_end = self.code.binary(Binary::Add, position, length);
+            position = self.code.select(is_negative, from_end, position);
+        }
+        let [low, high] = [position, length].map(|value| self.code.convert(value, DType::U64));
+        let is_valid = self.code.compare(Comparison::Less, low, high);
+        let is_invalid = self.code.unary(Unary::Not, is_valid);
+        self.when(Some(is_invalid), |this| {
+            let raised = this.code.integer(DType::U32, 1);
+            this.store(this.fault(fault), &0.into(), raised);
+        });
+        let position = self.code.select(is_valid, position, zero);
+        (self.bind(position, extent), is_valid)
+    }
+
+    /// Stores the `chosen` outputs at each point whose condition holds. Every value is worked out before
+    /// the first is stored, so that the loads are in flight together.
+    pub fn write_outputs(&mut self, chosen: impl Fn(&Write) -> bool, points: &[(Vec<Expr>, Option<Value>)]) {
+        let writes: Vec<_> =
+            self.fused.writes.iter().enumerate().filter(|(_, write)| chosen(write)).collect();
+        let mut stored = |at: &[Expr], write: &Write| {
+            let value = self.value(write.value, at);
+            self.code.narrow(value, write.ty.dtype)
+        };
+        let values: Vec<Vec<Value>> = points
+            .iter()
+            .map(|(at, _)| writes.iter().map(|(_, write)| stored(at, write)).collect())
+            .collect();
+        for ((at, condition), values) in points.iter().zip(values) {
+            self.when(*condition, |this| {
+                for ((number, write), value) in writes.iter().zip(values) {
+                    this.store(this.output(*number), &write.offset.at(at), value);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! The map schedule: each workgroup takes a run of positions, and each lane a few vectors of it.
+
+use wavefuse_ir::{Expr, Target};
+
+use super::evaluate::point;
+use super::sweep::Sweep;
+use super::{Launch, WORKGROUP_LANES, Writer, unroll_limit, vector_width};
+use crate::formula::{BATCH, Fused};
+
+/// The positions in a CPU's workgroup: enough to hide the call, few enough to share among threads.
+const CPU_SPAN: i64 = 4096;
+/// What a GPU's lane should be loading at once to keep memory busy.
+const BYTES_IN_FLIGHT: i64 = 32;
+/// With fewer elements, more workgroups are worth more than more loads in each lane.
+const MIN_ELEMENTS_TO_UNROLL: i64 = 1 << 21;
+
+pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
+    let (count, width) = (&fused.extents[BATCH], vector_width(fused, target));
+    let (lanes, unroll, span) = if target.has_lanes() {
+        let is_large = |elements: Expr| elements.estimate() * 2.0 >= count.estimate();
+        let streams = fused.loads_using(&[BATCH]).filter(|(ty, _)| is_large(ty.elements()));
+        let bytes = streams.map(|(ty, _)| ty.dtype.bytes() as i64 * width).sum::<i64>().max(1);
+        let wanted = if count.high() < MIN_ELEMENTS_TO_UNROLL {
+            1
+        } else {
+            super::knob("FLIGHT", BYTES_IN_FLIGHT) / bytes
+        };
+        let unroll = 1 << wanted.clamp(1, unroll_limit(fused, width)).ilog2();
+        let lanes = super::knob("LANES", WORKGROUP_LANES);
+        (lanes, unroll, lanes * unroll * width)
+    } else {
+        (1, 1, CPU_SPAN)
+    };
+    Writer::new(fused, target, lanes, &[]).launch([&count.div_ceil(span)], |writer, [workgroup]| {
+        let sweep = Sweep::new(count, &writer.lane, lanes, width, unroll).part(&workgroup, &span.into());
+        sweep.for_each(writer, |writer, pieces| {
+            let points: Vec<_> =
+                pieces.iter().map(|piece| (point([(BATCH, &piece.position)]), None)).collect();
+            writer.write_outputs(|_| true, &points);
+        });
+    })
+}

@@ -1,0 +1,155 @@
+//! Schedules: from a group's formulas to kernels, by deciding which lane evaluates which index.
+//!
+//! They ask the target for facts, never for its name, so AMD and NVIDIA run the same ones. Where the best
+//! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
+
+mod blocks;
+mod combine;
+mod evaluate;
+mod index;
+mod layout;
+mod map;
+mod reduce;
+mod scatter;
+mod sweep;
+mod tiles;
+mod writer;
+
+use std::collections::BTreeMap;
+
+use index::VECTOR_BYTES;
+use wavefuse_ir::{Expr, Target, TensorType};
+pub use writer::Launch;
+use writer::Writer;
+
+use crate::formula::{COLUMN, DEPTH, Domain, Fused};
+use crate::kernel::{Binary, MAX_WIDTH, Value};
+
+/// The usual size of a GPU's workgroup.
+const WORKGROUP_LANES: i64 = 256;
+/// About how far a loop's body may grow through vectors and unrolling.
+const MAX_UNROLLED_INSTRUCTIONS: i64 = 2048;
+
+pub fn knob(name: &str, default: i64) -> i64 {
+    std::env::var(format!("KNOB_{name}")).map_or(default, |value| value.parse().unwrap())
+}
+
+/// How a group is computed.
+#[derive(Clone, Debug)]
+pub enum Schedule {
+    /// Launches in order, which share some scratch tensors.
+    Launches { launches: Vec<Launch>, scratch: Vec<TensorType> },
+    /// The first if the expression is 0 or more, else the second.
+    Choose(Expr, Box<[Schedule; 2]>),
+}
+
+impl From<Launch> for Schedule {
+    fn from(launch: Launch) -> Self {
+        Schedule::Launches { launches: vec![launch], scratch: Vec::new() }
+    }
+}
+
+impl Schedule {
+    /// A choice at run time, unless it can be made now.
+    fn choose(
+        non_negative: Expr,
+        then: impl FnOnce() -> Schedule,
+        otherwise: impl FnOnce() -> Schedule,
+    ) -> Schedule {
+        match () {
+            _ if non_negative.is_non_negative() => then(),
+            _ if non_negative.high() < 0 => otherwise(),
+            _ => Schedule::Choose(non_negative, Box::new([then(), otherwise()])),
+        }
+    }
+
+    /// The most accesses that any of its kernels makes narrower than it wanted.
+    fn narrowed(&self) -> usize {
+        match self {
+            Schedule::Launches { launches, .. } => {
+                launches.iter().map(|launch| launch.narrowed).fold(0, usize::max)
+            }
+            Schedule::Choose(_, alternatives) => {
+                alternatives.iter().map(Schedule::narrowed).fold(0, usize::max)
+            }
+        }
+    }
+}
+
+/// The kernels for a group. If vectors need a symbolic extent to be a multiple of their width, there is
+/// one set for when it is and one for when it is not.
+pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+    let general = for_any_size(fused, target);
+    let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
+    let innermost =
+        tensors.filter_map(|ty| ty.shape.last()).chain([&fused.extents[COLUMN], &fused.extents[DEPTH]]);
+    let width = vector_width(fused, target).max(4);
+    let as_multiple = |name| (std::sync::Arc::clone(&name), Expr::symbol(name) / width * width);
+    let ragged = innermost.filter(|extent| !extent.is_multiple_of(width));
+    let multiples: BTreeMap<_, _> = ragged.flat_map(Expr::symbols).map(as_multiple).collect();
+    if general.narrowed() == 0 || multiples.is_empty() {
+        return general;
+    }
+    let aligned = for_any_size(&fused.with_symbols(&multiples), target);
+    if aligned.narrowed() >= general.narrowed() {
+        return general;
+    }
+    let leftover: Expr = multiples.into_keys().map(|name| Expr::symbol(name) % width).sum();
+    Schedule::Choose(-leftover, Box::new([aligned, general]))
+}
+
+fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
+    match fused.domain {
+        Domain::Map => map::schedule(fused, target).into(),
+        Domain::Reduce => reduce::schedule(fused, target),
+        Domain::Contract if target.has_lanes() => tiles::schedule(fused, target).into(),
+        Domain::Contract => blocks::schedule(fused, target).into(),
+        Domain::Scatter { .. } => {
+            let launches = vec![map::schedule(fused, target), scatter::schedule(fused, target)];
+            Schedule::Launches { launches, scratch: Vec::new() }
+        }
+    }
+}
+
+/// The elements in a vector: enough for the narrowest of the large tensors to move 128 bits at once.
+fn vector_width(fused: &Fused, target: &Target) -> i64 {
+    let tensors = || fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
+    let largest = tensors().map(|ty| ty.elements().estimate()).fold(0.0, f64::max);
+    let sizes =
+        || tensors().filter(|ty| 4.0 * ty.elements().estimate() >= largest).map(|ty| ty.dtype.bytes());
+    let (narrowest, widest) = (sizes().fold(8, usize::min), sizes().fold(1, usize::max));
+    let width = match target.has_lanes() {
+        // Beyond two accesses for a vector, neighbouring lanes would lie too far apart in memory.
+        true => (VECTOR_BYTES / narrowest).min(2 * VECTOR_BYTES / widest).min(MAX_WIDTH),
+        // Two registers for each value hide the latency of a chain of arithmetic.
+        false => 2 * VECTOR_BYTES / widest.max(4),
+    };
+    // Many tensors, or long formulas, leave no registers for wide vectors.
+    let affordable = (MAX_UNROLLED_INSTRUCTIONS / (fused.instructions(&fused.roots()) as i64).max(1))
+        .min(96 / tensors().count() as i64);
+    1 << (width as i64).min(affordable.max(if target.has_lanes() { 1 } else { 4 })).ilog2()
+}
+
+/// How many vectors of `width` a loop's body may take before it grows too large.
+fn unroll_limit(fused: &Fused, width: i64) -> i64 {
+    let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
+    let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()) as i64);
+    1 << by_size.min(by_registers).clamp(1, 4).ilog2()
+}
+
+/// The 32-bit values that a lane may hold at once. Every GPU has 64 Ki registers for a workgroup; the rest
+/// is left for addresses and for the back end's own ordering.
+fn register_budget(workgroup_lanes: i64) -> usize {
+    ((1 << 16) / workgroup_lanes).min(160) as usize * 7 / 8
+}
+
+impl Writer<'_> {
+    /// `sum + left * right`, for a contraction.
+    fn add_product(&mut self, sum: Value, left: Value, right: Value) -> Value {
+        if self.code.type_of(sum).dtype.is_float() {
+            return self.code.multiply_add(left, right, sum);
+        }
+        let product = self.code.binary(Binary::Mul, left, right);
+        self.code.binary(Binary::Add, sum, product)
+    }
+}

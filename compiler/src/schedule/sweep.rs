@@ -1,0 +1,145 @@
+//! Spreads a range of positions over lanes: whole vectors first, with neighbouring lanes on neighbouring
+//! vectors, and then the elements that are left over.
+
+use wavefuse_ir::Expr;
+
+use super::Writer;
+use super::index::vector_at;
+use crate::kernel::Value;
+
+/// What a lane does at once: a vector or an element, which counts only where its condition holds.
+#[derive(Clone)]
+pub struct Piece {
+    pub position: Expr,
+    pub condition: Option<Value>,
+}
+
+/// What to do with some pieces, and with the values that the ones before handed on.
+pub type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Writer<'a>, &[Piece], Vec<Value>) -> Vec<Value>;
+
+/// `count` positions from `start`, which is a multiple of `width`, shared by `lanes` lanes.
+#[derive(Clone)]
+pub struct Sweep {
+    pub start: Expr,
+    pub count: Expr,
+    /// Whether `count` is known to be a multiple of `width`.
+    pub is_whole: bool,
+    pub lane: Expr,
+    pub lanes: i64,
+    pub width: i64,
+    /// How many vectors a lane takes in one round of the loop.
+    pub unroll: i64,
+    /// The vectors and the leftover elements, once [`Self::hold`] has written the loops out.
+    held: Option<[Vec<Piece>; 2]>,
+}
+
+impl Sweep {
+    /// All of `0..count`.
+    pub fn new(count: &Expr, lane: &Expr, lanes: i64, width: i64, unroll: i64) -> Self {
+        let is_whole = count.is_multiple_of(width);
+        Self {
+            start: 0.into(),
+            count: count.clone(),
+            is_whole,
+            lane: lane.clone(),
+            lanes,
+            width,
+            unroll,
+            held: None,
+        }
+    }
+
+    /// Narrows it to part number `part` of those that have `span` positions, a multiple of the width.
+    pub fn part(self, part: &Expr, span: &Expr) -> Self {
+        let start = part * span;
+        let is_exact = self.count.clone() % span == 0.into();
+        let count = if is_exact { span.clone() } else { (&self.count - &start).minimum(span).maximum(0) };
+        Self { start, count, ..self }
+    }
+
+    /// Writes the loops out, so that every pass meets the same pieces and finds their values in registers.
+    /// The count must be a number.
+    pub fn hold(&mut self, writer: &mut Writer<'_>) {
+        let count = self.count.high();
+        let mut pieces = |first: i64, chunks: i64, width: i64| -> Vec<Piece> {
+            let piece = |round: i64| {
+                let (chunk, condition) = writer.clamp(&(&self.lane + round * self.lanes), &chunks.into());
+                Piece { position: &self.start + first + vector_at(&chunk, width), condition }
+            };
+            (0..(chunks + self.lanes - 1) / self.lanes).map(piece).collect()
+        };
+        let leftover = count % self.width;
+        self.held = Some([pieces(0, count / self.width, self.width), pieces(count - leftover, leftover, 1)]);
+    }
+
+    /// Visits the whole vectors.
+    pub fn vectors<'a>(
+        &self,
+        writer: &mut Writer<'a>,
+        carried: Vec<Value>,
+        visit: Visit<'_, 'a>,
+    ) -> Vec<Value> {
+        if let Some([pieces, _]) = &self.held {
+            return visit(writer, pieces, carried);
+        }
+        let chunks = &self.count / self.width;
+        let piece = |chunk: Expr| Piece {
+            position: &self.start + vector_at(&(chunk + &self.lane), self.width),
+            condition: None,
+        };
+        if self.unroll == 1 {
+            return self.singly(writer, &chunks, carried, &piece, visit);
+        }
+        let stride = self.lanes * self.unroll;
+        let rounds = &chunks / stride;
+        let carried = writer.repeat(&rounds, carried, |writer, round, carried| {
+            let pieces: Vec<Piece> =
+                (0..self.unroll).map(|step| piece(&round * stride + step * self.lanes)).collect();
+            visit(writer, &pieces, carried)
+        });
+        self.singly(writer, &(chunks % stride), carried, &|chunk| piece(&rounds * stride + chunk), visit)
+    }
+
+    /// Visits the elements after the last whole vector.
+    pub fn leftovers<'a>(
+        &self,
+        writer: &mut Writer<'a>,
+        carried: Vec<Value>,
+        visit: Visit<'_, 'a>,
+    ) -> Vec<Value> {
+        match &self.held {
+            _ if self.is_whole => carried,
+            Some([_, pieces]) => visit(writer, pieces, carried),
+            None => {
+                let first = &self.start + &self.count / self.width * self.width + &self.lane;
+                let piece = |element: Expr| Piece { position: &first + element, condition: None };
+                self.singly(writer, &(&self.count % self.width), carried, &piece, visit)
+            }
+        }
+    }
+
+    /// Visits everything, with nothing to hand on.
+    pub fn for_each<'a>(&self, writer: &mut Writer<'a>, mut visit: impl FnMut(&mut Writer<'a>, &[Piece])) {
+        let visit: Visit<'_, 'a> = &mut |writer, pieces, nothing| {
+            visit(writer, pieces);
+            nothing
+        };
+        self.vectors(writer, Vec::new(), visit);
+        self.leftovers(writer, Vec::new(), visit);
+    }
+
+    /// Visits `count` pieces, one a round; each lane runs as many rounds as it has pieces.
+    fn singly<'a>(
+        &self,
+        writer: &mut Writer<'a>,
+        count: &Expr,
+        carried: Vec<Value>,
+        piece: &dyn Fn(Expr) -> Piece,
+        visit: Visit<'_, 'a>,
+    ) -> Vec<Value> {
+        let rounds = (count - &self.lane).div_ceil(self.lanes);
+        writer.repeat(&rounds, carried, |writer, round, carried| {
+            visit(writer, &[piece(round * self.lanes)], carried)
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! The state of one kernel while a schedule writes it: its arguments, its grid and what it has computed.
+
+use std::collections::HashMap;
+
+use wavefuse_ir::{DType, Expr, Target, TensorType};
+
+use crate::formula::{FormulaId, Fused};
+use crate::kernel::{Binary, BufferArgument, Instruction, Kernel, KernelBuilder, Memory, Type, Value};
+
+/// HIP wants the lanes along one axis of the grid to number below 2^32, and a workgroup has up to 2^10.
+const MAX_GRID_WIDTH: i64 = 1 << 21;
+
+/// A kernel and how to launch it. Its buffers are the group's reads, writes and faults, then the scratch.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub grid: [Expr; 2],
+    pub scalars: Vec<Expr>,
+    /// How many accesses are narrower than the schedule wanted.
+    pub narrowed: usize,
+}
+
+pub struct Writer<'a> {
+    pub fused: &'a Fused,
+    pub code: KernelBuilder,
+    /// This lane's position in its workgroup.
+    pub lane: Expr,
+    pub(super) variables: Vec<Value>,
+    pub(super) indices: HashMap<Expr, Value>,
+    pub(super) values: HashMap<(FormulaId, Vec<Expr>), Value>,
+    pub(super) scalars: Vec<Expr>,
+    pub(super) narrowed: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(fused: &'a Fused, target: &'static Target, lanes: i64, scratch: &[TensorType]) -> Self {
+        let reads = fused.reads.iter().map(|ty| BufferArgument { dtype: ty.dtype, is_written: false });
+        let outputs = fused.writes.iter().map(|write| write.ty.dtype);
+        let writes =
+            outputs.chain(fused.faults.iter().map(|_| DType::U32)).chain(scratch.iter().map(|ty| ty.dtype));
+        let buffers = reads.chain(writes.map(|dtype| BufferArgument { dtype, is_written: true })).collect();
+        let code = KernelBuilder::new(target, lanes as u32, buffers);
+        let (variables, indices, values, scalars) = Default::default();
+        let mut writer =
+            Self { fused, code, lane: 0.into(), variables, indices, values, scalars, narrowed: 0 };
+        if lanes > 1 {
+            let lane = writer.code.define(Type::scalar(DType::I32), Instruction::Lane);
+            writer.lane = writer.bind(lane, &lanes.into());
+        }
+        writer
+    }
+
+    pub fn output(&self, number: usize) -> Memory {
+        Memory::Buffer(self.fused.reads.len() + number)
+    }
+
+    pub fn fault(&self, number: usize) -> Memory {
+        self.output(self.fused.writes.len() + number)
+    }
+
+    pub fn scratch(&self, number: usize) -> Memory {
+        self.fault(self.fused.faults.len() + number)
+    }
+
+    /// Writes `body` for a grid of workgroups with the given extents; it gets the workgroup's index.
+    pub fn launch<const N: usize>(
+        mut self,
+        extents: [&Expr; N],
+        body: impl FnOnce(&mut Self, [Expr; N]),
+    ) -> Launch {
+        let extents = extents.map(Expr::clone);
+        let count = wavefuse_ir::index::element_count(&extents);
+        let mut grid = [count.clone(), 1.into()];
+        let mut position = self.workgroup(0);
+        let mut exists = None;
+        if self.code.target().has_lanes() && count.high() > MAX_GRID_WIDTH {
+            let height = count.div_ceil(MAX_GRID_WIDTH);
+            grid = [count.div_ceil(height.maximum(1)), height];
+            let (y, width, end) = (self.workgroup(1), self.index(&grid[0]), self.index(&count));
+            let [width, end] = [width, end].map(|value| self.code.convert(value, DType::I64));
+            let earlier = self.code.binary(Binary::Mul, y, width);
+            position = self.code.binary(Binary::Add, earlier, position);
+            exists = Some(self.code.compare(crate::kernel::Comparison::Less, position, end));
+        }
+        self.when(exists, |this| {
+            let position = this.bind(position, &count);
+            let index = wavefuse_ir::index::unflatten(&position, &extents);
+            // A variable for each, so that its bounds are known and later expressions stay small.
+            let index = std::array::from_fn(|axis| {
+                let value = this.index(&index[axis]);
+                this.bind(value, &extents[axis])
+            });
+            body(this, index);
+        });
+        Launch {
+            kernel: self.code.finish(self.fused.kind()),
+            grid,
+            scalars: self.scalars,
+            narrowed: self.narrowed,
+        }
+    }
+
+    fn workgroup(&mut self, axis: usize) -> Value {
+        self.code.define(Type::scalar(DType::I64), Instruction::Workgroup(axis))
+    }
+}
