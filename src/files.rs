@@ -25,10 +25,8 @@ pub fn map(path: &Path) -> Result<Mmap, Error> {
 
 /// Replaces the file, or the one that it links to, in one step.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    replace(&fs::canonicalize(path).unwrap_or(path.into()), bytes).map_err(|error| {
-        // The error of a temporary file would name that, which is of no use to the reader.
-        Error::file(path, format!("cannot be written: {}", error.kind()))
-    })
+    replace(&fs::canonicalize(path).unwrap_or(path.into()), bytes)
+        .map_err(|error| Error::file(path, format!("cannot be written: {error}")))
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {

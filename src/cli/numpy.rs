@@ -12,6 +12,9 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use crate::weights::Mapped;
 use crate::{DType, Error, Tensor, Weights, files};
 
+/// A plain array's header has two.
+const MAX_BRACKETS: usize = 8;
+
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// NumPy's letter for the kind of a type. It has no bf16; `ml_dtypes` saves that as two raw bytes.
@@ -22,6 +25,23 @@ fn kind(dtype: DType) -> &'static str {
         _ if dtype.is_float() => "f",
         _ if dtype.is_signed() => "i",
         _ => "u",
+    }
+}
+
+/// Stops a header with many brackets before the parser, whose time doubles with each that is nested.
+struct FewBrackets<R> {
+    header: R,
+    brackets: usize,
+}
+
+impl<R: Read> Read for FewBrackets<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.header.read(buffer)?;
+        self.brackets += buffer[..count].iter().filter(|byte| b"([{".contains(byte)).count();
+        if self.brackets > MAX_BRACKETS {
+            return Err(io::Error::other("its header describes no plain array of numbers"));
+        }
+        Ok(count)
     }
 }
 
@@ -37,8 +57,8 @@ impl Layout {
     /// Reads the header of a file of `file_bytes`.
     fn read(file: &mut impl Read, file_bytes: u64) -> Outcome<Self> {
         let mut rest = file.take(file_bytes);
-        let header =
-            NpyHeader::from_reader(&mut rest).map_err(|error| format!("this is no .npy array: {error}"))?;
+        let header = NpyHeader::from_reader(FewBrackets { header: &mut rest, brackets: 0 })
+            .map_err(|error| format!("this is no .npy array: {error}"))?;
         let unsupported =
             || format!("it holds NumPy's type {}, which wavefuse lacks", header.dtype().descr());
         let npyz::DType::Plain(ty) = header.dtype() else { return Err(unsupported().into()) };
