@@ -37,7 +37,6 @@ mod model;
 mod options;
 mod program;
 mod report;
-mod unconnected;
 mod weights;
 
 pub use builder::{Argument, Builder, Combine, Dim, Value};

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::unconnected as wavefuse_compiler;
-
 /// Which algebraic rewrites the compiler may apply. None of them assumes that values are finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]

@@ -6,7 +6,6 @@ use std::path::Path;
 use wavefuse_ir::Target;
 use wavefuse_ir::program::ProgramFile;
 
-use crate::unconnected as wavefuse_compiler;
 use crate::{Error, Graph, Options, files};
 
 /// A graph that was compiled for one or more targets, ready to be saved or [loaded](crate::Device::load).

@@ -12,7 +12,6 @@ use super::arguments::{Compile, Emit};
 use super::model_file::Contents;
 use super::{Failure, deliver, deliver_report};
 use crate::program::named_targets;
-use crate::unconnected as wavefuse_compiler;
 use crate::{Error, Graph, Options, Program};
 
 pub fn compile(arguments: &Compile) -> Result<(), Failure> {
