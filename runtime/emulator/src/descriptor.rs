@@ -38,15 +38,15 @@ impl Descriptor {
 
     pub fn width(&self, chip: &Chip) -> Width {
         if chip.family >= Family::Gfx10 && field(self.properties, 10, 1) != 0 {
-            Width::Wave32
+            Width::WAVE32
         } else {
-            Width::Wave64
+            Width::WAVE64
         }
     }
 
     /// How many vector registers a wave has, and which of them is the first accumulation register.
     pub fn vector_registers(&self, chip: &Chip) -> (usize, usize) {
-        let granule = if chip.family == Family::Cdna || self.width(chip) == Width::Wave32 { 8 } else { 4 };
+        let granule = if chip.family == Family::Cdna || self.width(chip) == Width::WAVE32 { 8 } else { 4 };
         let count = (field(self.resources1, 0, 6) + 1) * granule;
         match chip.family {
             Family::Cdna => (count, (field(self.resources3, 0, 6) + 1) * 4),

@@ -30,11 +30,17 @@ struct Marks {
 pub struct SharedMemory {
     bytes: Vec<u8>,
     marks: Vec<Marks>,
+    /// Whether any wave has written since the last barrier.
+    is_changing: bool,
 }
 
 impl SharedMemory {
     pub fn new(bytes: usize) -> SharedMemory {
-        SharedMemory { bytes: vec![POISON; bytes], marks: vec![Marks::default(); bytes.div_ceil(64)] }
+        SharedMemory {
+            bytes: vec![POISON; bytes],
+            marks: vec![Marks::default(); bytes.div_ceil(64)],
+            is_changing: false,
+        }
     }
 
     pub fn start_workgroup(&mut self) {
@@ -50,6 +56,26 @@ impl SharedMemory {
 
     pub fn pass_barrier(&mut self) {
         self.marks.fill(Marks::default());
+        self.is_changing = false;
+    }
+
+    /// The common case of [`Self::access`], for many lanes at once: reads that cannot race with anything
+    /// earlier, each in bounds and aligned to its size. Returns the first byte's pointer if this is that case.
+    #[inline(always)]
+    pub fn read_quickly(&mut self, addresses: &[u64], bytes: usize) -> Option<*mut u8> {
+        let combined =
+            |(any, highest): (u32, u32), &address: &u64| (any | address as u32, highest.max(address as u32));
+        let (any, highest) = addresses.iter().fold((0, 0), combined);
+        let is_aligned = bytes.is_power_of_two() && any as usize & (bytes - 1) == 0;
+        if self.is_changing || !is_aligned || highest as usize + bytes > self.bytes.len() {
+            return None;
+        }
+        let span = u64::MAX >> (64 - bytes);
+        for &address in addresses {
+            self.marks[address as u32 as usize / 64].this_wave[Touch::Read as usize] |=
+                span << (address % 64);
+        }
+        Some(self.bytes.as_mut_ptr())
     }
 
     /// Checks and records an access of at most 64 bytes, and returns a pointer to them. `is_repeat`
@@ -66,6 +92,7 @@ impl SharedMemory {
         let Some(current) = self.bytes.get(start..start + bytes) else {
             return Err(Cause::OutsideShared { address: start as u64, bytes, size: self.bytes.len() });
         };
+        self.is_changing |= touch != Touch::Read;
         let (span, shift) = (u64::MAX >> (64 - bytes), start % 64);
         let mut record = |marks: usize, bits: u64| {
             let marks = &mut self.marks[marks];

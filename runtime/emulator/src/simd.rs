@@ -51,17 +51,18 @@ impl DerefMut for Row {
     }
 }
 
-/// The lanes of a wave. As a type of two values, it lets loops drop their bounds checks and remainders.
+/// The lanes of a wave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Width {
-    Wave32,
-    Wave64,
-}
+pub struct Width(u32);
 
 impl Width {
+    pub const WAVE32: Width = Width(32);
+    pub const WAVE64: Width = Width(64);
+
+    /// The arithmetic changes nothing, but lets loops drop their bounds checks and remainders.
     #[inline(always)]
     pub fn lanes(self) -> usize {
-        if self == Width::Wave32 { 32 } else { 64 }
+        (self.0 as usize & !31).min(MAX_LANES)
     }
 
     #[inline(always)]
@@ -80,10 +81,13 @@ pub fn active(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Whether this host may call the functions that are compiled for AVX2 and FMA on x86-64.
+/// Whether this host may call the functions that are compiled for AVX2, FMA and BMI on x86-64.
 pub fn is_supported() -> bool {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    return is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("bmi2");
     #[cfg(not(target_arch = "x86_64"))]
     true
 }
@@ -92,7 +96,8 @@ pub fn is_supported() -> bool {
 /// `#[inline(always)]` on the path of every frequent instruction.
 #[inline(always)]
 pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
+    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2"))]
+    #[inline(never)]
     unsafe fn widened<R>(body: impl FnOnce() -> R) -> R {
         body()
     }

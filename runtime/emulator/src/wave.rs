@@ -110,7 +110,7 @@ impl Wave {
 
     #[inline(always)]
     pub fn set_mask(&mut self, index: usize, mask: u64) {
-        self.set_scalar(index, mask, self.width == Width::Wave64);
+        self.set_scalar(index, mask, self.width == Width::WAVE64);
     }
 
     #[inline(always)]

@@ -126,7 +126,11 @@ impl Executor<'_> {
                 counters.scalar_memory_instructions += 1;
                 load.execute(wave, self.memories.global, counters)?;
             }
-            Instruction::Access(access) => access.execute(wave, &mut self.memories, counters)?,
+            // A function of its own leaves the host's registers to its loops.
+            Instruction::Access(access) => vectorized(
+                #[inline(always)]
+                || access.execute(wave, &mut self.memories, counters),
+            )?,
             // Every loop has a branch, so the limit needs checking only here.
             Instruction::Control(_) if wave.executed > self.instruction_limit => {
                 return Err(Cause::RunawayLoop { limit: self.instruction_limit }.into());

@@ -212,6 +212,16 @@ impl Access {
     ) -> Result<u64, Stop> {
         let Memories { global, shared, addresses, pointers } = memories;
         let (pointers, bytes, touch) = (&mut pointers[part], self.bytes, self.touch);
+        if (space, touch, mask) == (Space::Shared, Touch::Read, wave.width.all()) {
+            let addresses = &addresses[..wave.width.lanes()];
+            if let Some(start) = shared.read_quickly(addresses, bytes) {
+                pointers
+                    .iter_mut()
+                    .zip(addresses)
+                    .for_each(|(pointer, &address)| *pointer = start.wrapping_add(address as usize));
+                return Ok(0);
+            }
+        }
         let at = |lane| move |cause| Stop { lane: Some(lane), cause };
         let [mut global_lanes, mut shared_lanes, mut scratch_lanes] = [0; 3];
         match space {

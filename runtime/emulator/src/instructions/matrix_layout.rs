@@ -72,6 +72,6 @@ impl Shape {
 
     /// In a wave of 64 on gfx12, a lane keeps its first `kept` items, and the lane 32 above has the rest.
     fn split(&self, lane: usize, item: usize, kept: usize) -> (usize, usize) {
-        if self.width == Width::Wave64 { (lane + 32 * (item / kept), item % kept) } else { (lane, item) }
+        if self.width == Width::WAVE64 { (lane + 32 * (item / kept), item % kept) } else { (lane, item) }
     }
 }

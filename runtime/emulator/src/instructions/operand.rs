@@ -139,12 +139,15 @@ impl Source {
     #[inline(always)]
     pub fn rows<'a>(&self, wave: &'a Wave, staged: &'a mut [Row; 2]) -> [&'a Row; 2] {
         let (lanes, is_wide) = (wave.width.lanes(), self.kind.is_wide());
+        let registers = |index: usize| [&wave.vectors[index], &wave.vectors[index + usize::from(is_wide)]];
+        if !self.is_modified()
+            && let Place::Vector(index) = self.place
+        {
+            return registers(index);
+        }
         match self.place {
             Place::Vector(index) => {
-                let (low, top) = (&wave.vectors[index], &wave.vectors[index + usize::from(is_wide)]);
-                if !self.is_modified() {
-                    return [low, top];
-                }
+                let [low, top] = registers(index);
                 self.modify_row(top, &mut staged[0], lanes);
                 return [if is_wide { low } else { &staged[0] }, &staged[0]];
             }
