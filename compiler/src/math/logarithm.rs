@@ -84,11 +84,6 @@ fn precise_log(x: Term) -> Pair {
 }
 
 pub fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
-    match y.as_constant().map(Scalar::to_f64) {
-        Some(2.0) => return x * x,
-        Some(3.0) => return x * x * x,
-        _ => {}
-    }
     let log = precise_log(x.abs());
     let product = log.high.exact_product(y);
     let magnitude = precise_exp(product.high, Some(log.low.mul_add(y, product.low)));

@@ -89,13 +89,13 @@ pub fn operands(dtypes: &[DType], count: usize) -> Vec<Vec<Scalar>> {
     columns
 }
 
-/// Operands for an operator of [`LIMITS`]: all that there are for a function of one 16-bit float.
+/// Operands for an operator on floats: all that there are for a function of one 16-bit float.
 pub fn float_operands(op: MapOp, dtype: DType, count: usize) -> Vec<Vec<Scalar>> {
-    if op != MapOp::Pow && dtype.bytes() == 2 {
+    if op.arity() == 1 && dtype.bytes() == 2 {
         return vec![(0..1 << 16).map(|bits| Scalar::from_bits(dtype, bits)).collect()];
     }
     let mut columns = operands(&vec![dtype; op.arity()], count);
-    if let [bases, exponents] = &mut columns[..] {
+    if let (MapOp::Pow, [bases, exponents]) = (op, &mut columns[..]) {
         // Most random pairs overflow, so half of the powers are spread over the range instead.
         let (mut random, range) = (Random(2), Scalar::from_bits(dtype, 1).to_f64().ln());
         for (base, exponent) in bases.iter().zip(exponents).rev().take(count / 2) {
