@@ -1,0 +1,69 @@
+//! Every element-wise operator on every type, and the shapes that a map can have.
+
+use wavefuse::DType::{self, *};
+use wavefuse_ir::comma_separated;
+
+use super::{FLOATS, INTEGERS, LENGTHS};
+use crate::harness::{Data, Rig};
+
+/// Room for every pair of special values, and as many random ones.
+const PAIR: &str = "x: T[1201], y: T[1201]";
+
+pub fn float_operators(on: &Rig) {
+    let body =
+        "(x + y, x - y, x * y, x / y, x % y, minimum(x, y), maximum(x, y), select(x < y, x, -y), -x, abs(x),
+                 floor(x), ceil(x), trunc(x), round(x), sqrt(x), x == y, x != y, x < y, x <= y, x * y + x)";
+    on.case(PAIR, body).of(FLOATS).data(Data::Special).check();
+}
+
+pub fn math_functions(on: &Rig) {
+    // The first part of each input is special, and the rest is brought to the range where the functions turn.
+    let body = "let x = concat([x, u * 5]);
+                let y = concat([y, u.flip() * 3]);
+                (rsqrt(x), exp(x), expm1(x), log(x), log1p(x), sin(x), cos(x), atan(x), tanh(x), erf(x), x ** y)";
+    let spread = Vec::from_iter((0..301).map(|step| f64::from(step - 150) / 73.0));
+    on.case(&format!("{PAIR}, u: T[301]"), body).of(FLOATS).data(Data::Special).given("u", &spread).check();
+}
+
+/// These are made of the operators above, so one type shows that they are put together as in the reference.
+pub fn library_functions(on: &Rig) {
+    let exact = "(floor_divide(x, y), modulo(x, y), clamp(x, -1, y), sign(x), square(x), relu(x), x > y, x >= y, x ** 3)";
+    on.case(PAIR, exact).of(&[F32, I16]).data(Data::Special).check();
+    let tests = "(copysign(x, y), reciprocal(x), is_nan(x), is_inf(x), is_finite(x), x ** -2)";
+    on.case(PAIR, tests).of(&[BF16]).data(Data::Special).check();
+    let smooth =
+        "(exp2(x), log2(x), log10(x), tan(x), asin(x), acos(x), atan2(x, y), sinh(x), cosh(x), asinh(x),
+                   acosh(x), atanh(x), sigmoid(x), silu(x), softplus(x), gelu(x), gelu_tanh(x))";
+    on.case(PAIR, smooth).data(Data::Sprinkled).check();
+}
+
+pub fn integer_operators(on: &Rig) {
+    let body = "(x + y, x - y, x * y, x / y, x % y, x ** y, minimum(x, y), maximum(x, y), x & y, x | y, x ^ y, x << y,
+                 x >> y, -x, abs(x), !x, x == y, x != y, x < y, x <= y, x / 7, x % 4, (x + y) / 2, (x * y) >> 1)";
+    on.case(PAIR, body).of(INTEGERS).data(Data::Special).check();
+    let body = "(x & y, x | y, x ^ y, !x, x == y, x != y, x < y, x <= y, minimum(x, y), maximum(x, y), select(x, y, !y))";
+    on.case(PAIR, body).of(&[Bool]).data(Data::Special).check();
+}
+
+pub fn casts(on: &Rig) {
+    let body = format!("({})", comma_separated(DType::ALL.iter().map(|dtype| format!("x as {dtype}"))));
+    on.case("x: T[1201]", &body).of(DType::ALL).data(Data::Special).check();
+}
+
+pub fn map_sizes(on: &Rig) {
+    let case = || on.case("x: T[n], y: T[n]", "x * y + iota(n) as T");
+    case().of(&[I8, F16, F32, F64]).symbolic(LENGTHS.map(|n| [n])).check();
+    case().of(&[BF16]).fixed([[0], [1], [7], [8], [9], [257], [8192], [8193]]).check();
+    // From this size on a lane takes several vectors.
+    on.case("x: u8[n]", "x + 1").fixed([[(1 << 21) + 37]]).check();
+}
+
+pub fn broadcasting(on: &Rig) {
+    let parameters = "x: T[m, n], row: T[n], column: T[m, 1], one: T, mask: bool[2, 1, n]";
+    on.case(parameters, "(x * row + column / one, select(mask, column - row, 2))")
+        .of(&[F16, I32])
+        .symbolic([[0, 3], [3, 0], [1, 1], [1, 65], [65, 1], [5, 7], [4, 8], [33, 129], [3, 1028]])
+        .fixed([[3, 1], [7, 9], [16, 24]])
+        .check();
+    on.case("a: f32[3, 1, 5, 1], b: f32[4, 1, 7], c: i8[5, 7]", "(a + b * c as f32, a.mT < 0.5)").check();
+}

@@ -1,0 +1,143 @@
+//! Faults that optimising compilers have shipped, each with its right values written out.
+
+use wavefuse_ir::comma_separated;
+
+use crate::harness::Rig;
+
+const INF: f64 = f64::INFINITY;
+const NAN: f64 = f64::NAN;
+
+/// Checks each expression's elements, with the vectors `(name, type, elements)` as inputs and as constants.
+fn known(on: &Rig, vectors: &[(&str, &str, &[f64])], results: &[(&str, &[f64])]) {
+    let outputs = format!("({},)", comma_separated(results.iter().map(|(expression, _)| expression)));
+    let parameters =
+        vectors.iter().map(|(name, dtype, elements)| format!("{name}: {dtype}[{}]", elements.len()));
+    let inputs = on.case(&comma_separated(parameters), &outputs);
+    let inputs = vectors.iter().fold(inputs, |case, (name, _, elements)| case.given(name, elements));
+    let constants = vectors.iter().map(|(name, dtype, elements)| {
+        let elements = comma_separated(elements.iter().map(|element| format!("{element:?}").to_lowercase()));
+        format!("let {name} = tensor([{elements}], {dtype});\n")
+    });
+    for case in [inputs, on.case("", &(String::from_iter(constants) + &outputs))] {
+        results.iter().fold(case, |case, (_, elements)| case.gives(elements)).check();
+    }
+}
+
+pub fn float_identities(on: &Rig) {
+    known(
+        on,
+        &[("x", "f32", &[3.0, INF, NAN, 0.0]), ("z", "f32", &[-0.0, 0.0, -0.0, 0.0])],
+        &[
+            ("x * 0", &[0.0, NAN, NAN, 0.0]),
+            ("x - x", &[0.0, NAN, NAN, 0.0]),
+            ("x / x", &[1.0, NAN, NAN, NAN]),
+            ("x == x", &[1.0, 1.0, 0.0, 1.0]),
+            ("!(x < 1)", &[1.0, 1.0, 1.0, 0.0]),
+            ("x >= 1", &[1.0, 1.0, 0.0, 0.0]),
+            ("select(x > 5, 5, select(x == x, x, 2))", &[3.0, 5.0, 2.0, 0.0]),
+            ("1 / (z + 0)", &[INF; 4]),
+            ("1 / -z", &[INF, -INF, INF, -INF]),
+            ("1 / (0 - z)", &[INF; 4]),
+        ],
+    );
+    let branches = [("c", "u8", &[1.0, 0.0][..]), ("a", "f32", &[2.0, NAN]), ("b", "f32", &[INF, 5.0])];
+    known(on, &branches, &[("select(c as bool, a, b)", &[2.0, 5.0])]);
+}
+
+pub fn integer_division(on: &Rig) {
+    known(
+        on,
+        &[("i", "i32", &[-9.0, 9.0, -1.0])],
+        &[
+            ("i / 4", &[-2.0, 2.0, 0.0]),
+            ("i >> 2", &[-3.0, 2.0, -1.0]),
+            ("modulo(i, 4)", &[3.0, 1.0, 3.0]),
+            ("i % 4", &[-1.0, 1.0, -1.0]),
+            ("(4 * (i - 1) + 3) / 4", &[-9.0, 8.0, -1.0]),
+            ("(4 * iota(-2, 1) + 3) / 4", &[-1.0, 0.0, 0.0]),
+        ],
+    );
+}
+
+pub fn cast_chains(on: &Rig) {
+    known(
+        on,
+        &[("x", "f32", &[2.75, -0.5, 2049.0, 70000.0]), ("i", "i32", &[300.0, -1.0, 256.0, 44.0])],
+        &[
+            ("x as i32 as f32", &[2.0, 0.0, 2049.0, 70000.0]),
+            ("x as i32 as bool", &[1.0, 0.0, 1.0, 1.0]),
+            ("x as f16 as f32", &[2.75, -0.5, 2048.0, INF]),
+            ("i as u8 as i32", &[44.0, 255.0, 0.0, 44.0]),
+        ],
+    );
+}
+
+pub fn extremes_and_sums(on: &Rig) {
+    known(
+        on,
+        &[("a", "f32", &[NAN, 4.0]), ("b", "f32", &[4.0, NAN]), ("x", "f32", &[1.0, NAN, 2.0])],
+        &[
+            ("maximum(a, b)", &[NAN, NAN]),
+            ("minimum(a, b)", &[NAN, NAN]),
+            ("relu(a - 5)", &[NAN, 0.0]),
+            ("stack([x, x[[1, 0, 2]], x[[0, 2, 1]]]).max(1)", &[NAN; 3]),
+        ],
+    );
+    known(
+        on,
+        &[("half", "f16", &[0.5; 6000]), ("large", "f16", &[400.0; 300])],
+        &[
+            ("sum(half)", &[3000.0]),
+            ("sum(stack([half, half], 1), 0)", &[3000.0; 2]),
+            ("half @ ones(6000, f16)", &[3000.0]),
+            ("mean(large)", &[400.0]),
+        ],
+    );
+    let masked = [&[-INF; 4][..], &[1.0, 2.0, 3.0, 4.0]].concat();
+    known(
+        on,
+        &[("x", "f32", &masked)],
+        &[("softmax(x.reshape(2, 4) - 1e9)", &[[NAN; 4], [0.25; 4]].concat())],
+    );
+    // Half of a wave of 64 lanes is easily lost.
+    known(on, &[("x", "f32", &Vec::from_iter((1..=100).map(f64::from)))], &[("sum(x)", &[5050.0])]);
+}
+
+pub fn empty_and_odd_shapes(on: &Rig) {
+    let body = "(sum(x, 1), product(x, 1), max(x, 1), x + column, x @ y)";
+    let case = on.case("x: f32[3, n], y: f32[n, 2], column: f32[3, 1]", body).symbolic([[0]]).fixed([[0]]);
+    case.gives(&[0.0; 3]).gives(&[1.0; 3]).gives(&[-INF; 3]).gives(&[]).gives(&[0.0; 6]).check();
+    known(
+        on,
+        &[("x", "f32", &Vec::from_iter((0..21).map(f64::from))), ("ones", "f32", &[1.0; 7])],
+        &[
+            ("x.reshape(3, 7) @ ones[.., None] + 1", &[22.0, 71.0, 120.0]),
+            ("x[..3, None] * 3 + x[..3]", &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]),
+        ],
+    );
+}
+
+pub fn negative_indices(on: &Rig) {
+    let x = [10.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0];
+    known(
+        on,
+        &[("x", "f32", &x), ("i", "i64", &[-1.0, -7.0, 2.0])],
+        &[
+            ("x[i]", &[70.0, 10.0, 30.0]),
+            ("x[5:0:-2]", &[60.0, 40.0, 20.0]),
+            ("x[-1:i64::MIN:-3]", &[70.0, 40.0, 10.0]),
+            ("x[-3:i64::MAX:1]", &[50.0, 60.0, 70.0]),
+            ("x[2:5:-1]", &[]),
+            ("x[-1:-1:-1]", &[]),
+        ],
+    );
+    for index in [7.0, -8.0] {
+        on.case("x: f32[7], i: i32[1]", "x[i]").given("i", &[index]).failing().check();
+        on.case("x: f32[7]", &format!("x[[0, {index}]]")).failing().check();
+    }
+}
+
+pub fn deep_sharing(on: &Rig) {
+    let halved = "{ let mut x = x; for _ in 0..64 { x = (x + x) * 0.5; } x }";
+    known(on, &[("x", "f32", &[0.75, 3.0])], &[(halved, &[0.75, 3.0])]);
+}

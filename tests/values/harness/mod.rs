@@ -1,0 +1,207 @@
+//! Compiles a case for a device, runs it at each size, and compares the results with the reference.
+
+mod data;
+mod reference;
+mod tolerance;
+
+use std::io::Write;
+
+use wavefuse::{DType, Device, Error, Graph, Model, Options, Program, Report, RuleSet, Weights};
+use wavefuse_ir::{Bindings, Signature, Target};
+
+pub use data::{Data, seeded};
+use reference::Reference;
+
+/// A device, and how graphs are compiled for it.
+pub struct Rig {
+    device: Device,
+    options: Options,
+    /// The target to compile for, where it is not the device's best.
+    target: Option<&'static str>,
+}
+
+impl Rig {
+    pub fn open(device: &str) -> Self {
+        Self { device: Device::open(device).unwrap(), options: Options::default(), target: None }
+    }
+
+    /// A real GPU, if the machine has one.
+    pub fn gpu(kind: &str) -> Option<Self> {
+        let Err(error) = Device::open(kind) else { return Some(Self::open(kind)) };
+        let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
+        assert!(!required.split(',').any(|name| name.trim() == kind), "{kind} is required, but {error}");
+        // `eprintln!` would be hidden, as the test passes.
+        let test = std::thread::current().name().unwrap_or(kind).to_owned();
+        writeln!(std::io::stderr(), "SKIPPED {test}: {error}").unwrap();
+        None
+    }
+
+    pub fn emulated(chip: &'static str) -> Self {
+        Self { target: Some(chip), ..Self::open(&format!("emu:{chip}")) }
+    }
+
+    /// An emulated chip that is given only its family's generic code.
+    pub fn generic_on(chip: &'static str) -> Self {
+        Self { target: Some(Target::named(chip).unwrap().generic.unwrap()), ..Self::emulated(chip) }
+    }
+
+    /// The same device with no rewrites and no fusion.
+    pub fn plain(self) -> Self {
+        Self { options: Options::default().rules(RuleSet::None).fuse(false), ..self }
+    }
+
+    pub fn is_plain(&self) -> bool {
+        self.options != Options::default()
+    }
+
+    /// A function with these parameters and this body, in which `T` is a type.
+    pub fn case(&self, parameters: &str, body: &str) -> Case<'_> {
+        let recipe = Recipe { parameters: parameters.into(), body: body.into(), ..Recipe::default() };
+        Case { rig: self, recipe, dtypes: vec![DType::F32], symbolic: Vec::new(), fixed: Vec::new() }
+    }
+
+    fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
+        let Some(target) = self.target else {
+            return self.device.compile_with(graph, weights, &self.options);
+        };
+        let program = Program::compile(graph, &[target], &self.options)?.without_graph();
+        self.device.load(&program, weights).inspect(|model| assert_eq!(model.report().isa, target))
+    }
+}
+
+/// What decides a case's reference results, with its type and sizes.
+#[derive(Clone, Debug, Default)]
+struct Recipe {
+    parameters: String,
+    body: String,
+    data: Data,
+    /// The elements of some inputs, by name.
+    given: Vec<(String, Vec<f64>)>,
+    /// The elements of the first outputs, to which the interpreter is held too.
+    stated: Vec<Vec<f64>>,
+    is_regrouped: bool,
+    ending: Ending,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Ending {
+    #[default]
+    Results,
+    Failure,
+    /// Whatever the interpreter does, and some results may be too uncertain to check.
+    Any,
+}
+
+#[must_use]
+pub struct Case<'a> {
+    rig: &'a Rig,
+    recipe: Recipe,
+    dtypes: Vec<DType>,
+    symbolic: Vec<Vec<usize>>,
+    fixed: Vec<Vec<usize>>,
+}
+
+impl Case<'_> {
+    /// With each of these for `T`, in place of f32.
+    pub fn of(self, dtypes: &[DType]) -> Self {
+        Self { dtypes: dtypes.into(), ..self }
+    }
+
+    /// One program runs with each of these values for its symbols, in the order of their names.
+    pub fn symbolic<const N: usize>(self, sizes: impl IntoIterator<Item = [usize; N]>) -> Self {
+        Self { symbolic: sizes.into_iter().map(Vec::from).collect(), ..self }
+    }
+
+    /// A program is compiled for each of these values of the symbols.
+    pub fn fixed<const N: usize>(self, sizes: impl IntoIterator<Item = [usize; N]>) -> Self {
+        Self { fixed: sizes.into_iter().map(Vec::from).collect(), ..self }
+    }
+
+    pub fn data(mut self, data: Data) -> Self {
+        self.recipe.data = data;
+        self
+    }
+
+    /// The input of this name repeats these elements.
+    pub fn given(mut self, name: &str, elements: &[f64]) -> Self {
+        self.recipe.given.push((name.into(), elements.into()));
+        self
+    }
+
+    /// The next output has exactly these elements.
+    pub fn gives(mut self, elements: &[f64]) -> Self {
+        self.recipe.stated.push(elements.into());
+        self
+    }
+
+    /// Rewrites may round the operands of its products anew.
+    pub fn regrouped(mut self) -> Self {
+        self.recipe.is_regrouped = true;
+        self
+    }
+
+    /// Every run must fail on an index.
+    pub fn failing(mut self) -> Self {
+        self.recipe.ending = Ending::Failure;
+        self
+    }
+
+    /// Nobody chose it, so it may fail or have results that rounding decides.
+    pub fn arbitrary(mut self) -> Self {
+        self.recipe.ending = Ending::Any;
+        self.regrouped()
+    }
+
+    /// Runs everything, and gives the report of each run that has results.
+    pub fn check(self) -> Vec<Report> {
+        let Recipe { parameters, body, .. } = &self.recipe;
+        let mut reports = Vec::new();
+        for dtype in &self.dtypes {
+            let text = format!("pub fn case<T = {dtype}>({parameters}) {{\n{body}\n}}");
+            let symbols = parse(&text).signature().symbols_bound_by(|_| true);
+            let bind = |sizes: &Vec<usize>| -> Bindings {
+                assert_eq!(sizes.len(), symbols.len(), "the sizes are not those of {symbols:?}");
+                symbols.iter().cloned().zip(sizes.iter().map(|&size| size as i64)).collect()
+            };
+            if !self.symbolic.is_empty() || self.fixed.is_empty() {
+                let runs = if self.symbolic.is_empty() { &[Vec::new()][..] } else { &self.symbolic };
+                reports.extend(self.check_program(&text, runs.iter().map(bind)));
+            }
+            for bindings in self.fixed.iter().map(bind) {
+                let constants =
+                    bindings.iter().map(|(name, size)| format!("const {name}: usize = {size};\n"));
+                reports
+                    .extend(self.check_program(&(String::from_iter(constants) + &text), [Bindings::new()]));
+            }
+        }
+        reports
+    }
+
+    fn check_program(&self, text: &str, runs: impl IntoIterator<Item = Bindings>) -> Vec<Report> {
+        let (graph, source) = (Graph::parse(text, None).unwrap(), parse(text));
+        let (mut model, mut reports) = (None, Vec::new());
+        for bindings in runs {
+            let reference = Reference::of(&self.recipe, text, &source, &bindings);
+            let (weights, inputs) = split_inputs(source.signature(), &reference);
+            let model = model.get_or_insert_with(|| self.rig.load(&graph, &weights));
+            let outputs = model.as_ref().map_err(Error::clone).and_then(|model| model.run(inputs));
+            if let Err(difference) = reference.compare(&outputs) {
+                let device = self.rig.target.unwrap_or(self.rig.device.name());
+                panic!("on {device} with {bindings:?} and {:?} data, {difference}\n{text}", self.recipe.data);
+            }
+            reports.extend(model.iter().filter(|_| outputs.is_ok()).map(Model::report));
+        }
+        reports
+    }
+}
+
+fn parse(text: &str) -> wavefuse_ir::Graph {
+    wavefuse_lang::from_text(text, "case", None).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn split_inputs<'a>(signature: &Signature, reference: &'a Reference) -> (Weights, Vec<&'a wavefuse::Tensor>) {
+    let (weights, inputs): (Vec<_>, Vec<_>) =
+        signature.inputs.iter().zip(&reference.inputs).partition(|(input, _)| input.is_weight);
+    let weights = weights.into_iter().map(|(weight, tensor)| (&weight.name, tensor.clone()));
+    (weights.collect(), inputs.into_iter().map(|(_, tensor)| tensor).collect())
+}
