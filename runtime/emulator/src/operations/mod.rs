@@ -54,20 +54,6 @@ pub struct Operation {
 impl Operation {
     /// Finds a mnemonic that has no encoding suffix. The saturating form of `name` is `name+clamp`.
     pub fn named(name: &str) -> Option<Operation> {
-        static TABLE: LazyLock<Table> = LazyLock::new(|| {
-            let mut table = Table::default();
-            let groups = [
-                bits::rows,
-                compare::rows,
-                convert::rows,
-                divide::rows,
-                dot::rows,
-                float::rows,
-                integer::rows,
-            ];
-            groups.iter().for_each(|rows| rows(&mut table));
-            table
-        });
         TABLE.operations.get(name).copied()
     }
 
@@ -202,6 +188,14 @@ function!(A 0, B 1);
 function!(A 0, B 1, C 2);
 function!(A 0, B 1, C 2, D 3);
 
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::default();
+    let groups =
+        [bits::rows, compare::rows, convert::rows, divide::rows, dot::rows, float::rows, integer::rows];
+    groups.iter().for_each(|rows| rows(&mut table));
+    table
+});
+
 #[derive(Default)]
 struct Table {
     operations: HashMap<String, Operation>,
@@ -228,9 +222,45 @@ impl Table {
             let name = name.replace('#', suffix).replace('%', suffix.trim_start_matches(char::is_alphabetic));
             let keeps_denormals = KEEP_DENORMALS.iter().any(|prefix| name.starts_with(prefix));
             let earlier = self.operations.insert(name.clone(), Operation { keeps_denormals, ..operation });
-            debug_assert!(earlier.is_none(), "`{name}` has two meanings");
+            assert!(earlier.is_none(), "`{name}` has two meanings");
         }
     }
 }
 
 const KEEP_DENORMALS: [&str; 3] = ["v_cmp_class_", "v_div_fmas_", "v_dot"];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Hosts without AVX2 take the second path. Which NaN comes out is up to the host's compiler.
+    #[test]
+    fn every_operation_gives_the_same_by_rows_and_lane_by_lane() {
+        let edges = [0, 1, 31, 0x3c00_bc00, 0x3f80_0000, 0x4009_21fb, 0x7f7f_7bff, 0x7ff0_0000, 1 << 31, !0];
+        let rows: [Row; 8] = std::array::from_fn(|row| {
+            Row(std::array::from_fn(|lane| {
+                edges[(lane * (2 * row + 1) + lane / edges.len() * row) % edges.len()]
+            }))
+        });
+        let sources: Sources = std::array::from_fn(|source| [&rows[2 * source], &rows[2 * source + 1]]);
+        for (name, operation) in &TABLE.operations {
+            let [mut by_rows, mut by_lanes] = [Results::ZERO; 2];
+            operation.rows(&sources, &mut by_rows, Width::WAVE64);
+            operation.rows_one_by_one(&sources, &mut by_lanes, Width::WAVE64);
+            let outcome = |results: &Results, lane| {
+                let bits = gather(results.words.each_ref(), lane);
+                let value = operation.result.map(|kind| match kind {
+                    Kind::Bf16 if half::bf16::decode(bits).is_nan() => u64::MAX,
+                    _ if kind.is_float() => {
+                        kind.map_float(bits, |real| if real.is_nan() { f64::NAN } else { real })
+                    }
+                    _ => bits,
+                });
+                (value, operation.has_flag && results.flags[lane] != 0)
+            };
+            (0..64).for_each(|lane| {
+                assert_eq!(outcome(&by_rows, lane), outcome(&by_lanes, lane), "{name}, lane {lane}")
+            });
+        }
+    }
+}
