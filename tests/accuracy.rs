@@ -1,0 +1,70 @@
+//! The error of each float function on each device, against the limits in docs/numerics.md.
+//!
+//! `--nocapture` shows what was measured. `WAVEFUSE_TEST_SAMPLES` is the number of random operands, and
+//! `WAVEFUSE_TEST_REQUIRE=cuda,hip` makes a missing GPU a failure.
+
+#[path = "../compiler/src/math/tests/accuracy.rs"]
+mod accuracy;
+
+use std::io::Write;
+
+use accuracy::{FLOATS, LIMITS, check, float_operands};
+use wavefuse::{Device, Graph, Tensor};
+use wavefuse_ir::{MapOp, Scalar};
+
+fn measure(device: &Device, default_samples: usize) {
+    let samples =
+        std::env::var("WAVEFUSE_TEST_SAMPLES").map_or(default_samples, |count| count.parse().unwrap());
+    // These must be correctly rounded, though GPUs build them from approximations.
+    let exact = [MapOp::Sqrt, MapOp::Div, MapOp::Rem];
+    for op in LIMITS.map(|(op, _)| op).into_iter().chain(exact) {
+        let errors = FLOATS.map(|dtype| {
+            let source = match op {
+                MapOp::Div => format!("pub fn f(x: {dtype}[n], y: {dtype}[n]) {{ x / y }}"),
+                _ if op.arity() == 2 => format!("pub fn f(x: {dtype}[n], y: {dtype}[n]) {{ {op}(x, y) }}"),
+                _ => format!("pub fn f(x: {dtype}[n]) {{ {op}(x) }}"),
+            };
+            let model = device.compile(&Graph::parse(&source, None).unwrap()).unwrap();
+            let columns = float_operands(op, dtype, samples);
+            let tensor =
+                |column: &Vec<Scalar>| Tensor::from_fn(dtype, &[column.len()], |row| column[row]).unwrap();
+            let output = model.run(&columns.iter().map(tensor).collect::<Vec<_>>()).unwrap().remove(0);
+            let results: Vec<Scalar> = (0..output.len()).map(|row| output.get(row)).collect();
+            format!("{dtype} {:.2}", check(op, &columns, &results, device.name() != "cpu"))
+        });
+        println!("{} {op}: {} ULP", device.name(), errors.join(", "));
+    }
+}
+
+fn measure_if_present(kind: &str) {
+    match Device::open(kind) {
+        Ok(device) => measure(&device, 1_000_000),
+        Err(error) => {
+            let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
+            assert!(!required.contains(kind), "{kind} is required, but {error}");
+            // `eprintln!` would be hidden, as the test passes.
+            writeln!(std::io::stderr(), "SKIPPED the accuracy of {kind}: {error}").unwrap();
+        }
+    }
+}
+
+#[test]
+fn cpu() {
+    measure(&Device::open("cpu").unwrap(), 5000);
+}
+
+#[test]
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+fn emulated_gfx942() {
+    measure(&Device::open("emu:gfx942").unwrap(), 5000);
+}
+
+#[test]
+fn cuda() {
+    measure_if_present("cuda");
+}
+
+#[test]
+fn hip() {
+    measure_if_present("hip");
+}
