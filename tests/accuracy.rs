@@ -42,7 +42,7 @@ fn measure_if_present(kind: &str) {
         Err(error) => {
             let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
             assert!(!required.contains(kind), "{kind} is required, but {error}");
-            // `eprintln!` would be hidden, as the test passes.
+            #[expect(clippy::explicit_write, reason = "a passing test's `eprintln!` is hidden")]
             writeln!(std::io::stderr(), "SKIPPED the accuracy of {kind}: {error}").unwrap();
         }
     }
