@@ -31,8 +31,8 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let existing = fs::metadata(path).ok();
-    // A pipe or a device such as /dev/null must be written to, not replaced.
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+    // A pipe, a device such as /dev/null, or a link that leads to no path must be written to, not replaced.
+    if path.is_symlink() || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
         return fs::write(path, bytes);
     }
     let folder = path.parent().unwrap_or(path);

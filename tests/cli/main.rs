@@ -192,8 +192,12 @@ fn a_closed_pipe_changes_no_exit_status() {
 #[test]
 fn a_linked_output_is_written_through_its_link() {
     let sandbox = Sandbox::new();
-    sandbox.write("real.txt", "old");
     std::os::unix::fs::symlink("real.txt", sandbox.0.path().join("link.txt")).unwrap();
-    sandbox.succeeds("compile affine.wf --target cpu --emit graph -o link.txt");
-    assert!(sandbox.read("real.txt").starts_with(b"fn affine"));
+    // The first time, the link leads nowhere.
+    for (dimension, expected) in [("rows=1", "fn affine(x: f32[1, 3]"), ("rows=2", "fn affine(x: f32[2, 3]")]
+    {
+        sandbox
+            .succeeds(&format!("compile affine.wf --target cpu --dim {dimension} --emit graph -o link.txt"));
+        assert!(sandbox.read("real.txt").starts_with(expected.as_bytes()));
+    }
 }
