@@ -1,0 +1,61 @@
+//! What the schedules make of real graphs needs no hostcall buffer and fits the registers, on every AMD target.
+
+use rayon::prelude::*;
+use wavefuse_compiler::{Options, compile};
+use wavefuse_ir::target::Vendor;
+
+use crate::code_object::CodeObject;
+use crate::targets_of;
+
+fn assert_lean(functions: &[&str]) {
+    let targets: Vec<_> = targets_of(Vendor::Amd).collect();
+    let mut faults = Vec::new();
+    for function in functions {
+        let graph = wavefuse_lang::from_text(&format!("pub fn {function}"), "test", None).unwrap();
+        faults.par_extend(
+            targets
+                .par_iter()
+                .flat_map(|&target| {
+                    let modules = compile(&graph, &[target], &Options::default())
+                        .unwrap()
+                        .executables
+                        .remove(0)
+                        .modules;
+                    assert!(!modules.is_empty());
+                    modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect::<Vec<_>>()
+                })
+                .map(|fault| format!("{}: {fault}", function.split('(').next().unwrap())),
+        );
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn maps() {
+    assert_lean(&[
+        "bias_gelu(x: bf16[rows, 3072], b: bf16[3072]) -> bf16[rows, 3072] { gelu(x + b) }",
+        "doubles(x: f64[n], y: f64[n]) -> f64[n] { pow(x, y) + sin(x) * erf(y) }",
+        "bytes(x: i8[n], y: i8[n]) -> i8[n] { x / y + x * y }",
+    ]);
+}
+
+#[test]
+fn long_rows() {
+    assert_lean(&[
+        "logits(x: f16[rows, 32768]) -> f16[rows, 32768] { softmax(x) }",
+        "any_length(x: f32[rows, n]) -> f32[rows, n] { softmax(x) }",
+        "residual(x: bf16[rows, 8192], r: bf16[rows, 8192], w: bf16[8192]) -> bf16[rows, 8192] { rms_norm(x + r, w) }",
+        "odd(x: f64[rows, 16381], w: f64[16381], b: f64[16381]) -> f64[rows, 16381] { layer_norm(x, w, b) }",
+    ]);
+}
+
+#[test]
+fn matrix_products() {
+    assert_lean(&[
+        "square(a: f32[4096, 4096], b: f32[4096, 4096]) -> f32[4096, 4096] { a @ b }",
+        "mlp(x: f16[rows, 768], w: f16[768, 3072], b: f16[3072]) -> f16[rows, 3072] { gelu(x @ w + b) }",
+        "batched(a: bf16[12, 509, 67], b: bf16[12, 67, 509]) -> bf16[12, 509, 509] { a @ b }",
+        "doubles(a: f64[2048, 2048], b: f64[2048, 2048]) -> f64[2048, 2048] { a @ b }",
+        "bytes(a: i8[2048, 2048], b: i8[2048, 2048]) -> i8[2048, 2048] { a @ b }",
+    ]);
+}
