@@ -1,13 +1,13 @@
 //! Shared arrays, addresses, loads and stores.
 
-use inkwell::AddressSpace;
 use inkwell::module::Linkage;
 use inkwell::types::BasicType;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
+use inkwell::{AddressSpace, IntPredicate};
 use wavefuse_ir::{DType, Scalar};
 
 use super::emitter::{Emitted, Emitter, Llvm};
-use crate::kernel::{Address, Binary, Comparison, Instruction, Memory, Type, Value};
+use crate::kernel::{Address, Binary, Instruction, Memory, Type, Value};
 
 /// AMDGPU and NVPTX give these two address spaces the same numbers.
 pub const GLOBAL_SPACE: u16 = 1;
@@ -41,16 +41,26 @@ impl<'c> Emitter<'_, 'c> {
         if ty.dtype != DType::Bool {
             return Ok(loaded);
         }
-        self.compare(
-            Comparison::NotEqual,
-            DType::U8,
-            loaded,
-            self.constant(Scalar::zero(DType::U8), ty.width)?,
-        )
+        self.each(loaded, |byte| {
+            Ok(self
+                .builder
+                .build_int_compare(
+                    IntPredicate::NE,
+                    byte.into_int_value(),
+                    self.context.i8_type().const_zero(),
+                    "",
+                )?
+                .into())
+        })
     }
 
     pub fn store(&self, address: &Address, value: Value) -> Emitted<()> {
-        let bits = self.cast(InstructionOpcode::ZExt, self.get(value), stored(self.kernel.type_of(value)))?;
+        let bits = match self.kernel.type_of(value).dtype {
+            DType::Bool => self.each(self.get(value), |bit| {
+                self.cast(InstructionOpcode::ZExt, bit, Type::scalar(DType::U8))
+            })?,
+            _ => self.get(value),
+        };
         align(self.builder.build_store(self.pointer(address)?, bits)?, address);
         Ok(())
     }

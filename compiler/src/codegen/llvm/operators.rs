@@ -13,25 +13,54 @@ impl<'c> Emitter<'_, 'c> {
     pub fn instruction(&self, ty: Type, instruction: &Instruction) -> Emitted<Llvm<'c>> {
         let operands: Vec<Llvm> =
             instruction.operands().into_iter().map(|operand| self.get(operand)).collect();
+        if ty.width == 1 || self.stays_a_vector(ty, instruction) {
+            return self.operation(ty, instruction, &operands);
+        }
+        let element = |position| {
+            let operands = operands.iter().map(|&operand| self.extract(operand, position));
+            self.operation(Type::scalar(ty.dtype), instruction, &operands.collect::<Emitted<Vec<_>>>()?)
+        };
+        self.assemble(&(0..ty.width as u32).map(element).collect::<Emitted<Vec<_>>>()?)
+    }
+
+    /// Whether some GPU does several elements of it at once. All else is emitted element by element: LLVM
+    /// narrows vector arithmetic to types of its own choosing, and AMDGPU crashes on some, such as a
+    /// division of 16 i16.
+    fn stays_a_vector(&self, ty: Type, instruction: &Instruction) -> bool {
+        let is_half = |dtype| matches!(dtype, DType::F16 | DType::BF16);
+        match *instruction {
+            Instruction::Binary(Binary::Add | Binary::Sub | Binary::Mul, ..)
+            | Instruction::MultiplyAdd(..) => ty.dtype == DType::F32,
+            Instruction::Convert(a) => is_half(ty.dtype) || is_half(self.kernel.type_of(a).dtype),
+            Instruction::Unary(..)
+            | Instruction::Binary(..)
+            | Instruction::Compare(..)
+            | Instruction::Select(..) => false,
+            _ => true,
+        }
+    }
+
+    fn operation(&self, ty: Type, instruction: &Instruction, operands: &[Llvm<'c>]) -> Emitted<Llvm<'c>> {
         match instruction {
             Instruction::Constant(constant) => self.constant(*constant, ty.width),
             Instruction::Argument(number) => Ok(self.arguments[self.kernel.buffers.len() + number]),
             Instruction::Workgroup(axis) => self.cast(Opcode::ZExt, self.workgroup(*axis)?, ty),
             Instruction::Lane => self.lane(),
-            Instruction::Unary(op, _) => self.unary(*op, ty, operands[0]),
+            Instruction::Unary(op, _) => self.unary(*op, ty.dtype, operands[0]),
             Instruction::Binary(op, ..) => self.binary(*op, ty.dtype, operands[0], operands[1]),
-            Instruction::MultiplyAdd(..) => self.apply("llvm.fma", &operands),
+            Instruction::MultiplyAdd(..) => self.apply("llvm.fma", operands),
             Instruction::Compare(comparison, a, _) => {
                 self.compare(*comparison, self.kernel.type_of(*a).dtype, operands[0], operands[1])
             }
-            Instruction::Select(..) => match operands[0] {
-                Llvm::VectorValue(mask) => self.builder.build_select(mask, operands[1], operands[2], ""),
-                bit => self.builder.build_select(bit.into_int_value(), operands[1], operands[2], ""),
-            },
-            Instruction::Convert(a) => self.convert(operands[0], self.kernel.type_of(*a), ty.dtype),
+            Instruction::Select(..) => {
+                self.builder.build_select(operands[0].into_int_value(), operands[1], operands[2], "")
+            }
+            Instruction::Convert(a) => {
+                self.convert(operands[0], ty.with_dtype(self.kernel.type_of(*a).dtype), ty.dtype)
+            }
             Instruction::Bitcast(_) => self.bitcast(operands[0], ty),
             Instruction::Splat(_) => self.assemble(&vec![operands[0]; ty.width]),
-            Instruction::Build(_) => self.assemble(&operands),
+            Instruction::Build(_) => self.assemble(operands),
             Instruction::Extract(_, element) => self.extract(operands[0], *element as u32),
             Instruction::Load(address) => self.load(address, ty),
             Instruction::ShuffleXor(_, mask) => {
@@ -42,14 +71,13 @@ impl<'c> Emitter<'_, 'c> {
         }
     }
 
-    fn unary(&self, op: Unary, ty: Type, a: Llvm<'c>) -> Emitted<Llvm<'c>> {
-        let integer = |bits| self.constant(Scalar::from_bits(ty.dtype, bits), ty.width);
-        let hardware = |amd, nvidia| self.each(a, |element| self.hardware(amd, nvidia, element));
+    fn unary(&self, op: Unary, dtype: DType, a: Llvm<'c>) -> Emitted<Llvm<'c>> {
+        let integer = |bits| self.constant(Scalar::from_bits(dtype, bits), 1);
+        let hardware = |amd, nvidia| self.hardware(amd, nvidia, a);
         match op {
-            Unary::Neg if ty.dtype.is_float() => match a {
-                Llvm::VectorValue(vector) => self.builder.build_float_neg(vector, "").map(Llvm::from),
-                scalar => self.builder.build_float_neg(scalar.into_float_value(), "").map(Llvm::from),
-            },
+            Unary::Neg if dtype.is_float() => {
+                Ok(self.builder.build_float_neg(a.into_float_value(), "")?.into())
+            }
             Unary::Neg => self.binop(Opcode::Sub, integer(0)?, a),
             Unary::Not => self.binop(Opcode::Xor, a, integer(u64::MAX)?),
             Unary::Abs => self.apply("llvm.fabs", &[a]),
@@ -100,28 +128,19 @@ impl<'c> Emitter<'_, 'c> {
         self.binop(opcode, a, b)
     }
 
-    pub fn compare(
-        &self,
-        comparison: Comparison,
-        dtype: DType,
-        a: Llvm<'c>,
-        b: Llvm<'c>,
-    ) -> Emitted<Llvm<'c>> {
+    fn compare(&self, comparison: Comparison, dtype: DType, a: Llvm<'c>, b: Llvm<'c>) -> Emitted<Llvm<'c>> {
         let (float, signed, unsigned) = match comparison {
             Comparison::Equal => (FloatPredicate::OEQ, IntPredicate::EQ, IntPredicate::EQ),
             Comparison::NotEqual => (FloatPredicate::UNE, IntPredicate::NE, IntPredicate::NE),
             Comparison::Less => (FloatPredicate::OLT, IntPredicate::SLT, IntPredicate::ULT),
             Comparison::LessEqual => (FloatPredicate::OLE, IntPredicate::SLE, IntPredicate::ULE),
         };
-        let (builder, integer) = (&self.builder, if dtype.is_signed() { signed } else { unsigned });
-        Ok(match a {
-            Llvm::FloatValue(a) => builder.build_float_compare(float, a, b.into_float_value(), "")?.into(),
-            Llvm::VectorValue(a) if dtype.is_float() => {
-                builder.build_float_compare(float, a, b.into_vector_value(), "")?.into()
-            }
-            Llvm::VectorValue(a) => builder.build_int_compare(integer, a, b.into_vector_value(), "")?.into(),
-            a => builder.build_int_compare(integer, a.into_int_value(), b.into_int_value(), "")?.into(),
-        })
+        let integer = if dtype.is_signed() { signed } else { unsigned };
+        let holds = match a {
+            Llvm::FloatValue(a) => self.builder.build_float_compare(float, a, b.into_float_value(), ""),
+            a => self.builder.build_int_compare(integer, a.into_int_value(), b.into_int_value(), ""),
+        };
+        holds.map(Llvm::from)
     }
 
     pub fn convert(&self, value: Llvm<'c>, from: Type, dtype: DType) -> Emitted<Llvm<'c>> {
