@@ -47,8 +47,13 @@ impl<'c> Emitter<'_, 'c> {
             Instruction::Workgroup(axis) => self.cast(Opcode::ZExt, self.workgroup(*axis)?, ty),
             Instruction::Lane => self.lane(),
             Instruction::Unary(op, _) => self.unary(*op, ty.dtype, operands[0]),
+            Instruction::Binary(op @ (Binary::Add | Binary::Sub), ..) if ty.dtype.is_float() => {
+                self.binary(*op, ty.dtype, self.term(operands[0])?, self.term(operands[1])?)
+            }
             Instruction::Binary(op, ..) => self.binary(*op, ty.dtype, operands[0], operands[1]),
-            Instruction::MultiplyAdd(..) => self.apply("llvm.fma", operands),
+            Instruction::MultiplyAdd(..) => {
+                self.apply("llvm.fma", &[operands[0], operands[1], self.term(operands[2])?])
+            }
             Instruction::Compare(comparison, a, _) => {
                 self.compare(*comparison, self.kernel.type_of(*a).dtype, operands[0], operands[1])
             }

@@ -8,7 +8,7 @@ use inkwell::intrinsics::Intrinsic;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{self, CodeModel, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::{BasicType, BasicTypeEnum};
-use inkwell::values::{FunctionValue, InstructionOpcode, InstructionValue};
+use inkwell::values::{AsValueRef, FunctionValue, InstructionOpcode, InstructionValue};
 use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core};
 use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
@@ -203,21 +203,8 @@ impl<'c> Emitter<'_, 'c> {
         if self.target.vendor != Vendor::Amd || dtype != DType::F16 {
             plain(value)
         } else if has_packed_convert && ty.is_vector_type() {
-            // Only the plain form is packed, so an empty piece of assembly hides where the value came from.
-            let signature = ty.fn_type(&[ty.into()], false);
-            let empty = self.context.create_inline_asm(
-                signature,
-                String::new(),
-                "=v,0".into(),
-                false,
-                false,
-                None,
-                false,
-            );
-            let hidden = self.builder.build_indirect_call(signature, empty, &[value.into()], "")?;
-            // This is `memory(none)`.
-            hidden.add_attribute(AttributeLoc::Function, self.attribute("memory"));
-            plain(hidden.try_as_basic_value().unwrap_basic())
+            // Only the plain form is packed, so that must not see where the value came from.
+            plain(self.hidden(value, "=v,0")?)
         } else {
             let name = self.context.metadata_string("round.tonearest");
             let call = self.builder.build_call(
@@ -227,5 +214,37 @@ impl<'c> Emitter<'_, 'c> {
             )?;
             Ok(call.try_as_basic_value().unwrap_basic())
         }
+    }
+
+    /// A term of a sum of floats.
+    ///
+    /// AMDGPU selects `0 - x` and `-x + 0` as the source modifier `-x`, which is -0 where they are +0. So it
+    /// must not see that a term is the constant 0.
+    pub fn term(&self, value: Llvm<'c>) -> Emitted<Llvm<'c>> {
+        // SAFETY: the value is live, and may be of any kind.
+        let is_zero = unsafe { core::LLVMIsNull(value.as_value_ref()) } != 0;
+        if self.target.vendor != Vendor::Amd || !is_zero {
+            return Ok(value);
+        }
+        self.each(value, |zero| self.hidden(zero, "=s,0"))
+    }
+
+    /// The same value, by way of an empty piece of assembly with these constraints.
+    fn hidden(&self, value: Llvm<'c>, constraints: &str) -> Emitted<Llvm<'c>> {
+        let ty = value.get_type();
+        let signature = ty.fn_type(&[ty.into()], false);
+        let empty = self.context.create_inline_asm(
+            signature,
+            String::new(),
+            constraints.into(),
+            false,
+            false,
+            None,
+            false,
+        );
+        let hidden = self.builder.build_indirect_call(signature, empty, &[value.into()], "")?;
+        // This is `memory(none)`.
+        hidden.add_attribute(AttributeLoc::Function, self.attribute("memory"));
+        Ok(hidden.try_as_basic_value().unwrap_basic())
     }
 }
