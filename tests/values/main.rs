@@ -29,7 +29,7 @@ macro_rules! suites {
             use super::*;
 
             tests! { $rig;
-                elementwise: float_operators math_functions library_functions integer_operators casts
+                elementwise: float_operators constant_operands math_functions library_functions integer_operators casts
                     map_sizes broadcasting;
                 reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
                     softmax_and_norms;

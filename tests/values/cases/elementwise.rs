@@ -16,6 +16,25 @@ pub fn float_operators(on: &Rig) {
     on.case(PAIR, body).of(FLOATS).data(Data::Special).check();
 }
 
+/// Back ends rewrite what has a constant operand, or a negation or select next to it.
+pub fn constant_operands(on: &Rig) {
+    let floats = "((0 - x) * y, (-y + 0) * x, (x * -1 + 0) * 3, minimum(0 - x, y), x * 0 + y, x / -1, x * 2, x / 3, 1 / x,
+                   1 / sqrt(y), maximum(x, 0), minimum(x, -0.0), clamp(x, 0, 1), clamp(y, -1, 3), maximum(x, nan),
+                   select(x < 0, -x, x), select(x < y, x, y), select(x <= 0, 0, x), x - floor(x), -(x - y), -(y * y),
+                   minimum(minimum(x, y), 2), (x + 2048) - 2048)";
+    on.case(PAIR, floats).of(FLOATS).data(Data::Special).check();
+    let integers = "(x / 3, x % 10, x / 64, x % 64, x * 3, x << 7, x >> 7, (x >> 2) & 7, (x << 3) | (y >> 5), x * y + 100,
+                     clamp(x, 1, 100), abs(x - y), maximum(maximum(x, y), 5), (x < 0) as T, x as f32 as T, x ** 2)";
+    on.case(PAIR, integers).of(&[I8, U16, I32, U32, I64]).data(Data::Special).check();
+    // With no axes these are the same in every lane, and take the scalar unit's instructions.
+    let uniform = "(0 - x) * y + (x * y).cast(f16).cast(T) + minimum(x, y) + (x as i32) as T";
+    on.case("x: T[n], y: T[n]", &format!("let (x, y) = (x[n - 1], y[n - 1]); {uniform}"))
+        .of(&[F16, F32])
+        .data(Data::Special)
+        .symbolic((1..577).step_by(7).map(|n| [n]))
+        .check();
+}
+
 pub fn math_functions(on: &Rig) {
     // The first part of each input is special, and the rest is brought to the range where the functions turn.
     let body = "let x = concat([x, u * 5]);

@@ -61,7 +61,7 @@ pub fn scatters(on: &Rig) {
 
 pub fn indices_out_of_range(on: &Rig) {
     // The size decides which index is the bad one, and the program must go on to fail again.
-    for body in ["x[i]", "sum(x[i] * 0)", "scatter(x, i, 1)"] {
+    for body in ["x[i]", "sum(x[i] * 0)", "pad(x[i], 1)[1..] @ ones(4)", "scatter(x, i, 1)"] {
         let case = || on.case("x: f32[n], i: i64[3]", body);
         case().given("i", &[0.0, 6.0, -8.0]).symbolic([[7], [0], [6]]).failing().check();
     }

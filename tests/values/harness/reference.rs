@@ -14,6 +14,7 @@ pub struct Reference {
     /// Weights too.
     pub inputs: Vec<Tensor>,
     outputs: Result<Vec<Bounded>, InterpretError>,
+    ending: Ending,
 }
 
 impl Reference {
@@ -47,7 +48,7 @@ impl Reference {
             }
         });
         let inputs: Vec<Tensor> = inputs.collect();
-        Self { outputs: bounded_outputs(graph, &inputs, recipe.is_regrouped), inputs }
+        Self { outputs: bounded_outputs(graph, &inputs, recipe.is_regrouped), inputs, ending: recipe.ending }
     }
 
     /// Finds a case that does not test what it says, or whose tolerances would let anything pass.
@@ -84,6 +85,10 @@ impl Reference {
             (Err(InterpretError::IndexOutOfRange { .. }), Err(Error::Run(cause)))
                 if cause.contains("out of range") =>
             {
+                return Ok(());
+            }
+            // A device need not check an index whose element nothing reads.
+            (Err(InterpretError::IndexOutOfRange { .. }), Ok(_)) if self.ending == Ending::Any => {
                 return Ok(());
             }
             (Err(error), Ok(_)) => return Err(format!("the run gave results, but {error}")),
