@@ -125,3 +125,25 @@ impl Reference {
 fn is_same(a: Scalar, b: Scalar) -> bool {
     a == b || (a.to_f64().is_nan() && b.to_f64().is_nan())
 }
+
+#[test]
+fn tolerances_catch_small_mistakes() {
+    for (dtype, right, wrong) in [
+        ("f32", "x / 3", "x * (1.0 / 3)"),
+        ("f32", "x * 0", "x - x"),
+        ("f32", "exp(x)", "exp(x) * 1.000001"),
+        ("f32", "gelu(x)", "gelu_tanh(x)"),
+        ("f32", "softmax(x)", "softmax(x * 1.0001)"),
+        ("f16", "layer_norm(x)", "layer_norm(x, eps = 0.01)"),
+        ("bf16", "sum(x, 1)", "sum(x[.., 1..], 1)"),
+        ("f16", "x @ x.T", "x[.., ..150] @ x[.., ..150].T + x[.., 150..] @ x[.., 150..].T"),
+    ] {
+        let graph = |body| super::parse(&format!("pub fn f(x: {dtype}[30, 300]) {{ {body} }}"));
+        let reference = Reference::new(&Recipe::default(), &graph(right), &Bindings::new());
+        let compare = |body| {
+            let outputs = wavefuse_ir::interpret::interpret(&graph(body), &[reference.inputs[0].view()]);
+            reference.compare(&Ok(outputs.unwrap()))
+        };
+        assert!(compare(right).is_ok() && compare(wrong).is_err(), "`{wrong}` passes for `{right}`");
+    }
+}
