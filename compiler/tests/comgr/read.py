@@ -21,6 +21,10 @@ class Comgr:
 
     def __init__(self, path: str) -> None:
         self.library = ctypes.CDLL(path)
+        major, minor = c_size_t(), c_size_t()
+        self.library.amd_comgr_get_version(byref(major), byref(minor))
+        # Debian 12's 2.4 reads the metadata of a version 5 code object, but not its ELF header.
+        self.reads_headers = (major.value, minor.value) > (2, 4)
 
     def call(self, name: str, *arguments: object) -> None:
         status = getattr(self.library, f"amd_comgr_{name}")(*arguments)
@@ -57,10 +61,13 @@ def faults(comgr: Comgr, image: bytes, target: str, wave_width: str) -> list[str
     data = comgr.word("create_data", DATA_KIND_EXECUTABLE)
     comgr.call("set_data", data, c_size_t(len(image)), image)
     limits = comgr.word("get_isa_metadata", (TRIPLE + target).encode())
-    kernels = comgr.items(comgr.word("get_data_metadata", data), "amdhsa.kernels")
+    metadata = comgr.word("get_data_metadata", data)
+    kernels = comgr.items(metadata, "amdhsa.kernels")
+    names = {comgr.field(metadata, "amdhsa.target")}
+    if comgr.reads_headers:
+        names.add(comgr.text("get_data_isa_name", data))
     # A name with no `:xnack` or `:sramecc` after it means "any".
-    checks = [("its ISA's name", comgr.text("get_data_isa_name", data) == TRIPLE + target)]
-    checks.append(("having kernels", len(kernels) > 0))
+    checks = [("its ISA's name", names == {TRIPLE + target}), ("having kernels", len(kernels) > 0)]
     for kernel in kernels:
         comgr.word("symbol_lookup", data, comgr.field(kernel, ".symbol").encode())
         kinds = [comgr.field(argument, ".value_kind") for argument in comgr.items(kernel, ".args")]
@@ -94,6 +101,8 @@ def main(library: str, *wavefuse: str) -> int:
                 failed += 1
             else:
                 passed += 1
+    if not comgr.reads_headers:
+        print(f"comgr: {library} is too old to read the ELF headers, so it read only the metadata")
     if unknown:
         print(f"comgr: {library} does not know {', '.join(unknown)}")
     print(f"comgr: {passed} passed, {failed} failed, {len(unknown)} skipped")
