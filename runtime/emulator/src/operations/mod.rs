@@ -3,7 +3,7 @@
 //! A row of the table is some mnemonics and a closure. The closure's types tell the decoder the width
 //! of each operand and what constants and modifiers mean for it. Its result is a value, a flag (a lane
 //! mask or the scalar condition code), or both. Meanings are from the "Instructions" chapters of AMD's
-//! manuals for Vega, CDNA 3 and 4, and RDNA 2, 3.5 and 4.
+//! manuals for Vega, CDNA 3 and 4, and RDNA 3.5 and 4.
 
 /// Repeats table rows for several types.
 macro_rules! for_types {
