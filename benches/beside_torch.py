@@ -31,6 +31,7 @@ class Workload:
 
     function: Callable[..., tuple[Tensor, ...]]
     inputs: Callable[[], dict[str, Tensor]]
+    outputs: tuple[str, ...] = ("output",)
 
 
 def normal(*shape: int) -> Tensor:
@@ -65,7 +66,9 @@ def black_scholes(spot: Tensor, strike: Tensor, years: Tensor) -> tuple[Tensor]:
 WORKLOADS = {
     "bias_gelu": Workload(bias_gelu, lambda: {"x": normal(16384, 4096), "b": normal(4096)}),
     "add_rmsnorm": Workload(
-        add_rmsnorm, lambda: {"x": normal(16384, 4096), "residual": normal(16384, 4096), "w": normal(4096)}
+        add_rmsnorm,
+        lambda: {"x": normal(16384, 4096), "residual": normal(16384, 4096), "weight": normal(4096)},
+        ("sum", "normed"),
     ),
     "softmax": Workload(softmax, lambda: {"x": normal(4096, 32000)}),
     "black_scholes": Workload(
@@ -95,7 +98,7 @@ def check(side: str, found: list[Tensor], exact: tuple[Tensor, ...]) -> float:
 
 
 def run_wavefuse(command: str, name: str, inputs: dict[str, Tensor]) -> tuple[float, list[Tensor]]:
-    """The median time and the outputs, in the order of their names."""
+    """The median time and the outputs."""
     with tempfile.TemporaryDirectory() as folder:
         given, results, report = (Path(folder, f) for f in ("in.safetensors", "out.safetensors", "report.json"))
         save_file(inputs, given)
@@ -103,7 +106,7 @@ def run_wavefuse(command: str, name: str, inputs: dict[str, Tensor]) -> tuple[fl
         model = str(EXAMPLES / f"{name}.wf")
         subprocess.run([command, "bench", model, "--device", "cuda", *files], check=True, stdout=subprocess.DEVNULL)
         outputs = load_file(results, device="cuda")
-        return json.loads(report.read_text())["time_us"], [outputs[key] for key in sorted(outputs)]
+        return json.loads(report.read_text())["time_us"], [outputs[key] for key in WORKLOADS[name].outputs]
 
 
 def measure(command: str, name: str, bytes_per_us: float) -> str:
