@@ -115,3 +115,12 @@ fn a_negative_dividend_rounds_down() {
     let expr = (Expr::variable(0, 5) * 4 - 9) / 4;
     assert_eq!(expr.to_string(), "#0 - 3");
 }
+
+#[test]
+fn a_transposed_position_keeps_its_bounds() {
+    let shape = [Expr::from(32), 32.into()];
+    let mut index = unflatten(&Expr::variable(0, 1024), &shape);
+    index.reverse();
+    let position = flatten(&index, &shape);
+    assert_eq!((position.low(), position.high()), (0, 1023));
+}

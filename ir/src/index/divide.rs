@@ -147,10 +147,13 @@ impl Expr {
                 _ => None,
             });
             let partial = extents.map(|extent| (&upper % extent, x % (modulus * extent)));
-            std::iter::once((upper.clone(), x.clone()))
-                .chain(partial)
-                .map(|(digit, joined)| self - term.clone() + (joined - digit * modulus) * &scale)
-                .find(|candidate| candidate.size() < self.size())
+            std::iter::once((upper.clone(), x.clone())).chain(partial).find_map(|(digit, joined)| {
+                let digit = digit * modulus * &scale;
+                let is_there =
+                    digit.terms().iter().all(|part| part.atoms.is_empty() || self.terms().contains(part));
+                let joined = is_there.then(|| self - term.clone() - digit + joined * &scale)?;
+                (joined.size() < self.size()).then_some(joined)
+            })
         })
     }
 }
