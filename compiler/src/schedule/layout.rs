@@ -1,5 +1,6 @@
 //! Chooses how the reduce schedule lays rows and columns over lanes.
 
+use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{Expr, Target};
 
 use super::index::fitting_width;
@@ -9,6 +10,8 @@ use crate::formula::{COLUMN, Fused, ROW};
 const MAX_LANES: i64 = 1024;
 /// The elements of a row that a lane should hold, at least, and at most.
 const HELD_ELEMENTS: [i64; 2] = [16, 64];
+/// The vectors that a lane should hold at least, so that enough loads are in flight.
+const HELD_VECTORS: i64 = 4;
 /// The lanes that lie side by side when memory runs along the rows: two cache lines of vectors.
 const LANES_ACROSS: i64 = 16;
 
@@ -29,8 +32,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout that streams over rows of about `columns` elements.
-    pub fn streaming(fused: &Fused, target: &Target, columns: i64) -> Layout {
+    /// The layout that streams over the longest rows that the sizes allow.
+    pub fn streaming(fused: &Fused, target: &Target) -> Layout {
+        let columns = fused.extents[COLUMN].high().min(MAX_EXTENT);
         let (widest, rows) = (vector_width(fused, target), &fused.extents[ROW]);
         let is_across = fused.is_denser_along(ROW, COLUMN);
         let (row_width, column_width) = match is_across {
@@ -51,7 +55,7 @@ impl Layout {
                 (power_below(chunks / 4).min(WORKGROUP_LANES / stride), stride)
             }
             false => {
-                let per_lane = (HELD_ELEMENTS[0] / column_width).max(super::knob("CHUNKS", 4));
+                let per_lane = (HELD_ELEMENTS[0] / column_width).max(HELD_VECTORS);
                 let coalesced = power_below(chunks).min(target.wave_width.into());
                 (power_above((chunks + per_lane - 1) / per_lane).max(coalesced).min(MAX_LANES), 1)
             }
@@ -83,6 +87,14 @@ impl Layout {
         let [workgroup_lanes, team_lanes] =
             [self.workgroup_lanes, self.team_lanes].map(|lanes| lanes.min(WORKGROUP_LANES));
         Layout { workgroup_lanes, team_lanes, ..self }
+    }
+
+    /// The most 32-bit values that a kernel may have live at once. Every GPU has 64 Ki registers for a
+    /// workgroup, and an eighth is left for addresses. Back ends finish one element of a vector before
+    /// the next, so two vectors of temporaries cost next to nothing.
+    pub fn register_budget(&self) -> usize {
+        (((1 << 16) / self.workgroup_lanes).min(160) * 7 / 8 + 2 * self.row_width * self.column_width)
+            as usize
     }
 
     /// The rows that one workgroup takes.

@@ -20,14 +20,9 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
         let is_large = |elements: Expr| elements.estimate() * 2.0 >= count.estimate();
         let streams = fused.loads_using(&[BATCH]).filter(|(ty, _)| is_large(ty.elements()));
         let bytes = streams.map(|(ty, _)| ty.dtype.bytes() as i64 * width).sum::<i64>().max(1);
-        let wanted = if count.high() < MIN_ELEMENTS_TO_UNROLL {
-            1
-        } else {
-            super::knob("FLIGHT", BYTES_IN_FLIGHT) / bytes
-        };
+        let wanted = if count.high() < MIN_ELEMENTS_TO_UNROLL { 1 } else { BYTES_IN_FLIGHT / bytes };
         let unroll = 1 << wanted.clamp(1, unroll_limit(fused, width)).ilog2();
-        let lanes = super::knob("LANES", WORKGROUP_LANES);
-        (lanes, unroll, lanes * unroll * width)
+        (WORKGROUP_LANES, unroll, WORKGROUP_LANES * unroll * width)
     } else {
         (1, 1, CPU_SPAN)
     };

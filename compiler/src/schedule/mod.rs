@@ -30,10 +30,6 @@ const WORKGROUP_LANES: i64 = 256;
 /// About how far a loop's body may grow through vectors and unrolling.
 const MAX_UNROLLED_INSTRUCTIONS: i64 = 2048;
 
-pub fn knob(name: &str, default: i64) -> i64 {
-    std::env::var(format!("KNOB_{name}")).map_or(default, |value| value.parse().unwrap())
-}
-
 /// How a group is computed.
 #[derive(Clone, Debug)]
 pub enum Schedule {
@@ -135,12 +131,6 @@ fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
     let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()) as i64);
     1 << by_size.min(by_registers).clamp(1, 4).ilog2()
-}
-
-/// The 32-bit values that a lane may hold at once. Every GPU has 64 Ki registers for a workgroup; the rest
-/// is left for addresses and for the back end's own ordering.
-fn register_budget(workgroup_lanes: i64) -> usize {
-    ((1 << 16) / workgroup_lanes).min(160) as usize * 7 / 8
 }
 
 impl Writer<'_> {

@@ -12,7 +12,7 @@ use super::evaluate::point;
 use super::index::{vector_at, width_of};
 use super::layout::Layout;
 use super::sweep::{Piece, Sweep};
-use super::{Launch, Schedule, Writer, register_budget};
+use super::{Launch, Schedule, Writer};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused, ROW};
 use crate::kernel::Value;
 
@@ -25,11 +25,12 @@ const MIN_ELEMENTS_IN_PART: i64 = 1 << 14;
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let columns = &fused.extents[COLUMN];
-    let long = Layout::streaming(fused, target, columns.high());
+    let long = Layout::streaming(fused, target);
     let whole = |layout: Layout| kernel(fused, target, layout, None);
-    let held = long.held(fused).map(whole).filter(|launch| {
-        !target.has_lanes() || launch.kernel.peak_live_words() <= register_budget(long.workgroup_lanes)
-    });
+    let held = long
+        .held(fused)
+        .map(whole)
+        .filter(|launch| !target.has_lanes() || launch.kernel.peak_live_words() <= long.register_budget());
     if let Some(launch) = held {
         return launch.into();
     }
