@@ -1,0 +1,71 @@
+//! Which nodes share a kernel, and the reason that is given where they do not.
+
+use wavefuse_compiler::Stage;
+
+use crate::emit;
+
+/// The schedule of each group, and the refusals.
+fn fusion(parameters: &str, body: &str) -> (Vec<String>, Vec<String>) {
+    let text = emit(&format!("pub fn f({parameters}) {{ {body} }}"), "gfx942", Stage::Kernels);
+    let after = |prefix: &str, marker: &str| -> Vec<String> {
+        let lines = text.lines().filter(|line| line.starts_with(prefix));
+        lines.map(|line| line.split_once(marker).unwrap().1.split('(').next().unwrap().to_string()).collect()
+    };
+    (after("group ", " = "), after("groups ", "not fused: "))
+}
+
+#[test]
+fn whole_patterns_are_one_kernel() {
+    let cases = [
+        ("x: f32[m, n], y: f32[m, n]", "let h = x + y; (h, layer_norm(h), argmax(h, 1))", "reduce"),
+        ("x: f32[m, n]", "(sum(x, 0), sum(x * x, 0))", "reduce"),
+        ("x: f32[n]", "(sin(x), cos(x))", "map"),
+        ("x: f32[m, 3], y: f32[m, 64]", "y * sum(x, 1, keepdims = true)", "map"),
+        (
+            "p: f32[n, 3]",
+            "let d = p[None] - p[:, None]; sum(d * sum(d * d, -1, keepdims = true), 1)",
+            "reduce",
+        ),
+        ("ids: i32[b, s], t: f16[999, 64]", "rms_norm(t[ids])", "reduce"),
+        ("x: f16[m, 64], w: f16[96, 64], b: f16[96]", "reshape(gelu(x @ w.T + b), m, 3, 32)", "contract"),
+    ];
+    for (parameters, body, schedule) in cases {
+        assert_eq!(fusion(parameters, body).0, [schedule], "{body}");
+    }
+}
+
+#[test]
+fn each_boundary_has_its_reason() {
+    let square = "x: f32[512, 512], y: f32[512, 512]";
+    let cases = [
+        (square, "(x @ y) @ relu(y)", "a product shares its kernel with no other product or long reduction"),
+        (square, "let p = x @ y; p + p.T", "a product is needed outside its own tile"),
+        (square, "x - sum(x, 1, keepdims = true) - sum(x, 0)", "a reduction is needed outside its own row"),
+        ("x: f32[4096, 4096], y: f32[4096, 4096]", "tanh(x) @ y", "recomputing costs more than it saves"),
+        ("x: f32[n], weight w: f32[n]", "x + exp(w)", "one runs once at load, the other in each run"),
+        ("x: f32[9], i: i32[2], u: f32[2]", "exp(scatter(x, i, u))", "a scatter has a kernel of its own"),
+        (square, "let e = exp(x); (e, sin(e[1..]))", "their outputs differ in size"),
+    ];
+    for (parameters, body, reason) in cases {
+        let refusals = fusion(parameters, body).1;
+        assert!(refusals.iter().any(|refusal| refusal == reason), "{body}: {refusals:?}");
+    }
+}
+
+#[test]
+fn a_softmax_is_whole_between_two_products() {
+    let (schedules, _) =
+        fusion("q: f32[h, s, 32], k: f32[h, s, 32], v: f32[h, s, 32]", "softmax(q @ k.mT * 0.2) @ v");
+    assert_eq!(schedules, ["contract", "reduce", "contract"]);
+}
+
+#[test]
+fn layers_share_their_kernels() {
+    let kernels = |layers: usize| {
+        let body = format!("for _ in 0..{layers} {{ x = x + gelu(layer_norm(x) @ up) @ down; }} x");
+        let source =
+            format!("pub fn f(mut x: f32[m, 64], up: f32[64, 256], down: f32[256, 64]) {{ {body} }}");
+        emit(&source, "gfx1152", Stage::Kernels).matches("\nkernel ").count()
+    };
+    assert_eq!(kernels(24), kernels(3));
+}
