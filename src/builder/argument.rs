@@ -110,5 +110,5 @@ fn range(builder: &Builder, start: &dyn Argument, end: &dyn Argument) -> Result<
         other => Ok(other),
     };
     // With no tensor to describe, the graph is not needed.
-    library::range(&Default::default(), [bound(start)?, bound(end)?, Resolved::None], false)
+    library::range(&mut Default::default(), [bound(start)?, bound(end)?, Resolved::None], false)
 }

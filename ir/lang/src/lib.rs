@@ -31,9 +31,9 @@ pub const MAX_SOURCE_BYTES: usize = 16 << 20;
 /// errors. `entry` is a function's name, as `layer` or `layer<f16>`; the default is the one `pub fn`.
 pub fn from_text(text: &str, origin: &str, entry: Option<&str>) -> Result<Graph, SourceError> {
     with_module(text, origin, |module| {
-        module.check()?;
         let (function, dtypes) = module.entry(entry)?;
-        evaluate::graph(&module.items, function, &dtypes, &mut Budget::default())
+        let graph = evaluate::graph(&module.items, function, &dtypes, &mut Budget::default())?;
+        module.check(Some(graph.signature().name.as_str())).map(|()| graph)
     })
 }
 
@@ -86,7 +86,7 @@ pub struct Export {
 impl Module {
     /// Parses and checks the tokens of a `graph!` block.
     pub fn new(tokens: TokenStream) -> syn::Result<Self> {
-        let checked = Self::parse(tokens).and_then(|module| module.check().map(|()| module));
+        let checked = Self::parse(tokens).and_then(|module| module.check(None).map(|()| module));
         checked
             .map_err(|mistake| syn::Error::new(mistake.span.unwrap_or_else(Span::call_site), mistake.message))
     }
@@ -112,11 +112,11 @@ impl Module {
         Ok(Self { items: parse::items(&tokens)?, tokens })
     }
 
-    /// Builds each graph. One with type parameters must hold for some choice of them.
-    fn check(&self) -> Result<(), Mistake> {
+    /// Builds each graph but the one that is `done`. One with type parameters must hold for some choice of them.
+    fn check(&self, done: Option<&str>) -> Result<(), Mistake> {
         const KINDS: [DType; 3] = [DType::F32, DType::I64, DType::Bool];
         let budget = &mut Budget::default();
-        for function in self.items.graphs() {
+        for function in self.items.graphs().filter(|function| Some(function.name.text.as_str()) != done) {
             let count = function.type_parameters.len() as u32;
             let mut attempts = (0..KINDS.len().pow(count)).map(|choice| {
                 let kind = |place| KINDS[choice / KINDS.len().pow(place) % KINDS.len()];

@@ -20,9 +20,9 @@ pub(crate) const TYPE_CONSTANTS: &[&str] = &["MIN", "MAX", "EPSILON", "INFINITY"
 pub enum Number {
     /// One whose value is plain.
     Exact(Literal),
-    /// It comes of an integer division that may have left a remainder. Among floats that would be a
-    /// silent mistake, as in `x * (1 / 2)`.
-    Cut(Literal),
+    /// It comes of integer divisions, which left nothing over just where the expression is 0. Among floats a
+    /// lost remainder would be a silent mistake, as in `x * (1 / 2)`.
+    Cut(Literal, Expr),
     /// A float that depends on symbols, as `sqrt(n)` does. It is worked out once its precision is known.
     Deferred(Function, Rc<[Number]>),
 }
@@ -30,7 +30,7 @@ pub enum Number {
 impl Number {
     pub(crate) fn literal(&self) -> Option<&Literal> {
         match self {
-            Number::Exact(literal) | Number::Cut(literal) => Some(literal),
+            Number::Exact(literal) | Number::Cut(literal, _) => Some(literal),
             Number::Deferred(..) => None,
         }
     }
@@ -53,6 +53,7 @@ impl Number {
     fn size(&self) -> usize {
         match self {
             Number::Deferred(_, operands) => 1 + operands.iter().map(Number::size).sum::<usize>(),
+            Number::Cut(Literal::Dimension(value), remainder) => value.size() + remainder.size(),
             _ => self.dimension().map_or(0, |value| value.size()),
         }
     }
@@ -60,11 +61,11 @@ impl Number {
     /// The literal that stands for it among values of this type.
     pub(crate) fn literal_for(&self, dtype: DType) -> Outcome<&Literal> {
         match self {
-            Number::Cut(literal) if dtype.is_float() => fail(format!(
+            Number::Cut(literal, _) if dtype.is_float() => fail(format!(
                 "an integer division gave `{literal}`, which is used as a float; write `a / 2.0` to keep the \
                  fraction, or `floor_divide(a, 2)` to drop it"
             )),
-            Number::Exact(literal) | Number::Cut(literal) => Ok(literal),
+            Number::Exact(literal) | Number::Cut(literal, _) => Ok(literal),
             Number::Deferred(..) => {
                 fail(format!("a float that depends on a symbol is not a constant {dtype}"))
             }
@@ -79,6 +80,12 @@ impl Number {
                 let operands = operands.collect::<Outcome<Vec<_>>>()?;
                 let wide = builder.function(*function, &operands)?;
                 builder.cast(wide, dtype)
+            }
+            Number::Cut(literal, remainder) if dtype.is_float() && remainder.low() <= 0 => {
+                let message =
+                    || format!("`{literal}` is used as a float, so its integer division must be exact");
+                builder.require(-remainder.clone(), message)?;
+                builder.literal(literal, dtype)
             }
             _ => builder.literal(self.literal_for(dtype)?, dtype),
         }
@@ -103,11 +110,14 @@ pub(crate) fn fold(
     let is_constant = operands.iter().all(|operand| operand.size() == 0);
     let is_reciprocal =
         function == Function::Pow && operands[1].dimension().is_some_and(|power| power.high() < 0);
+    // The commonest functions are named, as asking the library takes a scratch graph.
+    let takes_integers = || {
+        matches!(function, Function::Add | Function::Subtract | Function::Multiply | Function::Negative)
+            || result_dtype(function, DType::I64).is_some()
+    };
     let dtype = match () {
         _ if all_are(DType::Bool) => DType::Bool,
-        _ if all_are(DType::I64) && !is_reciprocal && result_dtype(function, DType::I64).is_some() => {
-            DType::I64
-        }
+        _ if all_are(DType::I64) && !is_reciprocal && takes_integers() => DType::I64,
         _ => DType::F64,
     };
 
@@ -117,8 +127,10 @@ pub(crate) fn fold(
         _ => None,
     };
     let number = match literal {
-        Some(literal) if is_cut(function, operands, &literal) => Number::Cut(literal),
-        Some(literal) => Number::Exact(literal),
+        Some(literal) => match remainders(function, operands) {
+            remainder if remainder.high() == 0 => Number::Exact(literal),
+            remainder => Number::Cut(literal, remainder),
+        },
         None if is_constant => Number::Exact(on_constants(function, operands, dtype)?),
         None if dtype.is_float() && result_dtype(function, dtype) == Some(dtype) => {
             Number::Deferred(function, operands.into())
@@ -164,10 +176,21 @@ fn literal_of(value: Scalar) -> Literal {
     }
 }
 
-fn is_cut(function: Function, operands: &[Number], result: &Literal) -> bool {
-    let restored = || Some(Number::Exact(result.clone()).dimension()? * operands[1].dimension()?);
-    operands.iter().any(|operand| matches!(operand, Number::Cut(_)))
-        || (function == Function::Divide && restored() != operands[0].dimension())
+/// The sum of the magnitudes that integer divisions drop, in this step and in the operands.
+fn remainders(function: Function, operands: &[Number]) -> Expr {
+    let earlier = operands.iter().filter_map(|operand| match operand {
+        Number::Cut(_, remainder) => Some(remainder.clone()),
+        _ => None,
+    });
+    let magnitude =
+        |operand: &Number| operand.dimension().map(|value| if value.high() <= 0 { -value } else { value });
+    let own =
+        (function == Function::Divide).then(|| match (magnitude(&operands[0]), magnitude(&operands[1])) {
+            // A constant over a symbol, as in `1 / n`, is hardly ever exact.
+            (Some(a), Some(b)) if a.size() > 0 || b.size() == 0 => a % b,
+            _ => 1.into(),
+        });
+    earlier.chain(own).sum()
 }
 
 /// The functions that could overflow i64 or divide by zero. A constant does neither in silence.

@@ -87,6 +87,11 @@ impl Value {
         }
     }
 
+    /// How many values it is made of.
+    pub(crate) fn size(&self) -> usize {
+        if let Value::List(list) = self { list.size } else { 1 }
+    }
+
     /// The value, for an error.
     pub(crate) fn describe(&self, builder: &Builder) -> String {
         match self {
@@ -196,7 +201,7 @@ impl Value {
     }
 
     /// The shape of an array whose rows are all alike, and whose elements are constants.
-    fn constant_shape(&self) -> Option<Vec<usize>> {
+    pub(crate) fn constant_shape(&self) -> Option<Vec<usize>> {
         match self {
             Value::List(list) => {
                 let mut rows = list.items.iter().map(Value::constant_shape);

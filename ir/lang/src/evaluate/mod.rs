@@ -26,8 +26,8 @@ type Evaluated<T = Value> = Result<T, Mistake>;
 pub(crate) struct Budget(usize);
 
 impl Budget {
-    fn spend(&mut self, span: Span) -> Evaluated<()> {
-        self.0 += 1;
+    fn spend(&mut self, steps: usize, span: Span) -> Evaluated<()> {
+        self.0 += steps;
         let message = || {
             format!(
                 "with its calls and loops written out, the program is above the limit of {MAX_STEPS} steps"
@@ -88,8 +88,9 @@ impl<'a> Evaluator<'a> {
     fn run(&mut self, code: &'a Code, frame: &mut Frame<'a>) -> Evaluated<Vec<Value>> {
         let mut stack = Vec::new();
         for (step, span) in code {
-            self.budget.spend(*span)?;
             let result = self.step(step, *span, &mut stack, frame)?;
+            // Whatever makes or takes a list may do work for each value in it.
+            self.budget.spend(result.as_ref().map_or(1, Value::size), *span)?;
             stack.extend(result);
         }
         Ok(stack)
@@ -138,7 +139,7 @@ impl<'a> Evaluator<'a> {
             Step::Store(pattern) => return self.store(pattern, pop(stack), frame).at(span).map(|()| None),
             Step::For(pattern, body) => {
                 for item in self.iterate(pop(stack)).at(span)? {
-                    self.budget.spend(span)?;
+                    self.budget.spend(1, span)?;
                     self.store(pattern, item, frame).at(span)?;
                     self.run(body, frame)?;
                 }

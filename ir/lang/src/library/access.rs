@@ -1,7 +1,7 @@
 //! Subscripts, ranges and fields.
 
 use wavefuse_ir::ops::{Built, Subscript};
-use wavefuse_ir::{Builder, DType, Expr, GraphError, NodeId};
+use wavefuse_ir::{Builder, DType, GraphError, NodeId};
 
 use crate::value::{Outcome, fail};
 use crate::{Value, number, report};
@@ -45,16 +45,20 @@ pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Resu
 }
 
 /// `start..end;step`, where each part may be `None`.
-pub fn range(builder: &Builder, [start, end, step]: [Value; 3], is_inclusive: bool) -> Outcome<Value> {
+pub fn range(builder: &mut Builder, [start, end, step]: [Value; 3], is_inclusive: bool) -> Outcome<Value> {
     let read = |part: &Value| (!matches!(part, Value::None)).then(|| part.position(builder)).transpose();
     let Some(step) = read(&step)?.map_or(Some(1), |step| step.as_constant()) else {
         return step.mismatch(builder, "a constant step");
     };
-    // One past the last position, or one before the first, would count from the other end.
-    let past =
-        |end: Expr| (end.as_constant() != Some(if step > 0 { -1 } else { 0 })).then(|| end + step.signum());
-    let end = if is_inclusive { read(&end)?.and_then(past) } else { read(&end)? };
-    Ok(Value::Subscript(Subscript::Range { start: read(&start)?, end, step }))
+    let (start, mut end) = (read(&start)?, read(&end)?);
+    if let Some(last) = end.take_if(|_| is_inclusive) {
+        if last.as_constant().is_none() {
+            builder.require(last.clone(), || format!("the end of `..={last}` may not be negative"))?;
+        }
+        // One past the last position, or one before the first, would count from the other end.
+        end = (last.as_constant() != Some(if step > 0 { -1 } else { 0 })).then(|| last + step.signum());
+    }
+    Ok(Value::Subscript(Subscript::Range { start, end, step }))
 }
 
 pub(crate) fn field(builder: &mut Builder, value: &Value, name: &str) -> Outcome<Value> {

@@ -133,21 +133,18 @@ fn clamp(a: &mut Arguments<'_>) -> Outcome<Value> {
 }
 
 fn cast(a: &mut Arguments<'_>) -> Outcome<Value> {
-    let dtype = a.dtype(1)?;
-    let x = match (&a.values[0], Value::common_dtype(a.builder, &a.values[..1])) {
-        (Value::Number(number), DType::I64) if let Some(literal) = number.literal() => {
-            a.builder.literal(literal, if dtype == DType::Bool { DType::I64 } else { dtype })?
+    let (dtype, value) = (a.dtype(1)?, &a.values[0]);
+    let natural = Value::common_dtype(a.builder, &a.values[..1]);
+    // A number must not be rounded or wrapped to its default type on the way.
+    let start = match (value.literal(), natural) {
+        (Some(literal), DType::I64) if dtype != DType::Bool => {
+            return a.builder.literal(literal, dtype).map(Value::Tensor);
         }
-        // A float constant has not been rounded to f32 yet.
-        (value, DType::F32) => {
-            let is_symbolic = matches!(value, Value::Number(_)) && value.literal().is_none();
-            value.tensor_like(
-                a.builder,
-                if is_symbolic && dtype != DType::F64 { DType::F32 } else { DType::F64 },
-            )?
-        }
-        (value, _) => value.tensor(a.builder)?,
+        (_, DType::F32) if value.constant_shape().is_some() => DType::F64,
+        (None, DType::F32) if matches!(value, Value::Number(_)) => dtype.max(DType::F32),
+        _ => natural,
     };
+    let x = value.tensor_like(a.builder, start)?;
     a.builder.cast(x, dtype).map(Value::Tensor)
 }
 

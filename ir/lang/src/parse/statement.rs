@@ -42,6 +42,12 @@ impl Parser<'_> {
                 "a value before `;` is lost; remove the `;`, or bind it with `let`",
             ));
         }
+        if self.sees("=") {
+            return Err(Mistake::at(
+                self.span(),
+                "only a variable can be assigned; `scatter` replaces elements",
+            ));
+        }
         self.scope.truncate(visible);
         self.expect("}")
     }

@@ -10,8 +10,8 @@ fn function(body: &str) -> String {
 fn long_programs() {
     assert_eq!(run(&function(&format!("x{}", " + x".repeat(30_000))), &["[1]"]), "i64[1] 30001");
     assert_eq!(run(&function(&format!("{} x", "let x = x + 1;\n".repeat(30_000))), &["[1]"]), "i64[1] 30001");
-    assert_eq!(run(&function(&format!("x{}", ".negative()[::-1]".repeat(5_000))), &["[1, 2]"]), "i64[2] 1 2");
-    assert_eq!(run(&function(&format!("sum(concat([{}]))", "x, ".repeat(2_000))), &["[1, 2]"]), "i64[] 6000");
+    assert_eq!(run(&function(&format!("x{}", ".negative()[::-1]".repeat(2_000))), &["[1, 2]"]), "i64[2] 1 2");
+    assert_eq!(run(&function(&format!("sum(concat([{}]))", "x, ".repeat(1_000))), &["[1, 2]"]), "i64[] 3000");
     assert_eq!(run(&function(&format!("{}x{}", "(".repeat(250), ")".repeat(250))), &["[1]"]), "i64[1] 1");
 }
 
@@ -44,6 +44,7 @@ fn past_the_limits() {
         function("for _ in 0..i64::MAX { } x"),
         function(&"9".repeat(100_000)),
         function("zeros(1 << 30, 1 << 30)"),
+        function("let parts = split(x, 4096); for _ in 0..1 << 20 { let _ = len(parts); } x"),
         function(&format!("x[{}]", "None, ".repeat(50_000))),
         function(&format!("x.unsqueeze([{}])", wavefuse_ir::comma_separated(0..50_000))),
         chain + &function("g0(x)"),

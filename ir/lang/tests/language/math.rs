@@ -134,3 +134,11 @@ fn symbols_are_numbers_of_any_precision() {
     assert!(run(&scaled("f16"), &["ones(4, f16)"]).starts_with("f16[4] 0.5 0.5 0.5 0.5; f16[4] 4.0"));
     assert_eq!(run(&scaled("f16"), &["ones(130, f16)"]), "`1 - n` must fit in i8, but here n = 130");
 }
+
+#[test]
+fn a_quotient_of_symbols_is_a_float_only_where_it_is_exact() {
+    let text = "pub fn f(x: f32[n]) { (x[0] / sqrt(n / 2), [x[0], 0.5] as f16) }";
+    assert_eq!(run(text, &["ones(8)"]), "f32[] 0.5; f16[2] 1.0 0.5");
+    assert!(run(text, &["ones(9)"]).ends_with("integer division must be exact, but here n = 9"));
+    assert_eq!(run("pub fn f(x: f32[n]) { (n / 2) as f32 }", &["ones(9)"]), "f32[] 4.0");
+}

@@ -58,6 +58,7 @@ fn mistakes_in_expressions() {
         let y: f32[3, n] = x; y
         for k in 0..n { x += k; } x
         if i > 0 { i = i + 1; i } else { i }
+        x[0] = 1; x
         x + 1;
         let y = x;
         x +

@@ -108,6 +108,10 @@ fn symbolic_extents_stay_simple_and_are_checked_in_each_run() {
     assert_eq!(run(pairs, &["iota(4)"]), "i64[2, 2] 0 2 1 3");
     assert!(run(pairs, &["iota(5)"]).contains("right number of elements for [-1, 2], but here n = 5"));
 
+    let inclusive = "pub fn f(x: i64[k]) { iota(5)[..=k - 2] }";
+    assert_eq!(run(inclusive, &["iota(3)"]), "i64[2] 0 1");
+    assert_eq!(run(inclusive, &["iota(1)"]), "the end of `..=k - 2` may not be negative, but here k = 1");
+
     let lookup = "pub fn f(x: i64[n], at: i64[k]) { x[at] }";
     assert_eq!(run(lookup, &["iota(7)", "[7]"]), "the index 7 is out of range for an axis of 7");
 }
