@@ -1,6 +1,7 @@
 """Holds sentence-search's embeddings against onnxruntime's.
 
-    reference.py write FOLDER               sentences.txt, tokens.safetensors, reference.safetensors
+    reference.py write FOLDER               sentences.txt, tokens.safetensors, reference.safetensors,
+                                            and links to the checkpoint, for --model
     reference.py compare FOLDER FILE TYPE   fails unless FILE's embeddings are near enough for f32 or f16
 """
 
@@ -18,6 +19,7 @@ from safetensors.numpy import load_file, save_file
 from tokenizers import Padding, Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 # Their lengths differ, so most rows are padded. The emulator's time grows with the longest.
 SENTENCES = ["Where is the café?", "Yes", "Fusing kernels saves 3 trips to GPU memory."]
 MAX_F32_DIFFERENCE = 1e-4
@@ -42,6 +44,9 @@ def write(folder: Path) -> None:
     (folder / "sentences.txt").write_text("\n".join(SENTENCES) + "\n", encoding="utf-8")
     save_file(tokens, folder / "tokens.safetensors")
     save_file({"embeddings": embeddings.astype(np.float32)}, folder / "reference.safetensors")
+    for name in ["model.safetensors", "tokenizer.json"]:
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(Path(hf_hub_download(CHECKPOINT, name)).resolve())
 
 
 def compare(folder: Path, file: Path, dtype: str) -> bool:

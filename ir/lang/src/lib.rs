@@ -49,7 +49,8 @@ fn with_module(
     origin: &str,
     build: impl FnOnce(&Module) -> Result<Graph, Mistake> + Send,
 ) -> Result<Graph, SourceError> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    // Rust's lexer would let a comment run on past a line that ends in a lone CR.
+    let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let work = || {
         let module = Module::parse(token::lex(text)?)?;
         build(&module)

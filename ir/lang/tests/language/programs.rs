@@ -48,6 +48,7 @@ fn the_same_program_however_it_is_saved() {
         graph(&format!("\u{feff}{}", TOUR.replace('\n', "\r\n\r\n").replace("    ", "\t"))),
         graph(TOUR)
     );
+    assert_eq!(graph(&TOUR.replace('\n', "\r")), graph(TOUR));
     let embedded = Module::new(TOUR.parse().unwrap()).unwrap().text();
     assert_eq!(from_checked_text(&embedded, "tour", &[]).unwrap(), graph(TOUR));
 }
