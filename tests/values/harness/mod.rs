@@ -32,7 +32,7 @@ impl Rig {
         assert!(!required.split(',').any(|name| name.trim() == kind), "{kind} is required, but {error}");
         // `eprintln!` would be hidden, as the test passes.
         let test = std::thread::current().name().unwrap_or(kind).to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: {error}").unwrap();
+        writeln!(std::io::stderr(), "SKIPPED {test}: {error}").ok();
         None
     }
 
