@@ -5,15 +5,12 @@
     reference.py compare FOLDER FILE TYPE   fails unless FILE's embeddings are near enough for f32 or f16
 """
 
-# These packages are in the environment that `check` makes, and not in the linter's.
-# mypy: disable-error-code="import-not-found, import-untyped"
-
 import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 from tokenizers import Padding, Tokenizer
