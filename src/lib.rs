@@ -51,3 +51,7 @@ pub use report::{Gemm, Report};
 pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
 pub use wavefuse_macros::graph;
 pub use weights::Weights;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
