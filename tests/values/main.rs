@@ -32,7 +32,7 @@ macro_rules! suites {
                 elementwise: float_operators constant_operands math_functions library_functions integer_operators casts
                     map_sizes broadcasting;
                 reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
-                    softmax_and_norms;
+                    negated_extremes softmax_and_norms;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
                 products: product_types product_sizes product_forms rewritten_products;
                 pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes

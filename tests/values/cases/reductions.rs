@@ -67,3 +67,11 @@ pub fn softmax_and_norms(on: &Rig) {
     let causal = "let n = iota(n); softmax(select(n[.., None] >= n, x, -inf))";
     on.case("x: f32[2, n, n]", causal).symbolic([[1], [33]]).check();
 }
+
+/// NVIDIA's assembler loses a negation that it folds into a minimum or maximum.
+pub fn negated_extremes(on: &Rig) {
+    let body = "let y = flip(x, 1); (-y, abs(y), min(-y), max(0 - x, 1), min(x * -1, 0), max(abs(x), 1))";
+    on.case("x: T[m, n]", body).of(&[I16, I32]).symbolic([[1, 32], [5, 67]]).check();
+    let body = "let y = -w; let z = y - max(y, -1, keepdims = true); (z, argmax(z, 0))";
+    on.case("weight w: T[3, 3]", body).of(&[I8, I16, I32]).data(Data::Small).check();
+}

@@ -1,11 +1,12 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
-//! One emitter serves both vendors, and all that differs between them is in [`vendor`].
+//! One emitter serves both vendors, and what differs between them is in [`vendor`] and [`negation`].
 
 mod emitter;
 mod function;
 mod link;
 mod memory;
+mod negation;
 mod operators;
 mod vendor;
 
@@ -18,6 +19,7 @@ use inkwell::targets::FileType;
 use llvm_sys::prelude::LLVMDiagnosticInfoRef;
 use llvm_sys::{LLVMDiagnosticSeverity, core};
 use wavefuse_ir::Target;
+use wavefuse_ir::target::Vendor;
 
 use super::{CodegenError, Listing, backend_fault};
 use crate::kernel::Kernel;
@@ -60,6 +62,9 @@ fn translate(
     }
     module.verify()?;
     module.run_passes(&vendor::passes(target, PASSES), &machine, PassBuilderOptions::create())?;
+    if target.vendor == Vendor::Nvidia {
+        negation::hide(&module)?;
+    }
     let file_type = match listing {
         Listing::Llvm => return Ok(module.to_string().into_bytes()),
         Listing::Asm => FileType::Assembly,
