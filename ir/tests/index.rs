@@ -124,3 +124,33 @@ fn a_transposed_position_keeps_its_bounds() {
     let position = flatten(&index, &shape);
     assert_eq!((position.low(), position.high()), (0, 1023));
 }
+
+/// Where a position comes from when a tensor of `shape` is permuted and then flattened.
+fn before_permuting(position: &Expr, shape: &[Expr; 3], order: &[usize]) -> Expr {
+    let permuted = unflatten(position, &Vec::from_iter(order.iter().map(|&axis| shape[axis].clone())));
+    let mut index = permuted.clone();
+    order.iter().zip(permuted).for_each(|(&axis, at)| index[axis] = at);
+    flatten(&index, shape)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn chains_of_views_of_large_tensors_do_not_overflow(
+        sizes in prop::array::uniform3(2..40_000_i64),
+        is_symbolic in any::<bool>(),
+        orders in prop::collection::vec(Just(vec![0, 1, 2]).prop_shuffle(), 2..6),
+        seed in 0..i64::MAX,
+    ) {
+        let (point, numbers) = (Point { symbols: [sizes[0], sizes[1]], seeds: [seed; 4] }, sizes.map(Expr::from));
+        let shape = if is_symbolic { [Expr::symbol("n"), Expr::symbol("m"), sizes[2].into()] } else { numbers.clone() };
+        let position = Expr::variable(0, element_count(&shape));
+        let (mut composed, mut value) = (position.clone(), Expr::from(point.value(&position)));
+        for order in orders {
+            composed = before_permuting(&position, &shape, &order).at(&[composed]);
+            value = before_permuting(&value, &numbers, &order);
+        }
+        prop_assert_eq!(Some(point.value(&composed)), value.as_constant(), "{}", composed);
+    }
+}

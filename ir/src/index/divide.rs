@@ -1,6 +1,7 @@
 //! Normal forms for division and remainder. They undo the index arithmetic of reshapes and tiles.
 //!
-//! Every rule holds for negative dividends too, as division rounds down.
+//! Every rule holds for negative dividends too, as division rounds down. None may multiply a dividend
+//! again at each link of a chain of views, or it would soon pass 64 bits.
 
 use super::{Atom, Expr, Term};
 
@@ -16,9 +17,12 @@ pub(super) fn quotient(dividend: &Expr, divisor: &Expr) -> Expr {
         return whole + coarse / reduced;
     }
     for term in rest.terms().iter().filter(|term| term.coefficient == 1) {
-        // (y + x / c) / d is (y * c + x) / (c * d).
-        if let [Atom::Div(x, c)] = term.atoms.as_slice() {
-            return whole + ((&rest - term.clone()) * c + x) / (c * divisor);
+        // (y + x / c) / d is (y * c + x) / (c * d), which undoes a `split` unless `y` has digits of its own.
+        if let [Atom::Div(x, c)] = term.atoms.as_slice()
+            && let y = &rest - term.clone()
+            && !has_digits(&y)
+        {
+            return whole + (y * c + x) / (c * divisor);
         }
     }
     if let Some(Atom::Mod(x, modulus)) = rest.as_atom()
@@ -40,15 +44,21 @@ pub(super) fn remainder(dividend: &Expr, divisor: &Expr) -> Expr {
     if let Some((factor, coarse, fine, reduced)) = common_factor(&rest, divisor) {
         return coarse % reduced * factor + fine;
     }
-    for term in rest.terms() {
-        // k * (x % m) differs from k * x by a multiple of k * m.
+    for term in rest.terms().iter().filter(|term| matches!(term.coefficient, -1 | 1)) {
+        // x % m differs from x by a multiple of m.
         if let [Atom::Mod(x, modulus)] = term.atoms.as_slice()
-            && exactly(&(modulus * term.coefficient), divisor).is_some()
+            && exactly(modulus, divisor).is_some()
         {
             return (&rest - term.clone() + x * term.coefficient) % divisor;
         }
     }
     Atom::Mod(rest, divisor.clone()).into()
+}
+
+/// Whether some term is a quotient or remainder of a position.
+fn has_digits(expr: &Expr) -> bool {
+    let mut atoms = expr.terms().iter().flat_map(|term| &term.atoms);
+    atoms.any(|atom| matches!(atom, Atom::Div(..) | Atom::Mod(..)) && atom.has_variables())
 }
 
 /// `(whole, rest)` such that the dividend is `whole * divisor + rest`.
