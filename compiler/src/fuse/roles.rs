@@ -1,10 +1,13 @@
 //! Sorts a graph's nodes into those that are in memory from the start, those that cost so little that every
 //! kernel works them out for itself, and work, which exactly one kernel does.
 
-use wavefuse_ir::{Graph, MapOp, NodeId, Op};
+use wavefuse_ir::graph::MAX_INDEX_SIZE;
+use wavefuse_ir::{Expr, Graph, MapOp, NodeId, Op};
 
 /// A longer chain of free nodes is cut by making one of them work, which bounds a kernel's index.
 const MAX_FREE_VIEWS: u8 = 2;
+/// The sizes of indices multiply along a chain, so a view with a larger one is work, which fusion may refuse.
+const MAX_FREE_INDEX_SIZE: usize = MAX_INDEX_SIZE / 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -44,7 +47,10 @@ impl Roles {
             reads_data[id.index()] = operands.iter().any(|operand| reads_data[operand.index()]);
             let is_free = match node.op {
                 Op::Fill(_) | Op::Iota(_) => true,
-                Op::View { .. } => views < MAX_FREE_VIEWS,
+                Op::View { ref index, .. } => {
+                    views < MAX_FREE_VIEWS
+                        && index.iter().map(Expr::size).sum::<usize>() <= MAX_FREE_INDEX_SIZE
+                }
                 Op::Map(MapOp::Cast(dtype), _) => dtype.bytes() > graph[operands[0]].ty.dtype.bytes(),
                 _ => false,
             };

@@ -69,3 +69,11 @@ fn layers_share_their_kernels() {
     };
     assert_eq!(kernels(24), kernels(3));
 }
+
+#[test]
+fn a_chain_of_shuffles_keeps_its_indices_small() {
+    let body = "for _ in 0..16 { x = x.permute(2, 0, 1).reshape(6, 10, 7); } x";
+    let text = emit(&format!("pub fn f(mut x: i32[6, 10, 7]) {{ {body} }}"), "cpu", Stage::Kernels);
+    let variables = text.lines().map(|line| line.matches('#').count()).max().unwrap();
+    assert!(variables < 1000, "an index has {variables} variables");
+}
