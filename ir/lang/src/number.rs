@@ -139,7 +139,13 @@ pub(crate) fn fold(
     };
     let is_huge =
         |value: &Expr| value.terms().iter().any(|term| term.coefficient.unsigned_abs() > MAX_COEFFICIENT);
-    if number.size() > MAX_SIZE || number.dimension().as_ref().is_some_and(is_huge) {
+    if number.dimension().as_ref().is_some_and(is_huge) {
+        return Err(GraphError::Limit {
+            what: "a number that multiplies or is added to a symbol".into(),
+            limit: MAX_COEFFICIENT,
+        });
+    }
+    if number.size() > MAX_SIZE {
         return Err(GraphError::Limit {
             what: "the size of a symbolic number".into(),
             limit: MAX_SIZE as u64,

@@ -113,6 +113,9 @@ impl Builder {
             self.require(extent.clone(), || format!("no extent of {ty} may be negative"))?;
         }
         self.require(-ty.elements() + MAX_EXTENT, || format!("{ty} may have at most {MAX_EXTENT} elements"))?;
+        if let Op::Iota(value) = &node.op {
+            self.require_exact(value)?;
+        }
         if let Some(same) = self.identity_of(&node) {
             return Ok(same);
         }
@@ -122,6 +125,20 @@ impl Builder {
         self.graph.nodes.push(node.clone());
         self.interned.insert(node, id);
         Ok(id)
+    }
+
+    /// Index arithmetic saturates at 64 bits, so a number made of symbols must stay well within them.
+    fn require_exact(&mut self, value: &Expr) -> Result<(), GraphError> {
+        const LIMIT: i64 = 1 << 60;
+        for term in value.terms().iter().filter(|term| !term.atoms.is_empty()) {
+            let term = Expr::from(term.clone());
+            for signed in [-term.clone(), term].into_iter().filter(|term| !term.has_variables()) {
+                self.require(signed + LIMIT, || {
+                    format!("no term of {value} may exceed 2^60; cast to a float first")
+                })?;
+            }
+        }
+        Ok(())
     }
 
     /// The operand that a node merely repeats.

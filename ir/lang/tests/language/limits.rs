@@ -54,3 +54,14 @@ fn past_the_limits() {
         assert!(message.contains("limit") && message.len() < 1_000, "{message:.2000}");
     }
 }
+
+#[test]
+fn a_product_of_symbols_past_64_bits_fails_the_run() {
+    let power = crate::graph(&function(&format!("({}1) as f64", "n * ".repeat(7))));
+    let bind = |length: usize| {
+        let x = wavefuse_ir::Tensor::zeros(wavefuse_ir::DType::I64, &[length]).unwrap();
+        power.signature().bind(&[x.view()]).map_err(|error| error.to_string())
+    };
+    assert!(bind(100).is_ok());
+    assert!(bind(1000).unwrap_err().contains("may exceed 2^60"));
+}
