@@ -6,6 +6,7 @@
 
 mod text;
 mod trace;
+mod visit;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
