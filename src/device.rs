@@ -11,7 +11,7 @@ use wavefuse_runtime::hip::Hip;
 use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Weights, program};
+use crate::{Error, Graph, Model, Options, Program, Weights, fallback, program};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -31,7 +31,7 @@ impl Device {
     ///
     /// | Name | Device |
     /// |---|---|
-    /// | `auto` | The first that opens of `hip`, `cuda` and `cpu` |
+    /// | `auto` | The first that opens of `hip`, `cuda` and `cpu`. If that passes over an AMD GPU, it says why on standard error, once |
     /// | `hip`, `hip:1` | An AMD GPU, through HIP 6.2 or newer |
     /// | `cuda`, `cuda:1` | An NVIDIA GPU from `sm_80` up |
     /// | `cpu` | All cores of this machine |
@@ -42,9 +42,7 @@ impl Device {
         let (kind, detail) = lower.split_once(':').map_or((&*lower, None), |(kind, rest)| (kind, Some(rest)));
         let ordinal = detail.map_or(Some(0), |number| number.parse::<i32>().ok().filter(|&n| n >= 0));
         match (kind, detail, ordinal) {
-            ("auto", None, _) => {
-                Self::open("hip").or_else(|_| Self::open("cuda")).or_else(|_| Self::open("cpu"))
-            }
+            ("auto", None, _) => Self::auto(fallback::warn),
             ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default())),
             ("reference", None, _) => Ok(Self::new(lower, None)),
             ("hip", _, Some(ordinal)) => Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal)),
@@ -55,6 +53,13 @@ impl Device {
                  emu:CHIP, such as emu:gfx1152"
             ))),
         }
+    }
+
+    /// The first device that opens. If that is not `hip`, `on_fallback` hears why, and which it is.
+    pub(crate) fn auto(on_fallback: impl FnOnce(&Error, &Self)) -> Result<Self, Error> {
+        Self::open("hip").or_else(|refusal| {
+            Self::open("cuda").or_else(|_| Self::open("cpu")).inspect(|chosen| on_fallback(&refusal, chosen))
+        })
     }
 
     fn new(name: String, driver: Option<Driver>) -> Self {

@@ -31,6 +31,7 @@ mod builder;
 pub mod cli;
 mod device;
 mod error;
+mod fallback;
 mod files;
 mod graph;
 mod model;

@@ -6,6 +6,7 @@ mod arena;
 pub mod cpu;
 pub mod cuda;
 mod device;
+pub mod diagnosis;
 mod error;
 pub mod hip;
 mod model;

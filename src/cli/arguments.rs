@@ -30,6 +30,21 @@ pub enum Command {
   wavefuse bench mlp.wf --dim batch=4096
   wavefuse bench mlp.wf --device cuda --inputs in.safetensors --outputs out.safetensors --report time.json")]
     Bench(Bench),
+    /// Find what keeps wavefuse from an AMD GPU, and check a device's results
+    #[command(after_help = "Examples:
+  wavefuse doctor
+  wavefuse doctor --device hip:1 --json")]
+    Doctor(Doctor),
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// The device to check: auto, hip[:N], cuda[:N], cpu, reference or emu:CHIP
+    #[arg(long, value_name = "D", default_value = "auto")]
+    pub device: String,
+    /// Write the report as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -2,11 +2,13 @@
 
 mod arguments;
 mod compile;
+mod doctor;
 mod inputs;
 mod model_file;
 mod numpy;
 mod outputs;
 mod run;
+mod self_check;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -38,6 +40,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile::compile(&arguments),
         Command::Bench(arguments) => run::bench(&arguments),
+        Command::Doctor(arguments) => doctor::doctor(&arguments),
     });
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,

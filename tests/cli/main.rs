@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod doctor;
 mod sandbox;
 mod tensor_files;
 

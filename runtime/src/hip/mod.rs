@@ -2,6 +2,7 @@
 
 mod api;
 mod library;
+mod survey;
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use api::Resolver;
 use api::{Api, Properties, Version};
+pub use survey::{Survey, SurveyedGpu};
 use wavefuse_ir::Target;
 
 use crate::device::{Description, Device, Function, Resource, terminated};

@@ -1,0 +1,71 @@
+//! A root folder and an environment, read by the paths that they would have on a real machine.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// What a diagnosis may look at.
+pub struct Machine {
+    /// The folder that holds `sys`, `dev`, `proc` and `etc`.
+    pub root: PathBuf,
+    /// The environment's variables.
+    pub environment: BTreeMap<String, String>,
+    /// Tries a device file for reading and writing. A test replaces it, as no mode keeps root out.
+    pub open: fn(&Path) -> io::Result<()>,
+}
+
+impl Machine {
+    /// The one that this process runs on.
+    pub fn this() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self {
+            root: "/".into(),
+            environment: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+            open: |path| File::options().read(true).write(true).open(path).map(drop),
+        }
+    }
+
+    pub(super) fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.path(path).exists()
+    }
+
+    pub(super) fn read(&self, path: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&fs::read(self.path(path)).ok()?).trim().into())
+    }
+
+    /// The names in a folder, sorted.
+    pub(super) fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    /// The numbers in a file of `name decimal` lines.
+    pub(super) fn numbers(&self, path: &str) -> BTreeMap<String, u64> {
+        let entry = |line: &str| {
+            let mut words = line.split_whitespace();
+            Some((words.next()?.into(), words.next()?.parse().ok()?))
+        };
+        self.read(path).unwrap_or_default().lines().filter_map(entry).collect()
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(String::as_str)
+    }
+
+    pub(super) fn is_wsl(&self) -> bool {
+        self.has("/dev/dxg")
+    }
+
+    /// By the marks that Docker, Podman, Apptainer, systemd and Kubernetes leave.
+    pub(super) fn is_container(&self) -> bool {
+        ["/.dockerenv", "/run/.containerenv", "/.singularity.d"].iter().any(|mark| self.has(mark))
+            || ["container", "KUBERNETES_SERVICE_HOST"].iter().any(|name| self.variable(name).is_some())
+    }
+}

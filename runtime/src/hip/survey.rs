@@ -1,0 +1,71 @@
+//! Asks this machine's HIP library what it is and which GPUs it sees.
+
+use std::ffi::{CStr, c_void};
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::api::{Api, Properties, Version};
+use super::{Hip, library};
+use crate::error::Result;
+
+/// A HIP library that loads, and that is new enough for wavefuse.
+#[derive(Clone, Debug, Serialize)]
+pub struct Survey {
+    /// The file that was loaded.
+    pub file: String,
+    /// Such as `6.4`.
+    pub version: String,
+    /// The status with which it failed to start, as it does when it sees no GPU.
+    pub failure: Option<String>,
+    /// Its GPUs, in the order of `hip:N`.
+    pub gpus: Vec<SurveyedGpu>,
+}
+
+/// A GPU as HIP sees it.
+#[derive(Clone, Debug, Serialize)]
+pub struct SurveyedGpu {
+    /// Such as `gfx1152`. An override changes it.
+    pub chip: String,
+    /// Why wavefuse cannot open it.
+    pub refusal: Option<String>,
+}
+
+impl Survey {
+    /// Loads and starts HIP, as opening a device does.
+    pub fn take() -> Result<Self> {
+        let library = std::mem::ManuallyDrop::new(library::load()?);
+        let (mut version, mut count) = (Version(0), 0);
+        // SAFETY: the library is HIP's and stays loaded; each pointer is to a local of the type that it fills.
+        unsafe {
+            let api = Api::new(&|name| Some(*library.get::<*const c_void>(name).ok()?))?;
+            let failure = |status| (status != 0).then(|| api.explain(status));
+            (api.hipRuntimeGetVersion)(&mut version.0);
+            version.require_supported()?;
+            let not_started =
+                failure((api.hipInit)(0)).or_else(|| failure((api.hipGetDeviceCount)(&mut count)));
+            let gpu = |ordinal| {
+                let mut properties = Properties::EMPTY;
+                let refusal = failure((api.hipGetDevicePropertiesR0600)(&mut properties, ordinal))
+                    .or_else(|| Some(Hip::open(ordinal).err()?.to_string()));
+                SurveyedGpu { chip: properties.chip(), refusal }
+            };
+            Ok(Self {
+                file: file_of(api.hipInit as *const c_void).unwrap_or_default().display().to_string(),
+                version: version.to_string(),
+                failure: not_started,
+                gpus: (0..count).map(gpu).collect(),
+            })
+        }
+    }
+}
+
+/// Only the system's loader knows where it found a library that was asked for by its bare name.
+fn file_of(function: *const c_void) -> Option<PathBuf> {
+    // SAFETY: `dladdr` takes any address and fills the local, whose name lives as long as the library.
+    let name = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    std::fs::canonicalize(name.to_str().ok()?).ok()
+}

@@ -1,0 +1,96 @@
+//! `wavefuse doctor`: this machine in, a report that its owner can act on or send us out.
+
+use std::path::Path;
+
+use serde::Serialize;
+use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Machine, Severity};
+use wavefuse_runtime::hip::Survey;
+
+use super::arguments::Doctor;
+use super::self_check::{self, Check};
+use super::{Failure, deliver, deliver_report};
+use crate::{Device, Error, Graph, Options, Program};
+
+#[derive(Serialize)]
+struct Report {
+    wavefuse: &'static str,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+    self_check: SelfCheck,
+}
+
+#[derive(Serialize)]
+struct SelfCheck {
+    device: String,
+    passed: bool,
+    checks: Vec<Check>,
+}
+
+pub fn doctor(Doctor { json, device }: &Doctor) -> Result<(), Failure> {
+    let (wavefuse, standard_output) = (env!("CARGO_PKG_VERSION"), Path::new("-"));
+    let print = |text: String| if *json { Ok(()) } else { deliver(standard_output, text.as_bytes()) };
+    let diagnosis = Diagnosis::new(&Machine::this(), Survey::take(), compiler_failure());
+    // A fault on a GPU can abort the process, so the findings go out before any kernel runs.
+    print(format!("wavefuse {wavefuse}{}", diagnosis_text(&diagnosis)))?;
+
+    // The findings take the place of the warning with which `auto` would send the user here.
+    let is_auto = device.trim().eq_ignore_ascii_case("auto");
+    let opened = if is_auto { Device::auto(|_, _| {}) } else { Device::open(device) };
+    let (device, checks) = match opened {
+        Ok(device) => (device.to_string(), self_check::run(&device)),
+        Err(error) => (device.clone(), vec![Check::new("opening the device".into(), Err(error))]),
+    };
+    let passed = checks.iter().all(|check| check.passed);
+    let self_check = SelfCheck { device, passed, checks };
+    print(self_check_text(&self_check, diagnosis.expects_gpu))?;
+    deliver_report(json.then_some(standard_output), &Report { wavefuse, diagnosis, self_check })?;
+    if passed { Ok(()) } else { Err(Error::Run("the self-check failed".into()).into()) }
+}
+
+/// Compiling for any AMD chip needs both LLVM and lld.
+fn compiler_failure() -> Option<String> {
+    let graph = Graph::parse("pub fn negate(x: f32[1]) { -x }", None);
+    let program = graph.and_then(|graph| Program::compile(&graph, &["gfx942"], &Options::default()));
+    program.err().map(|error| error.to_string())
+}
+
+fn diagnosis_text(Diagnosis { kernel, expects_gpu, gpus, hip, findings }: &Diagnosis) -> String {
+    let mut lines = vec![kernel.as_ref().map(|release| format!(" on Linux {release}")).unwrap_or_default()];
+    if !expects_gpu {
+        lines.push("No AMD GPU was found. wavefuse also runs on the CPU and on NVIDIA GPUs.".into());
+    }
+    lines.extend(gpus.iter().map(gpu_text));
+    if let Some(Survey { file, version, gpus, .. }) = hip {
+        lines.push(format!("HIP {version}: {file}"));
+        lines.extend(
+            gpus.iter().enumerate().map(|(ordinal, gpu)| format!("  hip:{ordinal} is a {}", gpu.chip)),
+        );
+    }
+    lines.extend(findings.iter().map(|Finding { severity, cause, cure, .. }| {
+        let label = match severity {
+            Severity::Problem => "problem",
+            Severity::Warning => "warning",
+            Severity::Note => "note",
+        };
+        format!("\n{label}: {cause}.\n  cure: {cure}.")
+    }));
+    lines.join("\n") + "\n"
+}
+
+fn gpu_text(gpu: &Gpu) -> String {
+    let mut facts = vec![gpu.to_string(), format!("driver {}", gpu.driver.as_deref().unwrap_or("none"))];
+    if let Some(node) = &gpu.node {
+        facts.push(format!("{} compute units", node.compute_units));
+        let pools = [("VRAM", node.vram_bytes), ("GTT", node.gtt_bytes)];
+        facts.extend(pools.iter().filter_map(|&(pool, bytes)| Some(format!("{pool} {} MiB", bytes? >> 20))));
+    }
+    format!("GPU: {}", facts.join(", "))
+}
+
+fn self_check_text(SelfCheck { device, checks, .. }: &SelfCheck, expects_gpu: bool) -> String {
+    let caveat = if expects_gpu && !device.starts_with("hip") { ", which is not the AMD GPU" } else { "" };
+    let lines = checks.iter().map(|Check { name, passed, detail }| {
+        format!("  {}  {name}: {detail}\n", if *passed { "passed" } else { "FAILED" })
+    });
+    format!("\nSelf-check on {device}{caveat}\n{}", String::from_iter(lines))
+}
