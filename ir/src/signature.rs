@@ -34,6 +34,11 @@ impl TensorType {
         element_count(&self.shape)
     }
 
+    /// Whether it is proved to have no elements, whatever the symbols are.
+    pub fn is_empty(&self) -> bool {
+        self.shape.iter().any(|extent| extent.high() <= 0)
+    }
+
     /// The size in memory.
     pub fn bytes(&self) -> Expr {
         self.elements() * self.dtype.bytes() as i64

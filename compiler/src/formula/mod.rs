@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use trace::{Refusal, Region};
+pub use visit::position_or_push;
 use wavefuse_ir::index::Atom;
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar, TensorType};
 

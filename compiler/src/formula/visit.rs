@@ -235,7 +235,8 @@ impl<'a> Tracer<'a> {
     }
 }
 
-fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+/// The place of `item`, which is added at the end if it is new.
+pub fn position_or_push<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
     items.iter().position(|other| *other == item).unwrap_or_else(|| {
         items.push(item);
         items.len() - 1

@@ -6,7 +6,7 @@
 use wavefuse_ir::{DType, Expr, MapOp, Scalar};
 
 use super::Writer;
-use super::index::{consecutive_from, element_of, width_of};
+use super::index::{consecutive_from, dtype_for, element_of, width_of};
 use crate::formula::{AXES, Formula, FormulaId, Write};
 use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
 
@@ -101,11 +101,7 @@ impl Writer<'_> {
 
     fn positions(&mut self, expr: &Expr) -> Value {
         let width = width_of(std::slice::from_ref(expr));
-        let dtype = if expr.low() >= i32::MIN.into() && expr.high() <= i32::MAX.into() {
-            DType::I32
-        } else {
-            DType::I64
-        };
+        let dtype = dtype_for(expr);
         let mut scalar = |expr: &Expr| {
             let value = self.index(expr);
             self.code.convert(value, dtype)

@@ -8,6 +8,7 @@ use wavefuse_ir::index::{Atom, Term};
 use wavefuse_ir::{DType, Expr};
 
 use super::Writer;
+use crate::formula::position_or_push;
 use crate::kernel::{Address, Binary, Comparison, Memory, Value};
 
 const ELEMENT: u32 = u32::MAX;
@@ -42,7 +43,8 @@ pub fn consecutive_from(expr: &Expr, width: usize) -> Option<Expr> {
     Some(expr - Expr::variable(ELEMENT, width as i64)).filter(|start| !start.uses_variable(ELEMENT))
 }
 
-fn dtype_for(expr: &Expr) -> DType {
+/// The narrower of i32 and i64 that the bounds prove enough.
+pub fn dtype_for(expr: &Expr) -> DType {
     if expr.low() >= i32::MIN.into() && expr.high() <= i32::MAX.into() { DType::I32 } else { DType::I64 }
 }
 
@@ -80,9 +82,7 @@ impl Writer<'_> {
         let value = match (expr.as_constant(), expr.as_atom(), expr.terms()) {
             (Some(constant), ..) => self.code.integer(dtype, constant),
             _ if !expr.has_variables() => {
-                let number =
-                    self.scalars.iter().position(|other| other == expr).unwrap_or(self.scalars.len());
-                self.scalars.resize(self.scalars.len().max(number + 1), expr.clone());
+                let number = position_or_push(&mut self.scalars, expr.clone());
                 self.code.argument(number)
             }
             (_, Some(atom), _) => self.atom(atom),

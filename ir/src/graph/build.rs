@@ -149,7 +149,7 @@ impl Builder {
                 Some(*source).filter(|&s| self.ty(s) == ty && *index == axes(&ty.shape))
             }
             Op::Reduce { source, axes, .. } => Some(*source).filter(|_| axes.is_empty()),
-            Op::Scatter { target, updates, .. } => Some(*target).filter(|_| is_empty(self.ty(*updates))),
+            Op::Scatter { target, updates, .. } => Some(*target).filter(|_| self.ty(*updates).is_empty()),
             _ => None,
         }
     }
@@ -161,7 +161,7 @@ impl Builder {
             Op::Input(_) | Op::Fill(_) => None,
             // A scatter into nothing must still fail on its indices.
             Op::Scatter { .. } => None,
-            _ if is_empty(ty) => Some(zeros),
+            _ if ty.is_empty() => Some(zeros),
             Op::Const(tensor) => (tensor.len() == 1).then(|| Op::Fill(tensor.get(0))),
             Op::Iota(value) => {
                 value.as_constant().map(|value| Op::Fill(Scalar::from_i128(ty.dtype, value.into())))
@@ -178,9 +178,9 @@ impl Builder {
             }
             Op::View { source, index, fill } => self.simplified_view(*source, index, *fill),
             Op::Reduce { op, source, .. } => {
-                is_empty(self.ty(*source)).then(|| Op::Fill(op.identity(ty.dtype)))
+                self.ty(*source).is_empty().then(|| Op::Fill(op.identity(ty.dtype)))
             }
-            Op::Contract { left, .. } => is_empty(self.ty(*left)).then_some(zeros),
+            Op::Contract { left, .. } => self.ty(*left).is_empty().then_some(zeros),
             Op::Gather { .. } => None,
         }
     }
@@ -188,7 +188,7 @@ impl Builder {
     fn simplified_view(&self, source: NodeId, index: &[Expr], fill: Option<Scalar>) -> Option<Op> {
         let Node { op, ty } = self.node(source);
         if let Some(fill) = fill {
-            if is_empty(ty) {
+            if ty.is_empty() {
                 return Some(Op::Fill(fill));
             }
             let is_inside = index.iter().zip(&ty.shape).all(|(at, extent)| at.is_within(extent));
@@ -301,8 +301,4 @@ impl Builder {
         }
         Graph { signature, nodes: kept, outputs: output_nodes.iter().map(|id| renamed[id.index()]).collect() }
     }
-}
-
-fn is_empty(ty: &TensorType) -> bool {
-    ty.shape.iter().any(|extent| extent.high() <= 0)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Buffer, BufferId, Executable, Launch, Program, Role, Step};
-use crate::{DType, Expr, Target, TensorType};
+use crate::{DType, Expr, Target};
 
 /// Why a program is not well formed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -62,7 +62,7 @@ impl Program {
         walk.steps(&executable.steps)?;
         for (output, id) in self.signature.outputs.iter().zip(outputs) {
             let is_written = id.is_some_and(|id| walk.written.contains(&id));
-            require!(is_written || is_empty(&output.ty), "the output `{}` is not written", output.name);
+            require!(is_written || output.ty.is_empty(), "the output `{}` is not written", output.name);
         }
         Ok(())
     }
@@ -78,10 +78,6 @@ impl Program {
         };
         bytes == Some(ty.bytes())
     }
-}
-
-fn is_empty(ty: &TensorType) -> bool {
-    ty.shape.iter().any(|extent| extent.high() <= 0)
 }
 
 /// A pass through the steps of one executable, in order.
@@ -124,7 +120,7 @@ impl Walk<'_> {
                 Role::Constant(_) | Role::Fault(_) => true,
                 Role::Output(_) | Role::Prepared | Role::Temporary => self.written.contains(id),
             };
-            require!(is_filled || is_empty(ty), "`{name}` reads {id} before it is filled");
+            require!(is_filled || ty.is_empty(), "`{name}` reads {id} before it is filled");
         }
         let mut arguments: BTreeSet<_> = reads.iter().collect();
         for id in writes {
