@@ -14,13 +14,14 @@ struct Draft {
 
 /// A node in a formula. The operands of each step have one shape and type.
 #[derive(Clone, Copy)]
-pub(super) struct Term<'a> {
+pub struct Term<'a> {
     draft: &'a RefCell<Draft>,
     id: NodeId,
 }
 
 /// A term, or a number that takes the type and shape of the term beside it.
-pub(super) trait Operand<'a>: Copy {
+pub trait Operand<'a>: Copy {
+    /// This, as a term.
     fn beside(self, other: Term<'a>) -> Term<'a>;
 }
 
@@ -39,7 +40,7 @@ impl<'a> Operand<'a> for f64 {
 
 impl Builder {
     /// Adds what `formula` makes of the operands.
-    pub(super) fn formula<const N: usize>(
+    pub fn formula<const N: usize>(
         &mut self,
         operands: [NodeId; N],
         formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
@@ -52,7 +53,7 @@ impl Builder {
     }
 
     /// As [`Self::formula`] for floats of one type: it works in f32 at least, and rounds at its end.
-    pub(super) fn float_formula<const N: usize>(
+    pub fn float_formula<const N: usize>(
         &mut self,
         name: &str,
         operands: [NodeId; N],
@@ -68,6 +69,7 @@ impl Builder {
 
 macro_rules! steps {
     ($($name:ident($($other:ident)?) => $op:ident),*) => {$(
+        #[doc = concat!("See [`MapOp::", stringify!($op), "`].")]
         pub fn $name(self $(, $other: impl Operand<'a>)?) -> Self {
             self.map(MapOp::$op, &[$($other.beside(self))?])
         }
@@ -76,6 +78,7 @@ macro_rules! steps {
 
 impl<'a> Term<'a> {
     steps!(abs() => Abs, round() => Round, sqrt() => Sqrt, rsqrt() => Rsqrt, exp() => Exp, log() => Log,
+        floor() => Floor, ceil() => Ceil, expm1() => Expm1,
         log1p() => Log1p, sin() => Sin, cos() => Cos, atan() => Atan, tanh() => Tanh, erf() => Erf,
         pow(other) => Pow, min(other) => Min, max(other) => Max, equal(other) => Equal,
         not_equal(other) => NotEqual, less(other) => Less, less_equal(other) => LessEqual);
@@ -92,6 +95,7 @@ impl<'a> Term<'a> {
         self
     }
 
+    /// The node's type.
     pub fn ty(self) -> TensorType {
         self.draft.borrow().builder.ty(self.id).clone()
     }
@@ -109,10 +113,12 @@ impl<'a> Term<'a> {
         self.then(|builder, _| builder.map(op, &operands))
     }
 
+    /// Converts each element.
     pub fn cast(self, dtype: DType) -> Self {
         self.map(MapOp::Cast(dtype), &[])
     }
 
+    /// In the type that arithmetic on it is done in.
     pub fn widened(self) -> Self {
         self.cast(self.ty().dtype.widened())
     }

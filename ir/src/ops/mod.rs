@@ -13,6 +13,7 @@ mod reduce;
 mod shape;
 mod slice;
 
+pub use formula::{Operand, Term};
 pub use function::Function;
 pub use literal::Literal;
 pub use reduce::Reduction;
