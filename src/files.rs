@@ -25,22 +25,27 @@ pub fn map(path: &Path) -> Result<Mmap, Error> {
 
 /// Replaces the file, or the one that it links to, in one step.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    replace(&fs::canonicalize(path).unwrap_or(path.into()), bytes)
+    write_with(path, |file| file.write_all(bytes))
+}
+
+/// As [`write`], with what `fill` writes. If that fails, the file is as it was.
+pub fn write_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Error> {
+    replace(&fs::canonicalize(path).unwrap_or(path.into()), fill)
         .map_err(|error| Error::file(path, format!("cannot be written: {error}")))
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let existing = fs::metadata(path).ok();
     // A pipe, a device such as /dev/null, or a link that leads to no path must be written to, not replaced.
     if path.is_symlink() || existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return fs::write(path, bytes);
+        return fill(&mut File::create(path)?);
     }
     let folder = path.parent().unwrap_or(path);
     let mut temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
     if let Some(metadata) = existing {
         temporary.as_file().set_permissions(metadata.permissions())?;
     }
-    temporary.write_all(bytes)?;
+    fill(temporary.as_file_mut())?;
     temporary.as_file().sync_data()?;
     temporary.persist(path)?;
     Ok(())

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::{DType, Dim, Error, files};
+use wavefuse_ir::{Bindings, GraphError, Node, Op};
+
+use crate::{DType, Dim, Error, Weights, files};
 
 /// A function from tensors to tensors, whose shapes may hold symbols. [`graph!`](crate::graph!) and
 /// [`Builder`](crate::Builder) make one too.
@@ -42,6 +44,48 @@ impl Graph {
     #[doc(hidden)]
     pub fn from_macro(text: &str, name: &str, dtypes: &[DType]) -> Result<Self, Error> {
         wavefuse_lang::from_checked_text(text, name, dtypes).map(Self).map_err(Error::graph)
+    }
+
+    /// The same function with its `weight` parameters as part of it, so that a [`Program`](crate::Program)
+    /// holds them and needs no other file. They are shared, not copied, and fix the dimensions that they have.
+    ///
+    /// ```
+    /// use wavefuse::{Graph, Tensor, Weights};
+    ///
+    /// let graph = Graph::parse("pub fn shift(x: f32[rows, n], weight b: f32[n]) { x + b }", None)?;
+    /// let whole = graph.with_weights(&Weights::from_iter([("b", Tensor::new(&[2], &[1_f32, 2.0])?)]))?;
+    /// assert_eq!(whole.inputs().len(), 1);
+    /// assert_eq!(whole.inputs()[0].to_string(), "x: f32[rows, 2]");
+    /// # Ok::<(), wavefuse::Error>(())
+    /// ```
+    pub fn with_weights(&self, weights: &Weights) -> Result<Self, Error> {
+        let (signature, mut sizes) = (self.0.signature(), Bindings::new());
+        let tensors = weights.select(signature, |input| input.is_weight)?;
+        let views = Vec::from_iter(tensors.iter().map(|tensor| tensor.view()));
+        signature.bind_some(|input| input.is_weight, &views, &mut sizes).map_err(Error::bind)?;
+
+        let misfit = |error: GraphError| Error::Input(format!("the weights do not fit the model: {error}"));
+        let mut builder = wavefuse_ir::Builder::new(&signature.name);
+        let declare = |wavefuse_ir::Parameter { name, ty, is_weight }: &_| {
+            let ty = ty.with_symbols(&sizes);
+            let declared = match is_weight {
+                false => builder.input(name, ty, false),
+                true if ty.symbols().is_empty() => {
+                    builder.add(Node { op: Op::Const(weights.shared(name)?.clone()), ty })
+                }
+                true => {
+                    let cause = format!(
+                        "the size of the weight `{name}: {ty}` depends on an input, so it cannot be stored"
+                    );
+                    return Err(Error::Input(cause));
+                }
+            };
+            declared.map_err(misfit)
+        };
+        let arguments = signature.inputs.iter().map(declare).collect::<Result<Vec<_>, _>>()?;
+        let outputs = builder.call(&self.0, &arguments).map_err(misfit)?;
+        let names = signature.outputs.iter().map(|output| output.name.as_str());
+        builder.finish(names.zip(outputs)).map(Self).map_err(misfit)
     }
 
     /// The function's name.

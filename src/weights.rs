@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::Mmap;
 use safetensors::{Dtype, SafeTensors};
 use wavefuse_ir::{Parameter, Signature};
 use wavefuse_runtime::HostTensor;
@@ -31,29 +29,7 @@ const LISTED_NAMES: usize = 12;
 #[derive(Clone, Default)]
 pub struct Weights {
     /// A tensor that cannot be read is an error only once it is asked for.
-    tensors: BTreeMap<String, Result<Arc<dyn HostTensor>, Error>>,
-}
-
-/// A tensor in a mapped file, whose range was checked against its type.
-pub(crate) struct Mapped {
-    file: Arc<Mmap>,
-    dtype: DType,
-    shape: Vec<usize>,
-    range: Range<usize>,
-}
-
-impl Mapped {
-    pub fn new(file: Arc<Mmap>, dtype: DType, shape: &[usize], range: Range<usize>) -> Result<Self, Error> {
-        TensorView::from_bytes(dtype, shape, &file[range.clone()])?;
-        Ok(Self { file, dtype, shape: shape.to_vec(), range })
-    }
-}
-
-impl HostTensor for Mapped {
-    fn view(&self) -> TensorView<'_> {
-        TensorView::from_bytes(self.dtype, &self.shape, &self.file[self.range.clone()])
-            .expect("`new` checked it")
-    }
+    tensors: BTreeMap<String, Result<Arc<Tensor>, Error>>,
 }
 
 impl Weights {
@@ -75,12 +51,12 @@ impl Weights {
         let tensors = metadata.tensors().into_iter().map(|(name, info)| {
             let range = start + info.data_offsets.0..start + info.data_offsets.1;
             let tensor = match DType::ALL.iter().find(|&&dtype| safetensors_dtype(dtype) == info.dtype) {
-                Some(&dtype) => Mapped::new(file.clone(), dtype, &info.shape, range),
+                Some(&dtype) => Tensor::shared(dtype, &info.shape, file.clone(), range).map_err(Error::from),
                 None => {
                     Err(Error::file(path, format!("`{name}` holds {}, which wavefuse lacks", info.dtype)))
                 }
             };
-            (name, tensor.map(|tensor| Arc::new(tensor) as _))
+            (name, tensor.map(Arc::new))
         });
         Ok(Self { tensors: tensors.collect() })
     }
@@ -90,7 +66,7 @@ impl Weights {
         self.put(name.into(), Ok(Arc::new(tensor)));
     }
 
-    pub(crate) fn put(&mut self, name: String, tensor: Result<Arc<dyn HostTensor>, Error>) {
+    pub(crate) fn put(&mut self, name: String, tensor: Result<Arc<Tensor>, Error>) {
         self.tensors.insert(name, tensor);
     }
 
@@ -110,8 +86,12 @@ impl Weights {
 
     /// The tensor with this name.
     pub fn get(&self, name: &str) -> Result<TensorView<'_>, Error> {
+        self.shared(name).map(|tensor| Tensor::view(tensor))
+    }
+
+    pub(crate) fn shared(&self, name: &str) -> Result<&Arc<Tensor>, Error> {
         match self.tensors.get(name) {
-            Some(tensor) => tensor.as_ref().map(|tensor| tensor.view()).map_err(Error::clone),
+            Some(tensor) => tensor.as_ref().map_err(Error::clone),
             None => Err(Error::Input(format!("no tensor is named `{name}`; {}", self.listing()))),
         }
     }
@@ -126,7 +106,7 @@ impl Weights {
         let missing = wanted().filter(|input| !self.contains(&input.name));
         let missing: Vec<_> = missing.map(|input| format!("`{input}`")).collect();
         if missing.is_empty() {
-            return wanted().map(|input| self.tensors[&input.name].clone()).collect();
+            return wanted().map(|input| Ok(self.shared(&input.name)?.clone() as _)).collect();
         }
         let (name, missing) = (signature.name.escape_debug(), abridged(missing));
         Err(Error::Input(format!("`{name}` expects {missing}, but {}", self.listing())))

@@ -63,7 +63,7 @@ fn evaluate(
     };
     Ok(match op {
         Op::Input(input) => inputs[*input].to_tensor()?,
-        Op::Const(tensor) => Tensor::clone(tensor),
+        Op::Const(tensor) => tensor.view().to_tensor()?,
         Op::Fill(value) => Tensor::from_fn(dtype, shape, |_| *value)?,
         Op::Iota(value) => {
             by_index(dtype, shape, |at| Ok(Scalar::from_i128(dtype, value_at(value, at).into())))?

@@ -21,7 +21,7 @@ pub use program::Program;
 pub use scalar::Scalar;
 pub use signature::{BindError, Parameter, Requirement, Signature, TensorType};
 pub use target::Target;
-pub use tensor::{Element, Tensor, TensorError, TensorView};
+pub use tensor::{Element, SharedBytes, Tensor, TensorError, TensorView};
 
 /// Joins the items with commas.
 pub fn comma_separated<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {

@@ -1,9 +1,14 @@
 //! Dense, row-major tensors in host memory.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
 
 use half::{bf16, f16};
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{DType, Scalar, comma_separated};
 
@@ -39,15 +44,26 @@ pub enum TensorError {
     OutOfMemory { dtype: DType, shape: Vec<usize> },
     #[error("the tensor holds {found}, not {expected}")]
     DType { expected: DType, found: DType },
+    #[error("the tensor's elements are not aligned in memory, so they are no slice")]
+    Misaligned,
 }
 
+/// Bytes that neither move nor change, in which many tensors may lie: a mapped file, a `&'static [u8]`.
+pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync + RefUnwindSafe>;
+
 /// A dense, row-major tensor that owns its elements.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
+    storage: Storage,
+}
+
+#[derive(Clone)]
+enum Storage {
     /// Words, so that the elements are aligned whatever their type.
-    words: Vec<u64>,
+    Owned(Vec<u64>),
+    Shared(SharedBytes, Range<usize>),
 }
 
 /// A dense, row-major tensor in borrowed memory.
@@ -76,8 +92,33 @@ impl Tensor {
         let shape = shape.to_vec();
         let words = byte_length(dtype, &shape).map(|bytes| bytemuck::try_zeroed_vec(bytes.div_ceil(8)));
         match words {
-            Some(Ok(words)) => Ok(Self { dtype, shape, words }),
+            Some(Ok(words)) => Ok(Self { dtype, shape, storage: Storage::Owned(words) }),
             _ => Err(TensorError::OutOfMemory { dtype, shape }),
+        }
+    }
+
+    /// The little-endian elements in a range of `block`, without a copy. They need no alignment, but
+    /// [`Self::as_slice`] fails if they lack it. Clones share them, until one is written to.
+    #[doc(hidden)]
+    pub fn shared(
+        dtype: DType,
+        shape: &[usize],
+        block: SharedBytes,
+        range: Range<usize>,
+    ) -> Result<Self, TensorError> {
+        let view = TensorView::from_bytes(dtype, shape, (*block).as_ref().get(range.clone()).unwrap_or(&[]))?;
+        if view.bytes.is_empty() || dtype == DType::Bool && view.bytes.iter().any(|&byte| byte > 1) {
+            return view.to_tensor();
+        }
+        Ok(Self { dtype, shape: view.shape, storage: Storage::Shared(block, range) })
+    }
+
+    /// The block in which the elements lie, if they are [shared](Self::shared).
+    #[doc(hidden)]
+    pub fn block(&self) -> Option<&SharedBytes> {
+        match &self.storage {
+            Storage::Owned(_) => None,
+            Storage::Shared(block, _) => Some(block),
         }
     }
 
@@ -115,22 +156,34 @@ impl Tensor {
 
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T], TensorError> {
-        match bytemuck::checked::try_cast_slice(self.bytes()) {
-            Ok(elements) if T::DTYPE == self.dtype => Ok(elements),
-            _ => Err(TensorError::DType { expected: T::DTYPE, found: self.dtype }),
+        if T::DTYPE != self.dtype {
+            return Err(TensorError::DType { expected: T::DTYPE, found: self.dtype });
         }
+        bytemuck::checked::try_cast_slice(self.bytes()).map_err(|_| TensorError::Misaligned)
     }
 
     /// The elements' little-endian bytes.
     pub fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.len() * self.dtype.bytes()]
+        match &self.storage {
+            Storage::Owned(words) => &bytemuck::cast_slice(words)[..self.len() * self.dtype.bytes()],
+            Storage::Shared(block, range) => &(**block).as_ref()[range.clone()],
+        }
     }
 
     /// The elements' bytes, for a device to fill. It must write a bool as 0 or 1.
     #[doc(hidden)]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let length = self.len() * self.dtype.bytes();
-        &mut bytemuck::cast_slice_mut(&mut self.words)[..length]
+        &mut self.own_bytes()[..length]
+    }
+
+    /// The elements and their padding, copied first if they were shared.
+    fn own_bytes(&mut self) -> &mut [u8] {
+        if self.block().is_some() {
+            self.storage = Storage::Owned(bytemuck::pod_collect_to_vec(self.bytes()));
+        }
+        let Storage::Owned(words) = &mut self.storage else { unreachable!("they were just copied") };
+        bytemuck::cast_slice_mut(words)
     }
 
     /// The same tensor, borrowed.
@@ -147,7 +200,14 @@ impl Tensor {
     #[doc(hidden)]
     pub fn get(&self, position: usize) -> Scalar {
         let offset = position * self.dtype.bytes();
-        Scalar::from_bits(self.dtype, self.words[offset / 8] >> (offset % 8 * 8))
+        let bits = match &self.storage {
+            Storage::Owned(words) => words[offset / 8] >> (offset % 8 * 8),
+            Storage::Shared(..) => {
+                let element = &self.bytes()[offset..][..self.dtype.bytes()];
+                element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+            }
+        };
+        Scalar::from_bits(self.dtype, bits)
     }
 
     /// Sets the element at a row-major position, casting `value` if need be.
@@ -155,8 +215,44 @@ impl Tensor {
     pub fn set(&mut self, position: usize, value: Scalar) {
         let (size, value) =
             (self.dtype.bytes(), if value.dtype() == self.dtype { value } else { value.cast(self.dtype) });
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.words);
-        bytes[position * size..][..size].copy_from_slice(&value.bits().to_le_bytes()[..size]);
+        self.own_bytes()[position * size..][..size].copy_from_slice(&value.bits().to_le_bytes()[..size]);
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.bytes(), other.bytes());
+        self.dtype == other.dtype && self.shape == other.shape && (std::ptr::eq(own, theirs) || own == theirs)
+    }
+}
+
+impl Eq for Tensor {}
+
+/// Every pass hashes a graph's constants, so this reads only a sample of a large tensor.
+impl Hash for Tensor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        const SAMPLES: usize = 8;
+        const SAMPLE_BYTES: usize = 128;
+        (self.dtype, &self.shape).hash(state);
+        let bytes = self.bytes();
+        for part in bytes.chunks(bytes.len().div_ceil(SAMPLES).max(SAMPLE_BYTES)) {
+            state.write(&part[..part.len().min(SAMPLE_BYTES)]);
+        }
+    }
+}
+
+impl Serialize for Tensor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.dtype, &self.shape, self.bytes()).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tensor {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (dtype, shape, bytes): (DType, Vec<usize>, Vec<u8>) = Deserialize::deserialize(deserializer)?;
+        TensorView::from_bytes(dtype, &shape, &bytes)
+            .and_then(|view| view.to_tensor())
+            .map_err(D::Error::custom)
     }
 }
 
@@ -225,5 +321,37 @@ impl fmt::Debug for Tensor {
 impl fmt::Debug for TensorView<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{BuildHasher, RandomState};
+
+    use super::*;
+
+    #[test]
+    fn a_shared_tensor_is_its_owned_twin_at_any_offset_until_it_is_written() {
+        let owned = Tensor::new(&[3, 500], &Vec::from_iter(0..1500_i32)).unwrap();
+        for offset in 0..4 {
+            let block: SharedBytes = Arc::new([&vec![0; offset], owned.bytes()].concat());
+            let shared = Tensor::shared(DType::I32, &[3, 500], block.clone(), offset..offset + 6000).unwrap();
+            assert!(std::ptr::eq(shared.bytes(), &(*block).as_ref()[offset..]));
+            assert_eq!((&shared, shared.get(1499)), (&owned, owned.get(1499)));
+            let hasher = RandomState::new();
+            assert_eq!(hasher.hash_one(&shared), hasher.hash_one(&owned));
+
+            let mut written = shared.clone();
+            written.set(700, owned.get(0));
+            assert_eq!(written.as_slice::<i32>().unwrap()[699..702], [699, 0, 701]);
+            assert!(written != owned && shared == owned);
+            assert!(Tensor::shared(DType::I32, &[3, 500], block, offset + 1..offset + 6001).is_err());
+        }
+    }
+
+    #[test]
+    fn shared_bools_are_zero_or_one() {
+        let tensor = Tensor::shared(DType::Bool, &[3], Arc::new([0, 1, 7]), 0..3).unwrap();
+        assert_eq!(tensor.as_slice::<bool>().unwrap(), [false, true, true]);
     }
 }

@@ -1,18 +1,65 @@
 //! `wavefuse compile`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use wavefuse_compiler::Stage;
 use wavefuse_ir::program::{GemmShape, Launch, Step};
 use wavefuse_ir::{Expr, Target};
 
-use super::arguments::{Compile, Emit};
-use super::model_file::Contents;
+use super::model_file::{Contents, ModelFile};
 use super::{Failure, deliver, deliver_report};
 use crate::program::named_targets;
 use crate::{Error, Graph, Options, Program};
+
+/// Compile a model ahead of time, or show a stage of its compilation
+#[derive(Args)]
+#[command(after_help = "Examples:
+  wavefuse compile mlp.wf --target gfx942,gfx11-generic,cpu -o mlp.wfp
+  wavefuse compile mlp.wf --target gfx1152 --dim batch=1 --emit asm")]
+pub struct Compile {
+    #[command(flatten)]
+    pub model: ModelFile,
+    /// What to compile for: a chip (gfx942), a family (gfx11-generic), sm_80 and up, or cpu
+    #[arg(long, value_name = "T[,T...]", value_delimiter = ',', required = true)]
+    pub target: Vec<String>,
+    /// The file to write, or - for standard output, where text goes by default
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// What to write
+    #[arg(long, value_name = "STAGE", default_value = "program", ignore_case = true)]
+    pub emit: Emit,
+    /// Leave the graph out of the program, so that it is never compiled again for another chip
+    #[arg(long)]
+    pub no_graph: bool,
+    /// Write what was compiled as JSON, to a file or to - for standard output
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Emit {
+    /// A .wfp file with code for all targets
+    Program,
+    /// The graph as it was read
+    Graph,
+    /// The graph after rewrites
+    Optimized,
+    /// The kernel IR
+    Kernels,
+    /// LLVM IR
+    Llvm,
+    /// Assembly, or PTX
+    Asm,
+    /// Buffers and launches
+    Plan,
+    /// A drawing for Graphviz
+    Dot,
+    /// One linked code object for one AMD target
+    Hsaco,
+}
 
 pub fn compile(arguments: &Compile) -> Result<(), Failure> {
     let output = match (arguments.output.as_deref(), arguments.emit) {

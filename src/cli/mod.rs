@@ -1,6 +1,7 @@
 //! The `wavefuse` command: arguments in, files and an exit status out. It is no part of the API.
 
 mod arguments;
+mod bench;
 mod compile;
 mod doctor;
 mod inputs;
@@ -39,7 +40,7 @@ pub fn main() -> ExitCode {
     let outcome = std::panic::catch_unwind(|| match command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile::compile(&arguments),
-        Command::Bench(arguments) => run::bench(&arguments),
+        Command::Bench(arguments) => bench::bench(&arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
     });
     match outcome {

@@ -1,10 +1,32 @@
 //! Reads MODEL, and applies `--entry`, `--dim` and the compiler's options to it.
 
+use std::path::PathBuf;
+
+use clap::Args;
+use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
 
-use super::arguments::ModelFile;
 use super::{Failure, extension};
-use crate::{Error, Graph, Options, Program};
+use crate::{Error, Graph, Options, Program, RuleSet};
+
+#[derive(Args)]
+pub struct ModelFile {
+    /// A .wf file, or a compiled .wfp file
+    #[arg(value_name = "MODEL")]
+    pub path: PathBuf,
+    /// The function to use, if not the file's one `pub fn`
+    #[arg(long, value_name = "NAME")]
+    pub entry: Option<String>,
+    /// Fix a symbolic dimension; may be repeated
+    #[arg(long, value_name = "NAME=SIZE", value_delimiter = ',', value_parser = dimension)]
+    pub dim: Vec<(String, i64)>,
+    /// Which algebraic rewrites are allowed [default: reassociate]
+    #[arg(long, ignore_case = true)]
+    pub rules: Option<RuleSet>,
+    /// Do not merge operations into larger kernels
+    #[arg(long)]
+    pub no_fuse: bool,
+}
 
 /// What a model's file holds.
 pub enum Contents {
@@ -61,4 +83,10 @@ impl ModelFile {
         let options = self.rules.into_iter().fold(base, Options::rules);
         if self.no_fuse { options.fuse(false) } else { options }
     }
+}
+
+fn dimension(text: &str) -> Result<(String, i64), String> {
+    let (name, size) = text.split_once('=').ok_or("write it as NAME=SIZE")?;
+    let size = size.trim().parse().ok().filter(|size| (0..=MAX_EXTENT).contains(size));
+    Ok((name.trim().into(), size.ok_or(format!("the size must be a whole number from 0 to {MAX_EXTENT}"))?))
 }

@@ -5,11 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
-use wavefuse_runtime::HostTensor;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::weights::Mapped;
 use crate::{DType, Error, Tensor, Weights, files};
 
 /// A plain array's header has two.
@@ -105,20 +103,16 @@ impl Layout {
 }
 
 /// The array in a `.npy` file, which stays in the mapped file if it is laid out as a tensor is.
-pub fn read_array(path: &Path) -> Result<Arc<dyn HostTensor>, Error> {
+pub fn read_array(path: &Path) -> Result<Arc<Tensor>, Error> {
     let file = Arc::new(files::map(path)?);
-    let read = || -> Outcome<Arc<dyn HostTensor>> {
+    let read = || -> Outcome<Arc<Tensor>> {
         let mut rest = &file[..];
         let layout = Layout::read(&mut rest, file.len() as u64)?;
         if layout.is_big_endian || layout.is_column_major {
             return Ok(Arc::new(layout.read_elements(&mut rest)?));
         }
-        Ok(Arc::new(Mapped::new(
-            file.clone(),
-            layout.dtype,
-            &layout.shape,
-            file.len() - rest.len()..file.len(),
-        )?))
+        let elements = file.len() - rest.len()..file.len();
+        Ok(Arc::new(Tensor::shared(layout.dtype, &layout.shape, file.clone(), elements)?))
     };
     read().map_err(|cause| Error::file(path, cause))
 }
@@ -138,7 +132,7 @@ pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Wei
             false => Err("the model has no such input".into()),
         };
         let tensor = tensor.map_err(|cause| Error::file(path, format!("`{name}`: {cause}")));
-        tensors.put(name.into(), tensor.map(|tensor| Arc::new(tensor) as _));
+        tensors.put(name.into(), tensor.map(Arc::new));
     }
     Ok(tensors)
 }

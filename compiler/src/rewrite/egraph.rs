@@ -176,7 +176,7 @@ impl Loaded {
             let facts = &mut egraph[class].data;
             facts.known_at_load = known_at_load;
             match op {
-                Op::Const(tensor) => {
+                Op::Const(tensor) if tensor.len() <= super::MAX_READ_ELEMENTS => {
                     facts.magnitudes = magnitudes((0..tensor.len()).map(|at| tensor.get(at)))
                 }
                 Op::Iota(_) => facts.footprint_bytes = 0.0,

@@ -61,6 +61,9 @@ const RULES: &[Rule] = rules![
     Reassociate: scales::fold_operand_scale,
 ];
 
+/// The compiler reads no constant with more elements, but treats it as a weight. So compiling, and finding
+/// a program in a cache, take no longer for a model with more weights.
+pub const MAX_READ_ELEMENTS: usize = 1 << 14;
 /// How often the cheapest graph so far seeds a new e-graph, in which rules see its true sharing.
 const MAX_PASSES: usize = 6;
 /// How often in one pass every rule is tried on every term.
