@@ -112,6 +112,11 @@ impl Chip {
         if self.family >= Family::Gfx10 { 32 } else { 64 }
     }
 
+    /// A typical size of the second-level cache.
+    pub fn cache_bytes(&self) -> i32 {
+        if self.is_apu() { 1 << 20 } else { 4 << 20 }
+    }
+
     pub fn shared_bytes(&self) -> u32 {
         if self.isa == "gfx950" { 160 << 10 } else { 64 << 10 }
     }

@@ -2,27 +2,20 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use crate::calls::{Calls, Failure};
 use crate::chip::Chip;
-use crate::memory::AddressSpace;
+use crate::memory::{AddressSpace, MEMORY, Region};
 use crate::stream::Stream;
-use crate::{Counters, Fault};
-
-pub const DEFAULT_HIP_VERSION: i32 = 70_100_000;
+use crate::{Counters, Fault, Settings};
 
 /// HIP has no way to unplug a device, so they live as long as the process.
 static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
-
-#[derive(Clone, Copy)]
-pub struct Settings {
-    pub hip_version: i32,
-    pub instruction_limit: u64,
-}
 
 pub struct Device {
     pub ordinal: i32,
     pub chip: &'static Chip,
     pub settings: Mutex<Settings>,
-    pub memory: Mutex<AddressSpace>,
+    pub calls: Mutex<Calls>,
     pub counters: Mutex<Counters>,
     pub fault: Mutex<Option<Fault>>,
     /// The null stream, which the blocking streams share because HIP orders them with it.
@@ -31,15 +24,15 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn attach(chip: &'static Chip) -> i32 {
+    pub fn attach(chip: &'static Chip, settings: Settings, failures: Vec<Failure>) -> i32 {
         let mut devices = lock(&DEVICES);
         let ordinal = devices.len() as i32;
         let default_stream = Arc::new(Stream::default());
         devices.push(Box::leak(Box::new(Device {
             ordinal,
             chip,
-            settings: Mutex::new(Settings { hip_version: DEFAULT_HIP_VERSION, instruction_limit: 1 << 30 }),
-            memory: Mutex::default(),
+            settings: Mutex::new(settings),
+            calls: Mutex::new(Calls { failures, ..Calls::default() }),
             counters: Mutex::default(),
             fault: Mutex::default(),
             streams: Mutex::new(vec![Arc::downgrade(&default_stream)]),
@@ -56,8 +49,19 @@ impl Device {
         lock(&DEVICES).clone()
     }
 
-    pub fn hip_version(&self) -> i32 {
-        lock(&self.settings).hip_version
+    pub fn settings(&self) -> Settings {
+        *lock(&self.settings)
+    }
+
+    /// What its kernels can reach now.
+    pub fn memory(&self) -> AddressSpace {
+        lock(&MEMORY).filtered(|region| region.is_visible_to(self.ordinal) && region.is_usable())
+    }
+
+    /// Waits for the device that owns a region, which need not be the current one, and then removes it.
+    pub fn release(region: &Region) -> bool {
+        Device::get(region.owner).inspect(|owner| owner.drain());
+        lock(&MEMORY).remove(region.address)
     }
 
     pub fn create_stream(&self) -> Arc<Stream> {
@@ -68,10 +72,13 @@ impl Device {
         stream
     }
 
+    pub fn streams(&self) -> Vec<Arc<Stream>> {
+        lock(&self.streams).iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// Does the work of every stream. A failure stays with its stream until that is waited for.
     pub fn drain(&self) {
-        let streams: Vec<_> = lock(&self.streams).iter().filter_map(Weak::upgrade).collect();
-        streams.iter().for_each(|stream| stream.drain(self));
+        self.streams().iter().for_each(|stream| stream.drain(self));
     }
 }
 

@@ -18,6 +18,7 @@ pub const ARGUMENTS_ADDRESS: u64 = 4 << 48;
 /// Where its code object is. Code for gfx12 extends the sign of a 48-bit program counter.
 pub const IMAGE_ADDRESS: u64 = u64::MAX << 47;
 
+#[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
     /// Workgroups along each axis.

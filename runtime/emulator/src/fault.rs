@@ -37,9 +37,11 @@ impl fmt::Display for Fault {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message explains its fields")]
 pub enum Cause {
-    #[error("{access} of {bytes} bytes at {address:#x} is outside every allocation{}", nearest(.below))]
+    #[error("{access} of {bytes} bytes at {address:#x} is outside every allocation and registration{}", nearest(.below))]
     OutsideAllocation { access: &'static str, address: u64, bytes: usize, below: Option<(u64, usize)> },
-    #[error("write at {address:#x} to the kernel's arguments or code, which are read-only")]
+    #[error(
+        "write at {address:#x} to read-only memory: a kernel's arguments or code, or pages that the host cannot write"
+    )]
     ReadOnly { address: u64 },
     #[error("address {address:#x} is not aligned to the {alignment} bytes that the instruction needs")]
     Misaligned { address: u64, alignment: usize },

@@ -1,8 +1,8 @@
-//! What a running kernel can reach by a global address: the device's allocations, and its own
-//! arguments, dispatch packet and code.
+//! What a running kernel can reach by a global address: the device's allocations and registered
+//! pages, and its own arguments, dispatch packet and code.
 
 use crate::Cause;
-use crate::memory::AddressSpace;
+use crate::memory::{AddressSpace, Region};
 use crate::shared::Touch;
 
 /// A range of device addresses, and the host memory behind it.
@@ -17,6 +17,12 @@ pub struct Window {
 impl Window {
     pub const EMPTY: Window =
         Window { address: 0, bytes: 0, pointer: std::ptr::null_mut(), is_allocation: false };
+
+    fn onto(region: &Region) -> Window {
+        let reach = region.reach();
+        let pointer = (region.host - (region.address - reach.start)) as *mut u8;
+        Window { address: reach.start, bytes: reach.end - reach.start, pointer, is_allocation: true }
+    }
 
     #[inline(always)]
     pub fn holds(&self, address: u64, bytes: usize) -> bool {
@@ -47,14 +53,29 @@ impl GlobalMemory<'_> {
                 return if touch == Touch::Read { Ok(window) } else { Err(Cause::ReadOnly { address }) };
             }
         }
-        let below = self.allocations.below(address);
-        let window = below.and_then(|region| {
-            let pointer = region.translate(region.address, 0)?;
-            Some(Window { address: region.address, bytes: region.bytes as u64, pointer, is_allocation: true })
-        });
-        window.filter(|window| window.holds(address, bytes)).ok_or_else(|| {
-            let below = below.map(|region| (region.address, region.bytes));
+        self.allocations.window(address, bytes, touch)
+    }
+}
+
+impl AddressSpace {
+    /// As [`GlobalMemory::window`]. Registrations that adjoin on both the host and the device are as one.
+    pub fn window(&self, address: u64, bytes: usize, touch: Touch) -> Result<Window, Cause> {
+        let outside = || {
+            let below = self.below(address).map(|region| (region.address, region.bytes));
             Cause::OutsideAllocation { access: touch.name(), address, bytes, below }
-        })
+        };
+        let at = |address| match self.reaching(address).ok_or_else(outside)? {
+            region if region.is_writable || touch == Touch::Read => Ok(Window::onto(region)),
+            _ => Err(Cause::ReadOnly { address }),
+        };
+        let mut window = at(address)?;
+        address.checked_add(bytes as u64).ok_or_else(outside)?;
+        while !window.holds(address, bytes) {
+            let end = window.address + window.bytes;
+            let next =
+                Some(at(end)?).filter(|next| next.pointer(end) == window.pointer(end)).ok_or_else(outside)?;
+            window.bytes = next.address + next.bytes - window.address;
+        }
+        Ok(window)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! [`attach`] plugs in a virtual GPU, and [`symbol`] stands in for `dlsym` on `libamdhip64`. From there
 //! a caller uses HIP as it would on a real machine. The other functions tell what real HIP cannot: why
-//! a kernel stopped, and what it executed.
+//! a kernel stopped, what it executed, which calls were made and what is still held. They also make calls fail.
 //!
 //! ```
 //! let ordinal = wavefuse_emulator::attach("gfx1152")?;
@@ -13,6 +13,7 @@
 //! # Ok::<(), wavefuse_emulator::Error>(())
 //! ```
 
+mod calls;
 mod chip;
 mod code_object;
 mod counters;
@@ -26,6 +27,8 @@ mod hip;
 mod instructions;
 mod memory;
 mod operations;
+mod pages;
+mod settings;
 mod shared;
 mod simd;
 mod startup;
@@ -35,9 +38,13 @@ mod wave;
 mod workgroup;
 
 use std::ffi::c_void;
+use std::ops::RangeInclusive;
 
 pub use counters::Counters;
 pub use fault::{Cause, Fault};
+#[doc(hidden)]
+pub use hip::table;
+pub use settings::Settings;
 
 use chip::Chip;
 use device::{Device, lock};
@@ -54,6 +61,33 @@ pub enum Error {
     /// No call of [`attach`] returned this ordinal.
     #[error("no emulated device has the ordinal {0}")]
     UnknownDevice(i32),
+    /// The text after a chip's name is not one of the [`Settings`].
+    #[error(
+        "`{0}` is no setting of the emulator; they are written as hip=6.3, memory=512MiB, pinned=1GiB, \
+         addresses=distinct, read-only=refused, instructions=1000, fail=hipMalloc and fail=hipMalloc@2"
+    )]
+    UnknownSetting(String),
+    /// The name is not that of a HIP function that can fail.
+    #[error("the emulator has no function `{0}` that can fail")]
+    UnknownFunction(String),
+}
+
+/// What a device's user has made and not yet released.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each field counts what it names")]
+pub struct Live {
+    pub allocations: usize,
+    pub host_allocations: usize,
+    pub registrations: usize,
+    pub modules: usize,
+    pub streams: usize,
+    pub events: usize,
+    /// Captured and instantiated ones together.
+    pub graphs: usize,
+    pub allocated_bytes: u64,
+    pub host_bytes: u64,
+    pub registered_bytes: u64,
 }
 
 /// The names that [`attach`] accepts.
@@ -61,16 +95,44 @@ pub fn chips() -> impl Iterator<Item = &'static str> {
     chip::CHIPS.iter().map(|chip| chip.name)
 }
 
-/// Plugs in a new virtual GPU and returns its HIP device ordinal. Devices share nothing.
+/// Plugs in a new virtual GPU, makes it this thread's current device, and returns its HIP ordinal.
+/// As in HIP, registered and pinned host memory is the whole process's. Devices share nothing else.
 ///
-/// `chip` is a gfx name in any letter case. `gfx942` is an MI300X, and `mi300a` the APU with that ISA.
-pub fn attach(chip: &str) -> Result<i32, Error> {
-    Chip::named(chip).map(Device::attach).ok_or_else(|| Error::UnknownChip { name: chip.to_owned() })
+/// `device` is a gfx name in any letter case. `gfx942` is an MI300X, and `mi300a` the APU with that ISA.
+/// [`Settings`] may follow, as in `gfx1152:memory=512MiB:hip=6.3`. With `fail=hipMalloc` every call of that
+/// function fails, and with `fail=hipMalloc@2` the second.
+pub fn attach(device: &str) -> Result<i32, Error> {
+    let mut parts = device.split(':');
+    let name = parts.next().unwrap_or_default();
+    let chip = Chip::named(name).ok_or_else(|| Error::UnknownChip { name: name.to_owned() })?;
+    let (mut settings, mut failures) = (Settings::of(chip), Vec::new());
+    for part in parts {
+        settings.apply(part, &mut failures).ok_or_else(|| Error::UnknownSetting(part.to_owned()))?;
+    }
+    let ordinal = Device::attach(chip, settings, failures);
+    hip::CURRENT_DEVICE.set(Some(ordinal));
+    Ok(ordinal)
+}
+
+/// Attaches each device that `WAVEFUSE_EMULATED_GPUS` lists, with commas between, and makes the first
+/// current. It is for a shared library, which can only tell of a mistake on standard error.
+pub extern "C" fn attach_from_environment() {
+    const VARIABLE: &str = "WAVEFUSE_EMULATED_GPUS";
+    let list = std::env::var_os(VARIABLE).unwrap_or_default();
+    for device in list.to_string_lossy().split(',').map(str::trim).filter(|device| !device.is_empty()) {
+        _ = attach(device).inspect_err(|error| eprintln!("{VARIABLE}: {error}"));
+    }
+    hip::CURRENT_DEVICE.set(Some(0));
+}
+
+/// The ordinal of the device that this thread last attached or chose with `hipSetDevice`.
+pub fn current() -> Option<i32> {
+    hip::CURRENT_DEVICE.get()
 }
 
 /// The address of the `extern "C"` function that `libamdhip64` exports under this name.
 pub fn symbol(name: &str) -> Option<*const c_void> {
-    hip::symbol(name)
+    table::symbol(name)
 }
 
 /// Why the device's latest failed launch stopped. Ask after a wait has returned error 700 or 719.
@@ -83,16 +145,46 @@ pub fn counters(ordinal: i32) -> Counters {
     Device::get(ordinal).map(|device| *lock(&device.counters)).unwrap_or_default()
 }
 
-/// Makes one device act as under this HIP version, written `major * 10^7 + minor * 10^5 + patch`.
-///
-/// The default is 7.1. Before 6.4, code objects for generic ISAs are refused.
+fn device(ordinal: i32) -> Result<&'static Device, Error> {
+    Device::get(ordinal).ok_or(Error::UnknownDevice(ordinal))
+}
+
+/// Changes how one device behaves from now on.
+pub fn configure(ordinal: i32, change: impl FnOnce(&mut Settings)) -> Result<(), Error> {
+    device(ordinal).map(|device| change(&mut lock(&device.settings)))
+}
+
+/// Sets [`Settings::hip_version`].
 pub fn set_hip_version(ordinal: i32, version: i32) -> Result<(), Error> {
-    lock(&Device::get(ordinal).ok_or(Error::UnknownDevice(ordinal))?.settings).hip_version = version;
+    configure(ordinal, |settings| settings.hip_version = version)
+}
+
+/// What the device holds now.
+pub fn live(ordinal: i32) -> Result<Live, Error> {
+    device(ordinal).map(hip::live)
+}
+
+/// The HIP functions that were called on the device since this was last asked: the latest 65,536, in order.
+pub fn take_calls(ordinal: i32) -> Result<Vec<&'static str>, Error> {
+    Ok(std::mem::take(&mut lock(&device(ordinal)?.calls).log).into())
+}
+
+/// Makes calls of a function on this device do nothing and return `status`. The next call is number 1.
+pub fn fail_calls(
+    ordinal: i32,
+    function: &str,
+    calls: RangeInclusive<u64>,
+    status: i32,
+) -> Result<(), Error> {
+    let function =
+        hip::function_named(function).ok_or_else(|| Error::UnknownFunction(function.to_owned()))?;
+    lock(&device(ordinal)?.calls).failures.push(calls::Failure::new(function, calls, status));
     Ok(())
 }
 
-/// Sets how many instructions one wave may execute before it counts as a runaway loop (default 2^30).
-pub fn set_instruction_limit(ordinal: i32, limit: u64) -> Result<(), Error> {
-    lock(&Device::get(ordinal).ok_or(Error::UnknownDevice(ordinal))?.settings).instruction_limit = limit;
-    Ok(())
+/// Undoes every [`fail_calls`], and tells how many calls they have failed.
+pub fn stop_failing(ordinal: i32) -> Result<u64, Error> {
+    let mut calls = lock(&device(ordinal)?.calls);
+    calls.failures.clear();
+    Ok(std::mem::take(&mut calls.failed))
 }

@@ -5,17 +5,23 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use memmap2::{MmapOptions, MmapRaw};
+
+use crate::pages;
+
+/// The regions of all devices.
+pub static MEMORY: Mutex<AddressSpace> = Mutex::new(AddressSpace { regions: Vec::new() });
 
 /// What fresh memory holds: NaN in every float type.
 pub const POISON: u8 = 0xff;
 
 /// Away from the host's addresses, and within the 48 bits that a buffer descriptor holds.
-const DEVICE_ONLY: std::ops::Range<u64> = 1 << 47..1 << 48;
+const DEVICE_ONLY: Range<u64> = 1 << 47..1 << 48;
 /// The unallocated distance that follows each region.
 const GAP_BYTES: usize = 1 << 20;
 const POISON_CHUNK_BYTES: usize = 4 << 20;
@@ -26,28 +32,76 @@ pub enum Origin {
     Device,
     /// From `hipHostMalloc`.
     Host,
+    /// The caller's own, from `hipHostRegister`.
+    Registered,
 }
 
-/// One allocation.
+/// One allocation or registration.
 pub struct Region {
     pub address: u64,
+    /// Where the host has these bytes.
+    pub host: u64,
     pub bytes: usize,
     pub origin: Origin,
-    backing: MmapRaw,
+    /// The ordinal of the device that was current when it was made.
+    pub owner: i32,
+    pub is_writable: bool,
+    is_released: AtomicBool,
+    _backing: Option<MmapRaw>,
 }
 
 impl Region {
     /// Poisoned memory. If it is `host_visible`, its device address is its host address.
-    pub fn allocate(bytes: usize, origin: Origin, host_visible: bool) -> Option<Region> {
+    pub fn allocate(owner: i32, bytes: usize, origin: Origin, host_visible: bool) -> Option<Region> {
         let backing = poisoned(bytes).ok()?;
-        let address = if host_visible { backing.as_ptr() as u64 } else { reserve_addresses(bytes)? };
-        Some(Region { address, bytes, origin, backing })
+        let in_place = Region::register(owner, backing.as_mut_ptr() as u64, bytes, true, !host_visible)?;
+        Some(Region { origin, _backing: Some(backing), ..in_place })
+    }
+
+    /// Memory that is used where it lies. A distinct device address has the same place in its page.
+    pub fn register(
+        owner: i32,
+        host: u64,
+        bytes: usize,
+        is_writable: bool,
+        is_distinct: bool,
+    ) -> Option<Region> {
+        let pages = pages::rounded_out(host..host + bytes as u64);
+        let first_page =
+            if is_distinct { reserve_addresses((pages.end - pages.start) as usize)? } else { pages.start };
+        let (address, origin) = (first_page + (host - pages.start), Origin::Registered);
+        Some(Region {
+            address,
+            host,
+            bytes,
+            origin,
+            owner,
+            is_writable,
+            is_released: false.into(),
+            _backing: None,
+        })
     }
 
     /// The host's pointer to these bytes, if all of them are inside the region.
     pub fn translate(&self, address: u64, bytes: usize) -> Option<*mut u8> {
         let offset = usize::try_from(address.checked_sub(self.address)?).ok()?;
-        (offset.checked_add(bytes)? <= self.bytes).then(|| self.backing.as_mut_ptr().wrapping_add(offset))
+        (offset.checked_add(bytes)? <= self.bytes).then(|| (self.host as *mut u8).wrapping_add(offset))
+    }
+
+    /// The device addresses that a kernel may use: an allocation's bytes, or a registration's pages.
+    pub fn reach(&self) -> Range<u64> {
+        let exact = self.address..self.address + self.bytes as u64;
+        if self.origin == Origin::Registered { pages::rounded_out(exact) } else { exact }
+    }
+
+    pub fn is_visible_to(&self, ordinal: i32) -> bool {
+        self.origin != Origin::Device || self.owner == ordinal
+    }
+
+    /// False once it is freed or unregistered, or its owner has unmapped it.
+    pub fn is_usable(&self) -> bool {
+        let is_mapped = || pages::are_mapped(pages::rounded_out(self.host..self.host + self.bytes as u64));
+        !self.is_released.load(Ordering::Relaxed) && (self.origin != Origin::Registered || is_mapped())
     }
 }
 
@@ -91,8 +145,7 @@ fn poisoned(bytes: usize) -> io::Result<MmapRaw> {
     Ok(map.into())
 }
 
-/// A device's regions, in order of address. A clone keeps them alive.
-#[derive(Clone, Default)]
+/// Regions, in order of address.
 pub struct AddressSpace {
     regions: Vec<Arc<Region>>,
 }
@@ -106,7 +159,9 @@ impl AddressSpace {
     /// Whether there was a region that starts at this address.
     pub fn remove(&mut self, address: u64) -> bool {
         let position = self.regions.binary_search_by_key(&address, |region| region.address);
-        position.map(|position| self.regions.remove(position)).is_ok()
+        position
+            .map(|position| self.regions.remove(position).is_released.store(true, Ordering::Relaxed))
+            .is_ok()
     }
 
     /// The last region that starts at or below the address.
@@ -118,7 +173,32 @@ impl AddressSpace {
         self.below(address).filter(|region| region.translate(address, 1).is_some())
     }
 
-    pub fn allocated_bytes(&self, origin: Origin) -> u64 {
-        self.regions.iter().filter(|region| region.origin == origin).map(|region| region.bytes as u64).sum()
+    /// A region through which a kernel reaches the address. A registration's first page starts below it.
+    pub fn reaching(&self, address: u64) -> Option<&Arc<Region>> {
+        let above = self.regions.partition_point(|region| region.address <= address);
+        self.regions[above.saturating_sub(1)..]
+            .iter()
+            .take(2)
+            .find(|region| region.reach().contains(&address))
+    }
+
+    /// A region that has any of these host addresses.
+    pub fn at_host(&self, addresses: Range<u64>) -> Option<&Arc<Region>> {
+        self.regions
+            .iter()
+            .find(|region| region.host < addresses.end && addresses.start < region.host + region.bytes as u64)
+    }
+
+    /// Some of the regions, which the result keeps alive.
+    pub fn filtered(&self, keep: impl Fn(&Region) -> bool) -> AddressSpace {
+        AddressSpace { regions: self.regions.iter().filter(|region| keep(region)).cloned().collect() }
+    }
+
+    pub fn of(&self, origin: Origin) -> impl Iterator<Item = &Arc<Region>> {
+        self.regions.iter().filter(move |region| region.origin == origin)
+    }
+
+    pub fn bytes(&self, owner: i32, origin: Origin) -> u64 {
+        self.of(origin).filter(|region| region.owner == owner).map(|region| region.bytes as u64).sum()
     }
 }

@@ -2,18 +2,23 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::Duration;
 
-use crate::Cause;
 use crate::device::{Device, lock};
 use crate::dispatch::Launch;
 use crate::hip::Status;
 use crate::memory::Region;
+use crate::{Cause, Fault};
 
-/// When a stream reached a recorded event.
-pub type Timestamp = Arc<OnceLock<Instant>>;
+/// The clock is a count of work, so that timing is repeatable. It predicts no GPU's speed.
+const COMMAND_TIME: Duration = Duration::from_micros(2);
+const COPIED_BYTES_PER_NS: u64 = 16;
+
+/// What its stream's clock read at a recorded event.
+pub type Timestamp = Arc<OnceLock<Duration>>;
 
 /// One end of a copy, whose length was checked when it was queued.
+#[derive(Clone)]
 pub struct Span {
     pub pointer: *mut u8,
     /// Keeps the memory alive. Pageable memory has no region, and is copied before the call returns.
@@ -22,11 +27,36 @@ pub struct Span {
 
 // SAFETY: the pointer is to plain bytes, which any thread may access.
 unsafe impl Send for Span {}
+// SAFETY: as above.
+unsafe impl Sync for Span {}
 
+impl Span {
+    /// A graph may be replayed after its memory is gone.
+    fn checked(&self, writes: bool) -> Result<*mut u8, Status> {
+        let allows = |region: &Arc<Region>| region.is_usable() && (region.is_writable || !writes);
+        self.region.as_ref().is_none_or(allows).then_some(self.pointer).ok_or(Status::IllegalAddress)
+    }
+}
+
+#[derive(Clone)]
 pub enum Command {
-    Copy { to: Span, from: Span, bytes: usize },
-    Fill { to: Span, value: u8, bytes: usize },
+    Copy {
+        to: Span,
+        from: Span,
+        bytes: usize,
+    },
+    Fill {
+        to: Span,
+        value: u8,
+        bytes: usize,
+    },
     Launch(Launch),
+    /// What the host does in the place of a library's kernel.
+    Host {
+        work: unsafe extern "C" fn(usize),
+        data: usize,
+        time: Duration,
+    },
     Record(Timestamp),
 }
 
@@ -38,6 +68,7 @@ pub struct Stream {
 #[derive(Default)]
 struct State {
     queue: VecDeque<Command>,
+    clock: Duration,
     /// Set by a failed launch. Work is dropped from then on, until a wait has reported it.
     failure: Option<Status>,
 }
@@ -65,26 +96,50 @@ impl State {
         while self.failure.is_some() || until.is_none_or(|timestamp| timestamp.get().is_none()) {
             match self.queue.pop_front() {
                 None => break,
-                Some(Command::Record(timestamp)) => _ = timestamp.set(Instant::now()),
-                Some(_) if self.failure.is_some() => {}
-                // SAFETY: each span is valid for `bytes`, and its memory is still alive.
-                Some(Command::Copy { to, from, bytes }) => unsafe {
-                    to.pointer.copy_from(from.pointer, bytes)
-                },
-                // SAFETY: as above.
-                Some(Command::Fill { to, value, bytes }) => unsafe { to.pointer.write_bytes(value, bytes) },
-                Some(Command::Launch(launch)) => self.failure = run_launch(device, &launch).err(),
+                Some(command) if self.failure.is_none() || matches!(command, Command::Record(_)) => {
+                    match self.perform(device, command) {
+                        Ok(time) => self.clock = self.clock.saturating_add(time),
+                        Err(status) => self.failure = Some(status),
+                    }
+                }
+                Some(_) => {}
             }
         }
     }
+
+    /// Gives the time that the command counts as.
+    fn perform(&self, device: &Device, command: Command) -> Result<Duration, Status> {
+        let time_ns = match command {
+            Command::Copy { to, from, bytes } => {
+                // SAFETY: each span is valid for `bytes`, and its memory is still there.
+                unsafe { to.checked(true)?.copy_from(from.checked(false)?, bytes) };
+                bytes as u64 / COPIED_BYTES_PER_NS
+            }
+            Command::Fill { to, value, bytes } => {
+                // SAFETY: as above.
+                unsafe { to.checked(true)?.write_bytes(value, bytes) };
+                bytes as u64 / COPIED_BYTES_PER_NS
+            }
+            Command::Launch(launch) => {
+                let (counters, fault) = launch.run(&device.memory(), device.settings().instruction_limit);
+                *lock(&device.counters) += counters;
+                fault.map_or(Ok(counters.instructions()), |fault| Err(report(device, fault)))?
+            }
+            Command::Host { work, data, time } => {
+                // SAFETY: whoever queued it promised so.
+                unsafe { work(data) };
+                return Ok(time);
+            }
+            Command::Record(timestamp) => {
+                _ = timestamp.set(self.clock);
+                return Ok(Duration::ZERO);
+            }
+        };
+        Ok(COMMAND_TIME + Duration::from_nanos(time_ns))
+    }
 }
 
-fn run_launch(device: &Device, launch: &Launch) -> Result<(), Status> {
-    let memory = lock(&device.memory).clone();
-    let instruction_limit = lock(&device.settings).instruction_limit;
-    let (counters, fault) = launch.run(&memory, instruction_limit);
-    *lock(&device.counters) += counters;
-    let Some(fault) = fault else { return Ok(()) };
+fn report(device: &Device, fault: Fault) -> Status {
     let status = match fault.cause {
         Cause::OutsideAllocation { .. }
         | Cause::OutsideShared { .. }
@@ -94,5 +149,5 @@ fn run_launch(device: &Device, launch: &Launch) -> Result<(), Status> {
         _ => Status::LaunchFailure,
     };
     *lock(&device.fault) = Some(fault);
-    Err(status)
+    status
 }

@@ -3,15 +3,38 @@
 //! Handles and device addresses are pointers in C and `u64` here, which is the same on the 64-bit
 //! systems that HIP supports. Statuses stay numbers, because each release adds some.
 
+#![allow(dead_code, reason = "the table has all that placement and graph replay need")]
+
 use std::ffi::{CStr, c_char, c_void};
+use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::device::until_zero;
 use crate::error::{Result, RuntimeError};
 
-pub const OUT_OF_MEMORY: i32 = 2;
-pub const HOST_TO_DEVICE: i32 = 1;
-pub const DEVICE_TO_HOST: i32 = 2;
-pub const STREAM_NON_BLOCKING: u32 = 1;
+macro_rules! constants {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:literal, $in_hip:ident;)*) => {
+        $($(#[$doc])* pub const $name: $type = $value;)*
+    };
+}
+
+constants! {
+    INVALID_VALUE: i32 = 1, hipErrorInvalidValue;
+    OUT_OF_MEMORY: i32 = 2, hipErrorOutOfMemory;
+    ALREADY_REGISTERED: i32 = 712, hipErrorHostMemoryAlreadyRegistered;
+    NOT_REGISTERED: i32 = 713, hipErrorHostMemoryNotRegistered;
+    HOST_TO_DEVICE: i32 = 1, hipMemcpyHostToDevice;
+    DEVICE_TO_HOST: i32 = 2, hipMemcpyDeviceToHost;
+    DEVICE_TO_DEVICE: i32 = 3, hipMemcpyDeviceToDevice;
+    STREAM_NON_BLOCKING: u32 = 1, hipStreamNonBlocking;
+    CAPTURE_THREAD_LOCAL: i32 = 1, hipStreamCaptureModeThreadLocal;
+    REGISTER_MAPPED: u32 = 2, hipHostRegisterMapped;
+    /// Lets the GPU cache the memory. HIP up to 7.0 accepts it and ignores it.
+    REGISTER_COARSE: u32 = 8, hipExtHostRegisterCoarseGrained;
+    /// The same for `hipHostMalloc`, where every version honours it.
+    HOST_MALLOC_COARSE: u32 = 0x8000_0000, hipHostMallocNonCoherent;
+}
+
 /// The words of a launch's `extra` list that come before the arguments, before their size, and last.
 pub const LAUNCH_MARKERS: [usize; 3] = [1, 2, 3];
 
@@ -44,6 +67,7 @@ functions! {
     hipGetDeviceCount(*mut i32) -> i32;
     hipSetDevice(i32) -> i32;
     hipGetDevicePropertiesR0600(*mut Properties, i32) -> i32;
+    hipDeviceGetPCIBusId(*mut u8, i32, i32) -> i32;
     hipGetErrorName(i32) -> *const c_char;
     hipGetLastError() -> i32;
     hipModuleLoadData(*mut u64, *const u8) -> i32;
@@ -53,6 +77,11 @@ functions! {
     hipMemGetInfo(*mut usize, *mut usize) -> i32;
     hipMalloc(*mut u64, usize) -> i32;
     hipFree(u64) -> i32;
+    hipHostMalloc(*mut u64, usize, u32) -> i32;
+    hipHostFree(u64) -> i32;
+    hipHostRegister(u64, usize, u32) -> i32;
+    hipHostGetDevicePointer(*mut u64, u64, u32) -> i32;
+    hipHostUnregister(u64) -> i32;
     hipMemcpyAsync(u64, u64, usize, i32, u64) -> i32;
     hipMemsetAsync(u64, i32, usize, u64) -> i32;
     hipStreamCreateWithFlags(*mut u64, u32) -> i32;
@@ -60,8 +89,15 @@ functions! {
     hipStreamDestroy(u64) -> i32;
     hipEventCreateWithFlags(*mut u64, u32) -> i32;
     hipEventRecord(u64, u64) -> i32;
+    hipEventSynchronize(u64) -> i32;
     hipEventElapsedTime(*mut f32, u64, u64) -> i32;
     hipEventDestroy(u64) -> i32;
+    hipStreamBeginCapture(u64, i32) -> i32;
+    hipStreamEndCapture(u64, *mut u64) -> i32;
+    hipGraphInstantiate(*mut u64, u64, *mut u64, *mut u8, usize) -> i32;
+    hipGraphLaunch(u64, u64) -> i32;
+    hipGraphExecDestroy(u64) -> i32;
+    hipGraphDestroy(u64) -> i32;
 }
 
 impl Api {
@@ -85,6 +121,11 @@ impl Api {
         })
     }
 
+    /// The file that the functions came from. For the emulator that is linked in, it is the program itself.
+    pub fn file(&self) -> Option<PathBuf> {
+        super::library::file_of(self.hipInit as *const c_void)
+    }
+
     /// Names a status other than success, and clears it: from HIP 7.0 it would outlive later calls.
     pub fn explain(&self, status: i32) -> String {
         // SAFETY: these take any status, and the name is static.
@@ -101,16 +142,50 @@ impl Api {
 #[repr(C, align(8))]
 pub struct Properties([u8; 1472]);
 
+macro_rules! fields {
+    ($($name:ident = $offset:literal + $bytes:literal, $in_hip:ident;)*) => {
+        $(const $name: Range<usize> = $offset..$offset + $bytes;)*
+    };
+}
+
+fields! {
+    NAME = 0 + 256, name;
+    MEMORY = 288 + 8, totalGlobalMem;
+    MULTIPROCESSORS = 388 + 4, multiProcessorCount;
+    INTEGRATED = 396 + 4, integrated;
+    ARCHITECTURE = 1160 + 256, gcnArchName;
+}
+
 impl Properties {
     pub const EMPTY: Properties = Properties([0; 1472]);
 
     pub fn name(&self) -> String {
-        until_zero(&self.0[..256])
+        until_zero(&self.0[NAME])
     }
 
-    /// `gcnArchName`, without modes such as `:xnack-`.
+    /// Such as `gfx942:sramecc+:xnack-`.
+    pub fn architecture(&self) -> String {
+        until_zero(&self.0[ARCHITECTURE])
+    }
+
+    /// The architecture without its modes.
     pub fn chip(&self) -> String {
-        until_zero(&self.0[1160..][..256]).chars().take_while(|&c| c != ':').collect()
+        self.architecture().chars().take_while(|&c| c != ':').collect()
+    }
+
+    /// Whether it is an APU.
+    pub fn integrated(&self) -> bool {
+        bytemuck::pod_read_unaligned::<i32>(&self.0[INTEGRATED]) != 0
+    }
+
+    /// What `hipMalloc` draws on.
+    pub fn memory_bytes(&self) -> u64 {
+        bytemuck::pod_read_unaligned(&self.0[MEMORY])
+    }
+
+    /// Compute units, or pairs of them on RDNA.
+    pub fn multiprocessors(&self) -> u32 {
+        bytemuck::pod_read_unaligned(&self.0[MULTIPROCESSORS])
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds and loads the HIP library of this machine.
 
 use std::env;
+use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 
 use libloading::Library;
@@ -64,4 +65,14 @@ fn versions(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     let mut found: Vec<_> = versioned.collect();
     found.sort();
     found.into_iter().rev().map(|(_, path)| path).collect()
+}
+
+/// Only the system's loader knows where it found a library that was asked for by its bare name.
+pub fn file_of(function: *const c_void) -> Option<PathBuf> {
+    // SAFETY: `dladdr` takes any address and fills the local, whose name lives as long as the library.
+    let name = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    std::fs::canonicalize(name.to_str().ok()?).ok()
 }

@@ -1,7 +1,6 @@
 //! Asks this machine's HIP library what it is and which GPUs it sees.
 
-use std::ffi::{CStr, c_void};
-use std::path::PathBuf;
+use std::ffi::c_void;
 
 use serde::Serialize;
 
@@ -51,21 +50,11 @@ impl Survey {
                 SurveyedGpu { chip: properties.chip(), refusal }
             };
             Ok(Self {
-                file: file_of(api.hipInit as *const c_void).unwrap_or_default().display().to_string(),
+                file: api.file().unwrap_or_default().display().to_string(),
                 version: version.to_string(),
                 failure: not_started,
                 gpus: (0..count).map(gpu).collect(),
             })
         }
     }
-}
-
-/// Only the system's loader knows where it found a library that was asked for by its bare name.
-fn file_of(function: *const c_void) -> Option<PathBuf> {
-    // SAFETY: `dladdr` takes any address and fills the local, whose name lives as long as the library.
-    let name = unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
-    };
-    std::fs::canonicalize(name.to_str().ok()?).ok()
 }

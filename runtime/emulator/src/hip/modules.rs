@@ -5,16 +5,15 @@ use std::slice;
 use std::sync::Arc;
 
 use super::devices::{MAX_GRID, MAX_WORKGROUP_SIZE};
-use super::streams::stream;
+use super::streams::{stream, submit};
 use super::{Handle, Handles, Output, Status, call, current_device, output, require};
 use crate::code_object::{self, Kernel, Metadata};
-use crate::device::Device;
 use crate::dispatch::Launch;
 use crate::stream::Command;
 
 /// The handles of each module's functions.
-static MODULES: Handles<Arc<[Handle]>> = Handles::new();
-static FUNCTIONS: Handles<(&'static Device, Arc<Kernel>)> = Handles::new();
+pub static MODULES: Handles<Arc<[Handle]>> = Handles::new();
+static FUNCTIONS: Handles<Arc<Kernel>> = Handles::new();
 
 /// # Safety
 /// `image` must hold at least four bytes, and a whole file if those are ELF's magic number.
@@ -27,11 +26,12 @@ pub unsafe extern "C" fn module_load_data(module: Output<Handle>, image: *const 
             require(slice::from_raw_parts(image, 4) == b"\x7fELF", Status::InvalidImage)?;
             slice::from_raw_parts(image, code_object::length(&*image.cast()).ok_or(Status::InvalidImage)?)
         };
-        let kernels = code_object::load(bytes, device.chip, device.hip_version())?;
-        Ok(MODULES
-            .insert(kernels.into_iter().map(|kernel| FUNCTIONS.insert((device, Arc::new(kernel)))).collect()))
+        let kernels = code_object::load(bytes, device.chip, device.settings().hip_version)?;
+        let functions =
+            kernels.into_iter().map(|kernel| FUNCTIONS.insert(device, Arc::new(kernel))).collect();
+        Ok(MODULES.insert(device, functions))
     };
-    call(|| output(module, load))
+    call("hipModuleLoadData", || output(module, load))
 }
 
 /// # Safety
@@ -48,13 +48,15 @@ pub unsafe extern "C" fn module_get_function(
         let has_name = |&handle: &Handle| {
             FUNCTIONS.get(handle).is_ok_and(|(_, kernel)| kernel.metadata.name.as_bytes() == name)
         };
-        MODULES.get(module)?.iter().copied().find(has_name).ok_or(Status::NotFound)
+        MODULES.get(module)?.1.iter().copied().find(has_name).ok_or(Status::NotFound)
     };
-    call(|| output(function, find))
+    call("hipModuleGetFunction", || output(function, find))
 }
 
 pub extern "C" fn module_unload(module: Handle) -> i32 {
-    call(|| MODULES.remove(module)?.iter().try_for_each(|&function| FUNCTIONS.remove(function).map(drop)))
+    call("hipModuleUnload", || {
+        MODULES.remove(module)?.1.iter().try_for_each(|&function| FUNCTIONS.remove(function).map(drop))
+    })
 }
 
 /// # Safety
@@ -73,8 +75,8 @@ pub unsafe extern "C" fn module_launch_kernel(
     parameters: *const *const c_void,
     extra: *const *const c_void,
 ) -> i32 {
-    call(|| {
-        let ((owner, kernel), (device, stream)) = (FUNCTIONS.get(function)?, stream(handle)?);
+    call("hipModuleLaunchKernel", || {
+        let ((owner, kernel), (device, _)) = (FUNCTIONS.get(function)?, stream(handle)?);
         require(owner.ordinal == device.ordinal, Status::InvalidHandle)?;
         // SAFETY: the caller's promise.
         let arguments = unsafe { copy_arguments(&kernel.metadata, parameters, extra)? };
@@ -87,8 +89,7 @@ pub unsafe extern "C" fn module_launch_kernel(
         };
         check_limits(&launch)?;
         fill_hidden_arguments(&mut launch, dynamic_shared_bytes)?;
-        stream.push(Command::Launch(launch));
-        Ok(())
+        submit(handle, Command::Launch(launch)).map(drop)
     })
 }
 

@@ -30,12 +30,22 @@ statuses! {
     NoBinaryForGpu = 209, c"hipErrorNoBinaryForGpu", c"no kernel image is available for execution on the device";
     InvalidKernelFile = 218, c"hipErrorInvalidKernelFile", c"invalid kernel file";
     InvalidHandle = 400, c"hipErrorInvalidHandle", c"invalid resource handle";
+    IllegalState = 401, c"hipErrorIllegalState", c"the operation cannot be performed in the present state";
     NotFound = 500, c"hipErrorNotFound", c"named symbol not found";
     NotReady = 600, c"hipErrorNotReady", c"device not ready";
     IllegalAddress = 700, c"hipErrorIllegalAddress", c"an illegal memory access was encountered";
+    HostMemoryAlreadyRegistered = 712, c"hipErrorHostMemoryAlreadyRegistered", c"the memory is already registered";
+    HostMemoryNotRegistered = 713, c"hipErrorHostMemoryNotRegistered", c"the memory is not registered";
     LaunchFailure = 719, c"hipErrorLaunchFailure", c"unspecified launch failure";
     NotSupported = 801, c"hipErrorNotSupported", c"operation not supported";
+    StreamCaptureUnsupported = 900, c"hipErrorStreamCaptureUnsupported", c"not permitted during a capture";
+    StreamCaptureInvalidated = 901, c"hipErrorStreamCaptureInvalidated", c"an earlier error spoiled the capture";
+    StreamCaptureWrongThread = 908, c"hipErrorStreamCaptureWrongThread", c"another thread began the capture";
     Unknown = 999, c"hipErrorUnknown", c"unknown error";
+}
+
+pub extern "C" fn get_last_error() -> i32 {
+    super::LAST_ERROR.replace(Status::Success as i32)
 }
 
 pub extern "C" fn get_error_name(code: i32) -> *const c_char {

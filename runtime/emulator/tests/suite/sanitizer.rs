@@ -209,7 +209,7 @@ fn a_runaway_loop_is_stopped() {
     }";
     for (chip, lanes) in FAMILIES {
         let gpu = Gpu::new(chip);
-        wavefuse_emulator::set_instruction_limit(gpu.ordinal, 100_000).unwrap();
+        wavefuse_emulator::configure(gpu.ordinal, |settings| settings.instruction_limit = 100_000).unwrap();
         let (kernel, output) = (gpu.kernel(&compile(chip, lanes, ir)), gpu.allocate(4));
         gpu.run(kernel, linear(100, 8), &[output, 1000]);
         let (status, fault) = gpu.try_run(kernel, linear(100, 8), &[output, 1001]).unwrap_err();
