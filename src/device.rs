@@ -8,10 +8,11 @@ use wavefuse_ir::{Signature, comma_separated};
 use wavefuse_runtime::cpu::{self, Cpu};
 use wavefuse_runtime::cuda::Cuda;
 use wavefuse_runtime::hip::Hip;
+use wavefuse_runtime::routing::{Libraries, Router};
 use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Weights, fallback, program};
+use crate::{Error, Graph, Model, Options, Program, Weights, fallback, libraries, program};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -21,6 +22,7 @@ pub struct Device {
     name: String,
     /// `None` for the reference interpreter.
     driver: Option<Driver>,
+    router: Arc<Router>,
     /// Its number in the emulator.
     #[cfg(feature = "emulator")]
     emulated: Option<i32>,
@@ -43,10 +45,16 @@ impl Device {
         let ordinal = detail.map_or(Some(0), |number| number.parse::<i32>().ok().filter(|&n| n >= 0));
         match (kind, detail, ordinal) {
             ("auto", None, _) => Self::auto(fallback::warn),
-            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default())),
+            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default()), |_| Libraries::default()),
             ("reference", None, _) => Ok(Self::new(lower, None)),
-            ("hip", _, Some(ordinal)) => Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal)),
-            ("cuda", _, Some(ordinal)) => Self::with_driver(format!("cuda:{ordinal}"), Cuda::open(ordinal)),
+            ("hip", _, Some(ordinal)) => {
+                Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal), |hip| {
+                    libraries::rocm(hip, false)
+                })
+            }
+            ("cuda", _, Some(ordinal)) => {
+                Self::with_driver(format!("cuda:{ordinal}"), Cuda::open(ordinal), |_| Libraries::default())
+            }
             ("emu", Some(chip), _) => Self::emulate(chip, None),
             _ => Err(Error::Device(format!(
                 "`{name}` is no device; the devices are auto, hip[:N], cuda[:N], cpu, reference and \
@@ -66,17 +74,21 @@ impl Device {
         Self {
             name,
             driver,
+            router: Arc::default(),
             #[cfg(feature = "emulator")]
             emulated: None,
         }
     }
 
-    fn with_driver(
+    fn with_driver<D: wavefuse_runtime::Device + 'static>(
         name: String,
-        driver: Result<impl wavefuse_runtime::Device + 'static, RuntimeError>,
+        driver: Result<D, RuntimeError>,
+        libraries: fn(&Arc<D>) -> Libraries,
     ) -> Result<Self, Error> {
         let driver = driver.map_err(|error| Error::Device(format!("cannot open {name}: {error}")))?;
-        Ok(Self::new(name, Some(Arc::new(driver))))
+        let driver = Arc::new(driver);
+        let device = Self::new(name, Some(driver.clone()));
+        Ok(Self { router: Arc::new(Router::new(move || libraries(&driver))), ..device })
     }
 
     /// An emulated chip, which for tests may pose as being under another version of HIP.
@@ -90,7 +102,8 @@ impl Device {
         hip_version.map_or(Ok(()), |version| set_hip_version(ordinal, version)).map_err(refused)?;
         // SAFETY: the emulator's functions are HIP's, and are linked into this program.
         let hip = unsafe { Hip::with_symbols(&symbol, ordinal, |n| Some(take_fault(n)?.to_string())) };
-        Ok(Self { emulated: Some(ordinal), ..Self::with_driver(format!("emu:{chip}"), hip)? })
+        let device = Self::with_driver(format!("emu:{chip}"), hip, |hip| libraries::rocm(hip, true))?;
+        Ok(Self { emulated: Some(ordinal), ..device })
     }
 
     #[cfg(not(feature = "emulator"))]
@@ -170,7 +183,9 @@ impl Device {
             Error::Compile(format!("the compiler used an extension that {} does not report", self.name))
         })?;
         // SAFETY: our compiler made the code, now or for a file that the user was told they must trust.
-        let model = unsafe { wavefuse_runtime::Model::load(driver.clone(), program, executable, weights) };
+        let model = unsafe {
+            wavefuse_runtime::Model::load(driver.clone(), self.router.clone(), program, executable, weights)
+        };
         let (model, isa) = (Box::new(model.map_err(Error::runtime)?), executable.isa.clone());
         Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time }))
     }

@@ -34,6 +34,7 @@ mod error;
 mod fallback;
 mod files;
 mod graph;
+mod libraries;
 mod model;
 mod options;
 mod program;

@@ -1,15 +1,15 @@
 //! From fused groups to the buffers and steps of an executable. Each distinct group is scheduled once, and
 //! each distinct kernel is kept once, so the layers of a model share their code.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wavefuse_ir::program::{Buffer, BufferId, Executable, GemmShape, Launch, Role, Step};
+use wavefuse_ir::program::{Buffer, BufferId, Executable, GemmShape, Launch, Product, Role, Route, Step};
 use wavefuse_ir::{DType, NodeId, Op, Target, Tensor, TensorType};
 
 use crate::codegen::{self, CodegenError};
-use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
+use crate::formula::{BATCH, COLUMN, DEPTH, Formula, Fused, ROW};
 use crate::fuse::{Fusion, Group};
 use crate::kernel::Kernel;
 use crate::schedule::{Schedule, schedule};
@@ -17,6 +17,8 @@ use crate::schedule::{Schedule, schedule};
 /// An executable whose kernels are not yet machine code.
 pub struct Lowered {
     pub kernels: Vec<Kernel>,
+    /// The buffer of each node that is in memory.
+    pub homes: BTreeMap<NodeId, BufferId>,
     target: &'static Target,
     buffers: Vec<Buffer>,
     prepare: Vec<Step>,
@@ -24,17 +26,16 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    pub fn generate(self) -> Result<Executable, CodegenError> {
+    pub fn generate(&self) -> Result<Executable, CodegenError> {
         let codegen::Code { modules, kernels, cpu_features } = codegen::generate(&self.kernels, self.target)?;
-        let Lowered { buffers, prepare, steps, .. } = self;
         Ok(Executable {
             isa: self.target.name.into(),
             cpu_features,
             modules,
             kernels,
-            buffers,
-            prepare,
-            steps,
+            buffers: self.buffers.clone(),
+            prepare: self.prepare.clone(),
+            steps: self.steps.clone(),
         })
     }
 }
@@ -52,9 +53,15 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let groups = fusion.groups.iter().chain(fusion.copies.iter().map(|(_, copy)| copy));
     let distinct: std::collections::HashSet<&Fused> = groups.map(|group| &group.fused).collect();
     let schedules = distinct.into_par_iter().map(|fused| (fused, schedule(fused, target))).collect();
-    let lowered = Lowered { kernels: vec![], target, buffers: vec![], prepare: vec![], steps: vec![] };
-    let mut lowerer =
-        Lowerer { lowered, schedules: &schedules, homes: HashMap::new(), numbers: HashMap::new() };
+    let lowered = Lowered {
+        kernels: vec![],
+        homes: BTreeMap::new(),
+        target,
+        buffers: vec![],
+        prepare: vec![],
+        steps: vec![],
+    };
+    let mut lowerer = Lowerer { lowered, schedules: &schedules, numbers: HashMap::new() };
 
     let inputs = graph.nodes().filter_map(|(id, node)| match node.op {
         Op::Input(number) => Some((id, Role::Input(number))),
@@ -63,7 +70,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let constants = constants(graph).zip(0..).map(|((id, _), number)| (id, Role::Constant(number)));
     for (id, role) in inputs.chain(constants) {
         let buffer = lowerer.buffer(role, &graph[id].ty);
-        lowerer.homes.insert(id, buffer);
+        lowerer.lowered.homes.insert(id, buffer);
     }
     let outputs = graph.outputs().iter().enumerate();
     let outputs: Vec<BufferId> =
@@ -71,7 +78,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let mut in_place: Vec<_> =
         graph.outputs().iter().copied().zip(outputs.iter().copied()).map(Some).collect();
     fusion.copies.iter().for_each(|(number, _)| in_place[*number] = None);
-    lowerer.homes.extend(in_place.into_iter().flatten());
+    lowerer.lowered.homes.extend(in_place.into_iter().flatten());
 
     let in_runs = fusion
         .groups
@@ -84,9 +91,13 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
         let home = |&id: &NodeId| {
             let role =
                 if group.is_prepare && read_in_runs.contains(&id) { Role::Prepared } else { Role::Temporary };
-            let buffer =
-                lowerer.homes.get(&id).copied().unwrap_or_else(|| lowerer.buffer(role, &graph[id].ty));
-            lowerer.homes.insert(id, buffer);
+            let buffer = lowerer
+                .lowered
+                .homes
+                .get(&id)
+                .copied()
+                .unwrap_or_else(|| lowerer.buffer(role, &graph[id].ty));
+            lowerer.lowered.homes.insert(id, buffer);
             buffer
         };
         let writes = group.writes.iter().map(home).collect();
@@ -99,8 +110,6 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
 struct Lowerer<'a> {
     lowered: Lowered,
     schedules: &'a HashMap<&'a Fused, Schedule>,
-    /// The buffer of each node that is in memory.
-    homes: HashMap<NodeId, BufferId>,
     numbers: HashMap<&'a Kernel, usize>,
 }
 
@@ -115,7 +124,7 @@ impl<'a> Lowerer<'a> {
         writes.extend(
             group.fused.faults.iter().map(|message| self.buffer(Role::Fault(message.clone()), &flag)),
         );
-        let reads: Vec<BufferId> = group.reads.iter().map(|read| self.homes[read]).collect();
+        let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
         let steps = self.steps(&self.schedules[&group.fused], &group.fused, &reads, &writes);
         if group.is_prepare { &mut self.lowered.prepare } else { &mut self.lowered.steps }.extend(steps);
     }
@@ -133,6 +142,24 @@ impl<'a> Lowerer<'a> {
                     alternatives.each_ref().map(|schedule| self.steps(schedule, fused, reads, writes));
                 vec![Step::Choose { non_negative: test.clone(), then, otherwise }]
             }
+            Schedule::Routes(routes) => {
+                let route = |route: &'a crate::schedule::Route| Route {
+                    name: route.name.clone(),
+                    conditions: route.conditions.clone(),
+                    steps: self.steps(&route.schedule, fused, reads, writes),
+                };
+                let routes = routes.iter().map(route).collect();
+                let contractions =
+                    fused.entries.iter().filter(|it| matches!(it.formula, Formula::Contract { .. }));
+                vec![Step::Product(Box::new(Product {
+                    shape: gemm_shape(fused).expect("only a product has routes"),
+                    count: contractions.count(),
+                    key: String::new(),
+                    reads: reads.to_vec(),
+                    writes: writes[..fused.writes.len()].to_vec(),
+                    routes,
+                }))]
+            }
             Schedule::Launches { launches, scratch } => {
                 let scratch = scratch.iter().map(|ty| self.buffer(Role::Temporary, ty));
                 let writes: Vec<BufferId> = writes.iter().copied().chain(scratch).collect();
@@ -143,7 +170,6 @@ impl<'a> Lowerer<'a> {
                         reads: reads.to_vec(),
                         writes: writes.clone(),
                         scalars: launch.scalars.clone(),
-                        gemm: gemm_shape(fused),
                     })
                 };
                 launches.iter().filter(|launch| launch.grid[0].high() > 0).map(step).collect()

@@ -12,6 +12,8 @@ pub mod hip;
 mod model;
 mod pass;
 mod plan;
+mod planner;
+pub mod routing;
 mod timing;
 
 pub use device::{Description, Device, Function, Resource};
@@ -19,3 +21,9 @@ pub use error::RuntimeError;
 pub use model::{HostTensor, Model};
 pub use pass::Usage;
 pub use plan::Gemm;
+pub use planner::Planner;
+
+/// Locks a mutex even after a panic: each of this crate's is whole between any two statements.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,7 +1,7 @@
 //! The executor: a program that is loaded on a device with its weights, and run from any thread.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wavefuse_ir::program::{BufferId, Executable, Role, Step};
@@ -11,10 +11,9 @@ use crate::device::{Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
 use crate::pass::{Pass, Usage, Workspace};
 use crate::plan::{Gemm, Plan};
-use crate::timing;
-
-/// How many sets of sizes keep their plans.
-const CACHED_PLANS: usize = 64;
+use crate::planner::Planner;
+use crate::routing::Router;
+use crate::{lock, timing};
 
 /// A tensor in host memory that a model can keep, so that a device may read it in place.
 pub trait HostTensor: Send + Sync {
@@ -43,19 +42,12 @@ impl Resident {
 
 /// A program on a device, with its weights bound.
 pub struct Model {
-    device: Arc<dyn Device>,
+    planner: Planner,
     signature: Signature,
-    /// Without its modules, which the device has.
-    executable: Executable,
-    functions: Vec<Function>,
-    /// The symbols that the weights bind.
-    bindings: Bindings,
     /// For each of the signature's inputs, how many before it are no weights.
     positions: Vec<usize>,
     residents: BTreeMap<BufferId, Resident>,
     load_usage: Usage,
-    /// The most recently used is last.
-    plans: Mutex<Vec<Arc<Plan>>>,
     /// As many as there have been runs at one time.
     idle_workspaces: Mutex<Vec<Workspace>>,
     latest_run: Mutex<(Usage, Arc<Plan>)>,
@@ -69,6 +61,7 @@ impl Model {
     /// The machine code must do what the program says of it, as it does when wavefuse's compiler made it.
     pub unsafe fn load(
         device: Arc<dyn Device>,
+        router: Arc<Router>,
         program: &Program,
         executable: &Executable,
         weights: &[Arc<dyn HostTensor>],
@@ -90,20 +83,17 @@ impl Model {
             let handle = unsafe { device.function(&modules[kernel.module], &kernel.name)? };
             Ok(Function { handle, workgroup_size: kernel.workgroup_size })
         });
+        let functions = functions.collect::<Result<_>>()?;
         let positions = signature
             .inputs
             .iter()
             .scan(0, |count, input| Some(std::mem::replace(count, *count + usize::from(!input.is_weight))));
         let mut model = Model {
-            functions: functions.collect::<Result<_>>()?,
             positions: positions.collect(),
-            executable: Executable { modules: Vec::new(), ..executable.clone() },
-            device,
+            planner: Planner::new(device, router, executable, functions, bindings),
             signature,
-            bindings,
             residents: BTreeMap::new(),
             load_usage: Usage::default(),
-            plans: Mutex::default(),
             idle_workspaces: Mutex::default(),
             latest_run: Mutex::default(),
             _modules: modules,
@@ -123,18 +113,15 @@ impl Model {
     /// Fills the resident buffers, from each one's source on the host or by the steps of `prepare`. What
     /// only those steps read is on the device no longer than they need it.
     fn prepare(&mut self, sources: &[Option<Arc<dyn HostTensor>>]) -> Result<()> {
-        let Model { device, executable, residents, .. } = self;
-        let plan = Plan::new(executable, &executable.prepare, self.bindings.clone(), device.description())?;
-        let kept: BTreeSet<BufferId> =
-            Step::launches(&executable.steps).into_iter().flat_map(|launch| &launch.reads).copied().collect();
+        let (Planner { device, executable, .. }, residents) = (&self.planner, &mut self.residents);
+        let (plan, kept) = (self.planner.for_load()?, Step::reads(&executable.steps));
         let mut workspace = Workspace::new(&**device)?;
-        let mut pass =
-            Pass::begin(&**device, &self.functions, &plan, &mut workspace, vec![0; sources.len()])?;
+        let mut pass = Pass::begin(&**device, &plan, &mut workspace, vec![0; sources.len()])?;
         let prepared_bytes = |id: BufferId| {
             let is_prepared = executable.buffers[id.0].role == Role::Prepared;
             plan.lifetimes.get(&id).filter(|_| is_prepared).map(|lifetime| lifetime.bytes)
         };
-        for (step, launch) in plan.launches.iter().enumerate() {
+        for (step, launch) in plan.steps.iter().enumerate() {
             for &id in &launch.buffers {
                 make_resident(&mut pass, residents, id, sources[id.0].as_ref(), prepared_bytes(id))?;
             }
@@ -181,16 +168,16 @@ impl Model {
         let types = self.signature.outputs.iter().map(|output| &output.ty);
         let outputs = types.map(|ty| Ok(Tensor::zeros(ty.dtype, &ty.bound_shape(&plan.bindings))?));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let mut addresses = vec![0; self.executable.buffers.len()];
+        let mut addresses = vec![0; self.planner.executable.buffers.len()];
         self.residents.iter().for_each(|(id, resident)| addresses[id.0] = resident.address());
         // A failed run does not hand its workspace back, which frees the memory.
         let idle = lock(&self.idle_workspaces).pop();
-        let mut workspace = idle.map_or_else(|| Workspace::new(&*self.device), Ok)?;
+        let mut workspace = idle.map_or_else(|| Workspace::new(&*self.planner.device), Ok)?;
 
         let mut unplaced: Vec<_> = outputs.iter_mut().map(Some).collect();
-        let mut pass = Pass::begin(&*self.device, &self.functions, &plan, &mut workspace, addresses)?;
+        let mut pass = Pass::begin(&*self.planner.device, &plan, &mut workspace, addresses)?;
         for &id in plan.lifetimes.keys() {
-            match self.executable.buffers[id.0].role {
+            match self.planner.executable.buffers[id.0].role {
                 Role::Input(number) if !self.signature.inputs[number].is_weight => {
                     pass.input(id, &inputs[self.positions[number]])?;
                 }
@@ -208,21 +195,14 @@ impl Model {
     }
 
     fn plan(&self, inputs: &[TensorView<'_>]) -> Result<Arc<Plan>> {
-        let mut bindings = self.bindings.clone();
+        let mut bindings = self.planner.bindings.clone();
         self.signature.bind_some(|input| !input.is_weight, inputs, &mut bindings)?;
-        let mut plans = lock(&self.plans);
-        let plan = match plans.iter().rposition(|plan| plan.bindings == bindings) {
-            Some(position) => plans.remove(position),
-            None => {
-                let Model { executable, device, .. } = self;
-                Arc::new(Plan::new(executable, &executable.steps, bindings, device.description())?)
-            }
-        };
-        if plans.len() == CACHED_PLANS {
-            plans.remove(0);
-        }
-        plans.push(plan.clone());
-        Ok(plan)
+        self.planner.for_run(bindings)
+    }
+
+    /// Its code, through which its products are tuned.
+    pub fn planner(&self) -> &Planner {
+        &self.planner
     }
 
     /// What loading took. Its memory is what stays on the device.
@@ -241,7 +221,7 @@ impl Model {
 /// Every buffer of the plan must have its memory until the pass ends.
 unsafe fn launch_all(pass: &mut Pass<'_>) -> Result<()> {
     // SAFETY: the caller's promise.
-    pass.plan.launches.iter().try_for_each(|launch| unsafe { pass.launch(launch) })
+    pass.plan.steps.iter().try_for_each(|launch| unsafe { pass.launch(launch) })
 }
 
 /// Gives a buffer its memory, if it has none yet and is either a tensor of the host's or prepared.
@@ -290,9 +270,4 @@ fn bind_weights(signature: &Signature, weights: &[Arc<dyn HostTensor>]) -> Resul
         }
     }
     Ok((checked, bindings))
-}
-
-/// Locks a mutex even after a panic: each of the model's is whole between any two statements.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

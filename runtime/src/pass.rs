@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use wavefuse_ir::program::BufferId;
 use wavefuse_ir::{Tensor, TensorView};
 
-use crate::device::{Device, Function, Resource};
+use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::plan::{FLAG_STRIDE, Plan, PlannedLaunch};
+use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
 
 /// What a device did and held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,6 @@ impl Workspace {
 pub struct Pass<'a> {
     pub device: &'a dyn Device,
     pub plan: &'a Plan,
-    functions: &'a [Function],
     workspace: &'a mut Workspace,
     /// For each of the executable's buffers; 0 while it has no memory.
     pub addresses: Vec<u64>,
@@ -56,7 +55,6 @@ pub struct Pass<'a> {
     aliases: Vec<Resource>,
     downloads: Vec<(&'a mut [u8], u64)>,
     flags: Vec<u8>,
-    arguments: Vec<u64>,
     usage: Usage,
     is_finished: bool,
 }
@@ -65,7 +63,6 @@ impl<'a> Pass<'a> {
     /// Places the plan's temporaries and clears its flags. `addresses` has the buffers that outlive it.
     pub fn begin(
         device: &'a dyn Device,
-        functions: &'a [Function],
         plan: &'a Plan,
         workspace: &'a mut Workspace,
         mut addresses: Vec<u64>,
@@ -76,14 +73,12 @@ impl<'a> Pass<'a> {
         let pass = Pass {
             device,
             plan,
-            functions,
             workspace,
             addresses,
             arena,
             aliases: Vec::new(),
             downloads: Vec::new(),
             flags: vec![0; plan.faults.len() * FLAG_STRIDE],
-            arguments: Vec::new(),
             usage: Usage::default(),
             is_finished: false,
         };
@@ -142,15 +137,10 @@ impl<'a> Pass<'a> {
     }
 
     /// # Safety
-    /// Each buffer of the launch that is not empty must have memory of its size until the next wait.
-    pub unsafe fn launch(&mut self, launch: &PlannedLaunch) -> Result<()> {
-        self.arguments.clear();
-        self.arguments.extend(launch.buffers.iter().map(|id| self.addresses[id.0]));
-        self.arguments.extend(&launch.scalars);
-        // SAFETY: the caller's promise; the plan has checked the grid.
-        unsafe {
-            self.device.launch(self.stream(), self.functions[launch.kernel], launch.grid, &self.arguments)
-        }
+    /// Each buffer of the step that is not empty must have memory of its size until the next wait.
+    pub unsafe fn launch(&mut self, step: &PlannedStep) -> Result<()> {
+        // SAFETY: the caller's promise; the arena outlives the pass.
+        unsafe { step.queue(self.device, self.stream(), &self.addresses, self.arena) }
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -173,7 +163,7 @@ impl<'a> Pass<'a> {
             return Err(RuntimeError::Fault(message.clone()));
         }
         let device_bytes = self.workspace.memory.values().map(|(_, bytes)| bytes).sum();
-        let (launches, arena_bytes) = (self.plan.launches.len() as u64, self.plan.arena_bytes);
+        let (launches, arena_bytes) = (self.plan.steps.len() as u64, self.plan.arena_bytes);
         Ok(Usage { launches, device_bytes, arena_bytes, ..self.usage })
     }
 }

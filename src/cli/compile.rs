@@ -6,7 +6,7 @@ use std::time::Instant;
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use wavefuse_compiler::Stage;
-use wavefuse_ir::program::{GemmShape, Launch, Step};
+use wavefuse_ir::program::Step;
 use wavefuse_ir::{Expr, Target};
 
 use super::model_file::{Contents, ModelFile};
@@ -135,12 +135,14 @@ fn report(program: &Program, compile_ms: f64) -> Value {
     let executable = &program.0.program.executables[0];
     let launches = longest_path(&executable.steps);
     let extent = |extent: &Expr| extent.as_constant().map_or_else(|| json!(extent.to_string()), Value::from);
-    let gemms = launches.iter().filter_map(|launch| launch.gemm.as_ref()).map(
-        |GemmShape { dtype, batch, m, n, k }| {
-            let [batch, m, n, k] = [batch, m, n, k].map(extent);
-            json!({ "dtype": dtype.name(), "batch": batch, "m": m, "n": n, "k": k, "route": "wavefuse" })
-        },
-    );
+    let gemms = launches.iter().flat_map(|step| {
+        let Step::Product(product) = step else { return Vec::new() };
+        let (dtype, [batch, m, n, k]) = (product.shape.dtype.name(), product.shape.extents().map(extent));
+        vec![
+            json!({ "dtype": dtype, "batch": batch, "m": m, "n": n, "k": k, "route": "wavefuse" });
+            product.count
+        ]
+    });
     json!({
         "device": null,
         "isa": Vec::from_iter(program.targets()).join(","),
@@ -154,10 +156,10 @@ fn report(program: &Program, compile_ms: f64) -> Value {
     })
 }
 
-/// The launches when each choice goes the way that has more.
-fn longest_path(steps: &[Step]) -> Vec<&Launch> {
+/// The launches and products when each choice goes the way that has more.
+fn longest_path(steps: &[Step]) -> Vec<&Step> {
     let launches = steps.iter().flat_map(|step| match step {
-        Step::Launch(launch) => vec![launch],
+        Step::Launch(_) | Step::Product(_) | Step::Gemm(_) => vec![step],
         Step::Choose { then, otherwise, .. } => {
             std::cmp::max_by_key(longest_path(otherwise), longest_path(then), Vec::len)
         }

@@ -37,6 +37,18 @@ pub enum Schedule {
     Launches { launches: Vec<Launch>, scratch: Vec<TensorType> },
     /// The first if the expression is 0 or more, else the second.
     Choose(Expr, Box<[Schedule; 2]>),
+    /// Ways to compute a product, among which the runtime chooses by speed. None holds further routes.
+    Routes(Vec<Route>),
+}
+
+/// One way to compute a product. The default is the first whose conditions hold, and one always does.
+#[derive(Clone, Debug)]
+pub struct Route {
+    /// Its name in reports and in the tuning table, without white space.
+    pub name: String,
+    /// It is a candidate where none of these is negative.
+    pub conditions: Vec<Expr>,
+    pub schedule: Schedule,
 }
 
 impl From<Launch> for Schedule {
@@ -68,7 +80,14 @@ impl Schedule {
             Schedule::Choose(_, alternatives) => {
                 alternatives.iter().map(Schedule::narrowed).fold(0, usize::max)
             }
+            Schedule::Routes(routes) => {
+                routes.iter().map(|route| route.schedule.narrowed()).fold(0, usize::max)
+            }
         }
+    }
+
+    fn only_route(name: &str, launch: Launch) -> Schedule {
+        Schedule::Routes(vec![Route { name: name.into(), conditions: Vec::new(), schedule: launch.into() }])
     }
 }
 
@@ -98,8 +117,10 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
         Domain::Map => map::schedule(fused, target).into(),
         Domain::Reduce => reduce::schedule(fused, target),
-        Domain::Contract if target.has_lanes() => tiles::schedule(fused, target).into(),
-        Domain::Contract => blocks::schedule(fused, target).into(),
+        Domain::Contract if target.has_lanes() => {
+            Schedule::only_route("tiles", tiles::schedule(fused, target))
+        }
+        Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
         Domain::Scatter { .. } => {
             let launches = vec![map::schedule(fused, target), scatter::schedule(fused, target)];
             Schedule::Launches { launches, scratch: Vec::new() }

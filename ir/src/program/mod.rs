@@ -3,16 +3,19 @@
 //! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
 
 mod file;
+mod product;
 mod text;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use file::{FileError, ProgramFile};
+pub use product::{Activation, Gemm, GemmShape, Operand, Product, Route};
 use serde::{Deserialize, Serialize};
 pub use verify::MalformedProgram;
 
-use crate::{DType, Expr, Signature, Tensor, TensorType};
+use crate::{Expr, Signature, Tensor, TensorType};
 
 /// A compiled graph.
 #[derive(Clone, Debug, PartialEq)]
@@ -106,18 +109,34 @@ pub enum Step {
         /// What runs when it does not.
         otherwise: Vec<Step>,
     },
+    /// Takes one of several routes with the same results, whichever the runtime finds fastest.
+    Product(Box<Product>),
+    /// Calls a library. It stands only in a route.
+    Gemm(Box<Gemm>),
 }
 
 impl Step {
-    /// Every launch in `steps`, whichever way their choices go.
-    pub fn launches(steps: &[Step]) -> Vec<&Launch> {
-        let launches = steps.iter().flat_map(|step| match step {
-            Step::Launch(launch) => vec![launch],
-            Step::Choose { then, otherwise, .. } => {
-                [Step::launches(then), Step::launches(otherwise)].concat()
-            }
+    /// Every step in `steps`, and in their choices and routes.
+    pub fn all(steps: &[Step]) -> Vec<&Step> {
+        let all = steps.iter().flat_map(|step| {
+            let inner = match step {
+                Step::Choose { then, otherwise, .. } => vec![then, otherwise],
+                Step::Product(product) => product.routes.iter().map(|route| &route.steps).collect(),
+                Step::Launch(_) | Step::Gemm(_) => Vec::new(),
+            };
+            [step].into_iter().chain(inner.into_iter().flat_map(|steps| Step::all(steps)))
         });
-        launches.collect()
+        all.collect()
+    }
+
+    /// The buffers that `steps` may read, whichever way their choices and routes go.
+    pub fn reads(steps: &[Step]) -> BTreeSet<BufferId> {
+        let reads = Step::all(steps).into_iter().flat_map(|step| match step {
+            Step::Launch(launch) => launch.reads.clone(),
+            Step::Gemm(gemm) => gemm.reads(),
+            Step::Choose { .. } | Step::Product(_) => Vec::new(),
+        });
+        reads.collect()
     }
 }
 
@@ -134,18 +153,4 @@ pub struct Launch {
     pub writes: Vec<BufferId>,
     /// Further arguments, as i64.
     pub scalars: Vec<Expr>,
-    /// The matrix product that it computes, if any, for reports.
-    pub gemm: Option<GemmShape>,
-}
-
-/// The shape of `batch` products of an `m` by `k` matrix and a `k` by `n` one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the type's note explains the extents")]
-pub struct GemmShape {
-    /// The type of the operands.
-    pub dtype: DType,
-    pub batch: Expr,
-    pub m: Expr,
-    pub n: Expr,
-    pub k: Expr,
 }

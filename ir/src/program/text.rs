@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use super::{BufferId, Executable, GemmShape, Launch, Program, Role, Signature, Step};
+use super::{
+    BufferId, Executable, Gemm, GemmShape, Launch, Operand, Product, Program, Role, Route, Signature, Step,
+};
 use crate::comma_separated;
 
 impl fmt::Display for Program {
@@ -21,6 +23,30 @@ impl fmt::Display for Executable {
 impl fmt::Display for BufferId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "${}", self.0)
+    }
+}
+
+impl fmt::Display for GemmShape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let GemmShape { dtype, batch, m, n, k } = self;
+        write!(f, "{dtype} [batch {batch}, m {m}, n {n}, k {k}]")
+    }
+}
+
+impl fmt::Display for Operand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Operand { buffer, offset, is_transposed, leading, batch_stride } = self;
+        let lines = if *is_transposed { "columns" } else { "rows" };
+        write!(f, "{buffer}[from {offset}, {lines} {leading}, batches {batch_stride}]")
+    }
+}
+
+impl fmt::Display for Gemm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "gemm {} @ {}", self.left, self.right)?;
+        self.bias.map_or(Ok(()), |bias| write!(f, " + {bias}"))?;
+        self.activation.map_or(Ok(()), |activation| write!(f, " then {activation:?}"))?;
+        write!(f, " writes [{}]", self.result)
     }
 }
 
@@ -65,20 +91,29 @@ impl Executable {
                     self.write_block(f, &format!("if {non_negative} >= 0"), then, &inner)?;
                     self.write_block(f, "else", otherwise, &inner)?;
                 }
+                Step::Product(product) => self.write_product(f, product, &inner)?,
+                Step::Gemm(gemm) => writeln!(f, "{inner}{gemm}")?,
             }
         }
         writeln!(f, "{indent}}}")
     }
 
-    fn describe(&self, Launch { kernel, grid, reads, writes, scalars, gemm }: &Launch) -> String {
+    fn write_product(&self, f: &mut fmt::Formatter<'_>, product: &Product, indent: &str) -> fmt::Result {
+        let times = if product.count > 1 { format!("{} x ", product.count) } else { String::new() };
+        writeln!(f, "{indent}product {times}{} {:?} {{", product.shape, product.key)?;
+        for Route { name, conditions, steps } in &product.routes {
+            let conditions: String = conditions.iter().map(|test| format!(" if {test} >= 0")).collect();
+            self.write_block(f, &format!("route {name}{conditions}"), steps, &format!("{indent}  "))?;
+        }
+        writeln!(f, "{indent}}}")
+    }
+
+    fn describe(&self, Launch { kernel, grid, reads, writes, scalars }: &Launch) -> String {
         let (name, lanes) = self.kernels.get(*kernel).map_or(("?", 0), |k| (&*k.name, k.workgroup_size));
         let (grid, reads, writes) = (comma_separated(grid), comma_separated(reads), comma_separated(writes));
         let mut text = format!("launch {name} grid [{grid}] lanes {lanes} reads [{reads}] writes [{writes}]");
         if !scalars.is_empty() {
             text += &format!(" scalars [{}]", comma_separated(scalars));
-        }
-        if let Some(GemmShape { dtype, batch, m, n, k }) = gemm {
-            text += &format!(" gemm {dtype} [batch {batch}, m {m}, n {n}, k {k}]");
         }
         text
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Buffer, BufferId, Executable, Launch, Program, Role, Step};
+use super::{Buffer, BufferId, Executable, Gemm, Launch, Product, Program, Role, Route, Step};
 use crate::{DType, Expr, Target};
 
 /// Why a program is not well formed.
@@ -49,6 +49,13 @@ impl Program {
                 require!(outputs[number].replace(id).is_none(), "output {number} has two buffers");
             }
         }
+        let all = [Step::all(&executable.prepare), Step::all(&executable.steps)].concat();
+        let unrouted = all.iter().map(|step| match step {
+            Step::Gemm(_) => 1,
+            Step::Product(product) => -(product.routes.iter().flat_map(Route::gemms).count() as i64),
+            _ => 0,
+        });
+        require!(unrouted.sum::<i64>() == 0, "a gemm is no step of a route");
         let mut walk = Walk {
             program: self,
             executable,
@@ -100,6 +107,8 @@ impl Walk<'_> {
                     self.expression(non_negative)?;
                     self.branch(then)?.intersection(&self.branch(otherwise)?).copied().collect()
                 }
+                Step::Product(product) => self.product(product).map(|()| product.writes.clone())?,
+                Step::Gemm(gemm) => self.gemm(gemm).map(|()| vec![gemm.result])?,
             };
             added.extend(writes.into_iter().filter(|&id| self.written.insert(id)));
         }
@@ -110,9 +119,56 @@ impl Walk<'_> {
         self.steps(steps).inspect(|added| added.iter().for_each(|id| _ = self.written.remove(id)))
     }
 
-    fn launch(&self, Launch { kernel, grid, reads, writes, scalars, .. }: &Launch) -> Result<(), String> {
+    fn launch(&self, Launch { kernel, grid, reads, writes, scalars }: &Launch) -> Result<(), String> {
         let name = &self.executable.kernels.get(*kernel).ok_or(format!("kernel {kernel} is missing"))?.name;
         grid.iter().chain(scalars).try_for_each(|expression| self.expression(expression))?;
+        self.accesses(name, reads, writes)
+    }
+
+    fn product(&mut self, Product { shape, reads, writes, routes, .. }: &Product) -> Result<(), String> {
+        let conditions = routes.iter().flat_map(|route| &route.conditions);
+        shape
+            .extents()
+            .into_iter()
+            .chain(conditions)
+            .try_for_each(|expression| self.expression(expression))?;
+        self.accesses("a product", reads, writes)?;
+        require!(
+            routes.iter().any(|route| route.gemms().next().is_none()),
+            "a product has no kernel of ours"
+        );
+        let mut names = BTreeSet::new();
+        for Route { name, steps, .. } in routes {
+            require!(names.insert(name), "a product has two routes called `{name}`");
+            let is_nested = Step::all(steps).iter().any(|step| matches!(step, Step::Product(_)));
+            require!(!is_nested, "the route `{name}` holds a product");
+            let added = self.branch(steps)?;
+            for id in writes {
+                let is_written = added.contains(id) || self.written.contains(id);
+                require!(
+                    is_written || self.buffer(*id)?.ty.is_empty(),
+                    "the route `{name}` does not write {id}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn gemm(&self, gemm: &Gemm) -> Result<(), String> {
+        let Gemm { shape, left, right, bias, result, .. } = gemm;
+        let layouts = [left, right].into_iter().flat_map(|it| [&it.offset, &it.leading, &it.batch_stride]);
+        shape.extents().into_iter().chain(layouts).try_for_each(|expression| self.expression(expression))?;
+        self.accesses("gemm", &gemm.reads(), &[*result])?;
+        let ty = |id: &BufferId| &self.executable.buffers[id.0].ty;
+        let fits = [left, right].iter().all(|operand| ty(&operand.buffer).dtype == shape.dtype)
+            && [shape.dtype, shape.dtype.widened()].contains(&ty(result).dtype)
+            && ty(result).elements() == &shape.batch * &shape.m * &shape.n
+            && bias.iter().all(|bias| ty(bias).dtype == ty(result).dtype && ty(bias).elements() == shape.n);
+        require!(fits, "the buffers of `{gemm}` do not suit {shape}");
+        Ok(())
+    }
+
+    fn accesses(&self, name: &str, reads: &[BufferId], writes: &[BufferId]) -> Result<(), String> {
         for id in reads {
             let Buffer { role, ty } = self.buffer(*id)?;
             let is_filled = match *role {

@@ -20,7 +20,7 @@ fn load(device: &Arc<Mock>, program: &Program, weights: &[Tensor]) -> Result<Mod
     let weights: Vec<_> =
         weights.iter().map(|weight| Arc::new(weight.clone()) as Arc<dyn HostTensor>).collect();
     // SAFETY: the mock's kernel does what these programs say.
-    unsafe { Model::load(device.clone(), program, &program.executables[0], &weights) }
+    unsafe { Model::load(device.clone(), Arc::default(), program, &program.executables[0], &weights) }
 }
 
 fn check_chain(model: &Model, length: i32) -> Usage {

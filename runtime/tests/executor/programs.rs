@@ -19,7 +19,6 @@ fn add(from: usize, to: usize, amount: i64, length: impl Into<Expr>) -> Step {
         reads: vec![BufferId(from)],
         writes: vec![BufferId(to), BufferId(0)],
         scalars: vec![amount.into()],
-        gemm: None,
     })
 }
 

@@ -1,0 +1,113 @@
+//! Matrix products in a program: the routes that can compute one, and the call that a library makes.
+//!
+//! A library call forfeits fusion, so a program holds both our fused kernels and "prologue, library,
+//! epilogue". Which is faster depends on the chip, the library's build and the sizes, so the runtime chooses.
+
+use serde::{Deserialize, Serialize};
+
+use super::{BufferId, Step};
+use crate::{DType, Expr};
+
+/// The shape of `batch` products of an `m` by `k` matrix and a `k` by `n` one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the type's note explains the extents")]
+pub struct GemmShape {
+    /// The type of the operands.
+    pub dtype: DType,
+    pub batch: Expr,
+    pub m: Expr,
+    pub n: Expr,
+    pub k: Expr,
+}
+
+impl GemmShape {
+    /// `batch`, `m`, `n` and `k`.
+    pub fn extents(&self) -> [&Expr; 4] {
+        [&self.batch, &self.m, &self.n, &self.k]
+    }
+}
+
+/// Matrix products with the work that was fused around them, and the ways to compute all that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    /// The shape of each contraction.
+    pub shape: GemmShape,
+    /// How many sibling contractions of that shape it covers.
+    pub count: usize,
+    /// Names the operands' layouts, the prologue and the epilogue, whatever the sizes.
+    pub key: String,
+    /// The buffers that it takes.
+    pub reads: Vec<BufferId>,
+    /// The buffers that every route fills.
+    pub writes: Vec<BufferId>,
+    /// The default is the first that is a candidate and needs no library. There always is one.
+    pub routes: Vec<Route>,
+}
+
+/// One way to compute a [`Product`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// Tells it from the product's other routes, in reports and in the tuning table.
+    pub name: String,
+    /// It is a candidate at the sizes that make none of these negative.
+    pub conditions: Vec<Expr>,
+    /// They hold no product.
+    pub steps: Vec<Step>,
+}
+
+impl Route {
+    /// The calls that it needs a library for. They stand inside no choice.
+    pub fn gemms(&self) -> impl Iterator<Item = &Gemm> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Gemm(gemm) => Some(&**gemm),
+            _ => None,
+        })
+    }
+}
+
+/// A library call: `result = activation(left @ right + bias)`, worked out in the widened type and rounded
+/// once. The result fills its buffer, as `[batch, m, n]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gemm {
+    /// No extent is 0.
+    pub shape: GemmShape,
+    /// The `m` by `k` matrices.
+    pub left: Operand,
+    /// The `k` by `n` matrices.
+    pub right: Operand,
+    /// Holds `n` elements of the result's type, one for each column.
+    pub bias: Option<BufferId>,
+    /// What is applied last.
+    pub activation: Option<Activation>,
+    /// Has the operands' type or the widened one.
+    pub result: BufferId,
+}
+
+impl Gemm {
+    /// The buffers of `left`, `right` and any `bias`.
+    pub fn reads(&self) -> Vec<BufferId> {
+        [self.left.buffer, self.right.buffer].into_iter().chain(self.bias).collect()
+    }
+}
+
+/// Where a batch of matrices lies in a buffer. All distances count elements.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operand {
+    /// What holds them.
+    pub buffer: BufferId,
+    /// Where the first element is.
+    pub offset: Expr,
+    /// Whether a column's elements lie side by side, rather than a row's.
+    pub is_transposed: bool,
+    /// From one row to the next, or if it is transposed, from one column to the next.
+    pub leading: Expr,
+    /// From one matrix to the next; 0 if one serves the whole batch.
+    pub batch_stride: Expr,
+}
+
+/// A function that a library may apply to a product. ReLU is none: the libraries' turns NaN into 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Activation {
+    /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.
+    GeluTanh,
+}
