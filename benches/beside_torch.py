@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times wavefuse beside torch.compile on one NVIDIA GPU, after checking each against f64 PyTorch.
+"""Times wavefuse beside torch.compile on one NVIDIA GPU, and checks both against f64 PyTorch and each other.
 
 Both sides are timed the same way: inputs resident, the L2 cache flushed before each run, device events
 around the work, and the median of many runs. The floor is the time to move each input and output once
@@ -9,72 +9,44 @@ at the bandwidth of a large copy, measured in the same run.
 import argparse
 import json
 import math
+import multiprocessing
+import os
+import shlex
+import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import chart
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from triton.testing import do_bench
+from workloads import KERNELS, OTHERS, WORKLOADS, model_arguments
 
-EXAMPLES = Path(__file__).resolve().parent.parent / "lang-examples"
-# The norm of the error over the norm of the result. Rounding to bf16 alone gives about 0.002.
-TOLERANCES = {torch.bfloat16: 6e-3, torch.float32: 1e-5}
+# For each rounding: the norm of the error over the norm of the result. One rounding to bf16 gives about 0.002.
+# For positions it is the share that differ, as near ties may go either way.
+TOLERANCES = {torch.bfloat16: 3e-3, torch.float16: 4e-4, torch.float32: 5e-6, torch.int64: 5e-5}
+
+
+class WrongError(Exception):
+    """A side failed, or its outputs are beyond the tolerance."""
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A function that lang-examples has as a .wf file of the same name, and inputs named as they are there."""
+class Row:
+    ours_us: float
+    theirs_us: float | None
+    floor_us: float | None
+    error: float
 
-    function: Callable[..., tuple[Tensor, ...]]
-    inputs: Callable[[], dict[str, Tensor]]
-    outputs: tuple[str, ...] = ("output",)
-
-
-def normal(*shape: int) -> Tensor:
-    return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
-
-
-def near_one(count: int) -> Tensor:
-    return torch.empty(count, device="cuda").uniform_(0.5, 1.5)
-
-
-def bias_gelu(x: Tensor, bias: Tensor) -> tuple[Tensor]:
-    return (torch.nn.functional.gelu(x + bias),)
-
-
-def add_rmsnorm(x: Tensor, residual: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
-    total = x + residual
-    return total, torch.nn.functional.rms_norm(total, scale.shape, scale, eps=1e-5)
-
-
-def softmax(x: Tensor) -> tuple[Tensor]:
-    return (torch.softmax(x, dim=-1),)
-
-
-def black_scholes(spot: Tensor, strike: Tensor, years: Tensor) -> tuple[Tensor]:
-    rate, volatility = 0.02, 0.3
-    deviation = volatility * torch.sqrt(years)
-    upper = (torch.log(spot / strike) + (rate + volatility**2 / 2) * years) / deviation
-    chances = [0.5 * (1 + torch.erf(d * math.sqrt(0.5))) for d in (upper, upper - deviation)]
-    return (spot * chances[0] - strike * torch.exp(-rate * years) * chances[1],)
-
-
-WORKLOADS = {
-    "bias_gelu": Workload(bias_gelu, lambda: {"x": normal(16384, 4096), "b": normal(4096)}),
-    "add_rmsnorm": Workload(
-        add_rmsnorm,
-        lambda: {"x": normal(16384, 4096), "residual": normal(16384, 4096), "weight": normal(4096)},
-        ("sum", "normed"),
-    ),
-    "softmax": Workload(softmax, lambda: {"x": normal(4096, 32000)}),
-    "black_scholes": Workload(
-        black_scholes, lambda: {name: near_one(1 << 25) for name in ("spot", "strike", "years")}
-    ),
-}
+    def cells(self) -> list[str]:
+        peer = [f"{self.theirs_us:.1f}", f"{self.theirs_us / self.ours_us:.2f}"] if self.theirs_us else ["", ""]
+        floor = [f"{self.floor_us:.1f}", f"{self.floor_us / self.ours_us:.0%}"] if self.floor_us else ["", ""]
+        return [f"{self.ours_us:.1f}", *peer, *floor, f"{self.error:.1e}"]
 
 
 def median_us(work: Callable[[], object]) -> float:
@@ -82,65 +54,128 @@ def median_us(work: Callable[[], object]) -> float:
 
 
 def copy_bytes_per_us() -> float:
-    source = normal(1 << 29)
+    source = torch.randn(1 << 29, device="cuda", dtype=torch.bfloat16)
     destination = torch.empty_like(source)
     return float(2 * source.nbytes / median_us(lambda: destination.copy_(source)))
 
 
-def check(side: str, found: list[Tensor], exact: tuple[Tensor, ...]) -> float:
-    """The largest relative error among the outputs; it stops the run if one is beyond its tolerance."""
+def listed(outputs: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+    return list(outputs) if isinstance(outputs, tuple) else [outputs]
+
+
+def check(what: str, found: Sequence[Tensor], wanted: Sequence[Tensor], roundings: int) -> float:
+    """The largest relative error among the outputs."""
     errors = []
-    for output, wanted in zip(found, exact, strict=True):
-        errors.append(float((output.cuda().double() - wanted).norm() / wanted.norm()))
-        if not errors[-1] <= TOLERANCES[output.dtype]:
-            raise SystemExit(f"{side} is wrong: relative error {errors[-1]:.2e}")
+    for output, right in zip(found, wanted, strict=True):
+        if output.shape != right.shape:
+            raise WrongError(f"{what}: the shape is {output.shape}, not {right.shape}")
+        if output.is_floating_point():
+            errors.append(float((output.double() - right.double()).norm() / right.double().norm()))
+        else:
+            errors.append(float((output != right).double().mean()))
+        if not errors[-1] <= roundings * TOLERANCES[output.dtype]:
+            raise WrongError(f"{what}: relative error {errors[-1]:.2e}")
     return max(errors)
 
 
-def run_wavefuse(command: str, name: str, inputs: dict[str, Tensor]) -> tuple[float, list[Tensor]]:
+def run_wavefuse(options: argparse.Namespace, name: str, inputs: dict[str, Tensor]) -> tuple[float, list[Tensor]]:
     """The median time and the outputs."""
+    workload = WORKLOADS[name]
+    model = [str(options.programs / f"{name}.wfp")] if options.programs else model_arguments(name)
+    sizes = [] if options.symbolic else [f"--dim={symbol}={size}" for symbol, size in workload.sizes.items()]
     with tempfile.TemporaryDirectory() as folder:
         given, results, report = (Path(folder, f) for f in ("in.safetensors", "out.safetensors", "report.json"))
         save_file(inputs, given)
         files = ["--inputs", str(given), "--outputs", str(results), "--report", str(report)]
-        model = str(EXAMPLES / f"{name}.wf")
-        subprocess.run([command, "bench", model, "--device", "cuda", *files], check=True, stdout=subprocess.DEVNULL)
+        command = [options.wavefuse, "bench", *model, "--device", "cuda", *sizes, *files, *shlex.split(options.flags)]
+        if subprocess.run(command, check=False, stdout=subprocess.DEVNULL).returncode:
+            raise WrongError("wavefuse failed")
         outputs = load_file(results, device="cuda")
-        return json.loads(report.read_text())["time_us"], [outputs[key] for key in WORKLOADS[name].outputs]
+        return json.loads(report.read_text())["time_us"], [outputs[key] for key in workload.outputs]
 
 
-def measure(command: str, name: str, bytes_per_us: float) -> str:
+def compile_peer(name: str) -> Callable[..., Tensor | tuple[Tensor, ...]]:
+    torch.compiler.reset()
+    compiled: Callable[..., Tensor | tuple[Tensor, ...]]
+    compiled = torch.compile(WORKLOADS[name].function, mode="max-autotune-no-cudagraphs", dynamic=False)
+    return compiled
+
+
+def fill_peer_cache(name: str) -> None:
+    compile_peer(name)(*WORKLOADS[name].tensors().values())
+    torch.cuda.synchronize()
+
+
+def measure(options: argparse.Namespace, name: str, bytes_per_us: float) -> Row:
     workload = WORKLOADS[name]
-    named = workload.inputs()
+    named = workload.tensors()
     inputs = list(named.values())
-    exact = workload.function(*(tensor.double() for tensor in inputs))
+    exact = listed(workload.function(*(x.double() if x.is_floating_point() else x for x in inputs)))
 
-    ours_us, outputs = run_wavefuse(command, name, named)
-    error = check(f"wavefuse's {name}", outputs, exact)
-    compiled = torch.compile(workload.function, mode="max-autotune-no-cudagraphs", dynamic=False)
-    check(f"torch.compile's {name}", list(compiled(*inputs)), exact)
-    theirs_us = median_us(lambda: compiled(*inputs))
+    ours_us, ours = run_wavefuse(options, name, named)
+    error = check("wavefuse against f64", ours, exact, workload.roundings)
+    floor_us = sum(tensor.nbytes for tensor in inputs + ours) / bytes_per_us if workload.is_memory_bound else None
+    if options.quick:
+        return Row(ours_us, None, floor_us, error)
 
-    floor_us = sum(tensor.nbytes for tensor in inputs + outputs) / bytes_per_us
-    cells = [f"{ours_us:.1f}", f"{theirs_us:.1f}", f"{theirs_us / ours_us:.2f}", f"{floor_us:.1f}"]
-    return f"| {name} | {' | '.join(cells)} | {floor_us / ours_us:.0%} | {error:.1e} |"
+    compiled = compile_peer(name)
+    theirs = listed(compiled(*inputs))
+    check("torch.compile against f64", theirs, exact, workload.roundings)
+    check("wavefuse against torch.compile", ours, theirs, math.ceil(1.5 * workload.roundings))
+    return Row(ours_us, median_us(lambda: compiled(*inputs)), floor_us, error)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(WORKLOADS)}; by default the first twelve")
+    parser.add_argument("--others", action="store_true", help="add the workloads of others.wf")
+    parser.add_argument("--quick", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--symbolic", action="store_true", help="compile wavefuse's side for any size")
+    parser.add_argument("--wavefuse", default="wavefuse", help="the command to time")
+    parser.add_argument("--flags", default="", help="more of its options, such as --flags='--rules none'")
+    parser.add_argument("--programs", type=Path, help="a folder with a NAME.wfp to run in place of each graph")
+    parser.add_argument("--chart", type=Path, help="the SVG file to write")
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="compile so many peers at once; their autotuning then shares the GPU"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    if options.quick and options.chart:
+        parser.error("the chart needs torch.compile's times, which --quick leaves out")
+    options.names = list(dict.fromkeys([*(options.names or KERNELS), *(OTHERS if options.others else [])]))
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"some of {', '.join(WORKLOADS)}; all by default")
-    parser.add_argument("--wavefuse", default="wavefuse", help="the command to time")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(WORKLOADS):
-        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    options = parse_options()
+    if options.jobs > 1 and not options.quick:
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
+        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(fill_peer_cache, options.names))
 
-    torch.manual_seed(0)
-    bytes_per_us = copy_bytes_per_us()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, copy {bytes_per_us / 1e6:.2f} TB/s\n")
+    bytes_per_us, gpu = copy_bytes_per_us(), torch.cuda.get_device_name()
+    print(f"{gpu}, PyTorch {torch.__version__}, copy {bytes_per_us / 1e6:.2f} TB/s\n")
     print("| Workload | wavefuse (µs) | torch.compile (µs) | Speed-up | Floor (µs) | Share of floor | Error |")
     print("|---|---|---|---|---|---|---|")
-    for name in arguments.names or WORKLOADS:
-        print(measure(arguments.wavefuse, name, bytes_per_us), flush=True)
+    speed_ups, failures = {}, []
+    for name in options.names:
+        try:
+            row = measure(options, name, bytes_per_us)
+        except WrongError as error:
+            failures.append(f"{name}: {error}")
+            continue
+        print(f"| `{name}` | {' | '.join(row.cells())} |", flush=True)
+        if row.theirs_us:
+            speed_ups[name] = row.theirs_us / row.ours_us
+    if failures:
+        raise SystemExit("\n".join(failures))
+
+    for group, title in (KERNELS, "the twelve kernels"), (OTHERS, "the others"):
+        if set(group) <= set(speed_ups):
+            print(f"\nGeometric mean of {title}: {statistics.geometric_mean(speed_ups[name] for name in group):.2f}")
+    if options.chart:
+        options.chart.write_text(chart.bars(f"Speed-up over torch.compile, {gpu}", speed_ups), encoding="utf-8")
 
 
 if __name__ == "__main__":
