@@ -12,7 +12,7 @@ use wavefuse_runtime::routing::{Libraries, Router};
 use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Weights, fallback, libraries, program};
+use crate::{Error, Graph, Model, Options, Program, Weights, cache, fallback, libraries};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -128,26 +128,34 @@ impl Device {
         self.compile_with(graph, &Weights::new(), &Options::default())
     }
 
-    /// Compiles a graph and binds its weights by name. Work on the weights alone is done now, once.
+    /// Compiles a graph, or finds it in the [cache](Options::cache), and binds its weights by name. Work on
+    /// the weights alone is done now, once.
     pub fn compile_with(&self, graph: &Graph, weights: &Weights, options: &Options) -> Result<Model, Error> {
         self.compile_graph(&graph.0, bind(graph.0.signature(), weights)?, options)
     }
 
     /// Loads a program and binds its weights by name.
     ///
-    /// It takes the program's code for the first of [`Self::targets`] that it has code for, and else
-    /// compiles the program's graph. [`Model::report`] tells which it was.
+    /// It takes the program's code for the first of [`Self::targets`] that it has code for. Else, with the
+    /// feature `llvm`, it compiles the program's graph; [`Model::report`] tells which it was. Without that
+    /// feature it never compiles, so that an application which only loads has no compiler in it.
     pub fn load(&self, program: &Program, weights: &Weights) -> Result<Model, Error> {
         let (compiled, source) = (&program.0.program, &program.0.source);
         let weights = bind(&compiled.signature, weights)?;
         if let Some(driver) = self.driver.as_ref().filter(|driver| driver.select(compiled).is_some()) {
-            return self.load_code(driver, compiled, &weights, Duration::ZERO);
+            return self.load_code(driver, compiled, &weights, Duration::ZERO, false);
         }
         let Some((graph, options)) = source else {
             return Err(
                 self.no_code(program, "It was saved without its graph, so it cannot be compiled here")
             );
         };
+        if self.driver.is_none() {
+            return Ok(self.interpreter(graph, weights));
+        }
+        if !cfg!(any(feature = "llvm", feature = "cli")) {
+            return Err(self.no_code(program, "Without the feature `llvm`, loading does not compile"));
+        }
         self.compile_graph(graph, weights, options).map_err(|error| match error {
             Error::Compile(cause) => self.no_code(program, &format!("It cannot be compiled here: {cause}")),
             other => other,
@@ -160,16 +168,14 @@ impl Device {
         weights: Vec<Arc<dyn HostTensor>>,
         options: &Options,
     ) -> Result<Model, Error> {
-        let Some(driver) = &self.driver else {
-            return Ok(Model::new(
-                self,
-                graph.signature(),
-                Engine::Reference { graph: graph.clone(), weights },
-            ));
-        };
+        let Some(driver) = &self.driver else { return Ok(self.interpreter(graph, weights)) };
         let start = Instant::now();
-        let compiled = program::compile(graph, &driver.description().isas[..1], options)?;
-        self.load_code(driver, &compiled, &weights, start.elapsed())
+        let (compiled, is_cached) = cache::compile(graph, driver.description().isas[0], options)?;
+        self.load_code(driver, &compiled, &weights, start.elapsed(), is_cached)
+    }
+
+    fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: Vec<Arc<dyn HostTensor>>) -> Model {
+        Model::new(self, graph.signature(), Engine::Reference { graph: graph.clone(), weights })
     }
 
     fn load_code(
@@ -178,6 +184,7 @@ impl Device {
         program: &wavefuse_ir::Program,
         weights: &[Arc<dyn HostTensor>],
         compile_time: Duration,
+        is_cached: bool,
     ) -> Result<Model, Error> {
         let executable = driver.select(program).ok_or_else(|| {
             Error::Compile(format!("the compiler used an extension that {} does not report", self.name))
@@ -187,7 +194,7 @@ impl Device {
             wavefuse_runtime::Model::load(driver.clone(), self.router.clone(), program, executable, weights)
         };
         let (model, isa) = (Box::new(model.map_err(Error::runtime)?), executable.isa.clone());
-        Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time }))
+        Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time, is_cached }))
     }
 
     /// Says what the program holds, what the device needs, and which command builds that.
@@ -200,6 +207,8 @@ impl Device {
             missing => format!("{} (with {}, which this processor lacks)", code.isa, missing.join(", ")),
         });
         let description = driver.description();
+        // Another machine's `cpu` is what failed here.
+        let wanted = description.isas.iter().find(|isa| !program.targets().any(|held| held == isa.name));
         let caveat = description.caveat.as_ref().map(|caveat| format!(" ({caveat})")).unwrap_or_default();
         Error::NoCode(format!(
             "the program has code for {}, but {} ({}) needs {}{caveat}. {why_not_compiled}. Build it with \
@@ -208,7 +217,7 @@ impl Device {
             self.name,
             description.product,
             Vec::from_iter(self.targets()).join(" or "),
-            description.isas[0],
+            wanted.unwrap_or(&description.isas[0]),
         ))
     }
 

@@ -26,6 +26,7 @@
 //! | `cli` | The `wavefuse` command |
 
 mod builder;
+mod cache;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;

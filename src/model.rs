@@ -20,7 +20,7 @@ pub struct Model {
 
 pub(crate) enum Engine {
     Reference { graph: wavefuse_ir::Graph, weights: Vec<Arc<dyn HostTensor>> },
-    Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compile_time: Duration },
+    Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compile_time: Duration, is_cached: bool },
 }
 
 impl Model {
@@ -72,7 +72,7 @@ impl Model {
     /// What was loaded, and what loading and the latest successful run took.
     pub fn report(&self) -> Report {
         let device = self.device.name().into();
-        let Engine::Compiled { model, isa, compile_time } = &self.engine else {
+        let Engine::Compiled { model, isa, compile_time, is_cached } = &self.engine else {
             return Report { device, isa: "reference".into(), ..Report::default() };
         };
         let (load, (run, gemms)) = (model.load_usage(), model.latest_run());
@@ -88,6 +88,7 @@ impl Model {
             device,
             isa: isa.clone(),
             compile_ms: compile_time.as_secs_f64() * 1e3,
+            cached: *is_cached,
             launches: run.launches,
             load_launches: load.launches,
             copied_bytes: load.copied_bytes + run.copied_bytes,

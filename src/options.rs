@@ -27,11 +27,18 @@ pub enum RuleSet {
 pub struct Options {
     rules: RuleSet,
     fuse: bool,
+    #[serde(skip, default = "caches_by_default")]
+    pub(crate) cache: bool,
+}
+
+/// The build script sets this variable for this package's own tests, which must leave the user's cache alone.
+pub(crate) fn caches_by_default() -> bool {
+    std::env::var_os("WAVEFUSE_OWN_TESTS").is_none()
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rules: RuleSet::default(), fuse: true }
+        Self { rules: RuleSet::default(), fuse: true, cache: caches_by_default() }
     }
 }
 
@@ -46,6 +53,18 @@ impl Options {
     #[must_use]
     pub fn fuse(self, fuse: bool) -> Self {
         Self { fuse, ..self }
+    }
+
+    /// Chooses whether a [`Device`](crate::Device) keeps what it compiles under `XDG_CACHE_HOME`, and looks
+    /// there first. By default it does.
+    #[must_use]
+    pub fn cache(self, cache: bool) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// As a program's file keeps them.
+    pub(crate) fn stored(&self) -> Self {
+        self.clone().cache(caches_by_default())
     }
 
     pub(crate) fn for_compiler(&self) -> wavefuse_compiler::Options {

@@ -2,16 +2,17 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
-use wavefuse_ir::Target;
 use wavefuse_ir::program::ProgramFile;
+use wavefuse_ir::{SharedBytes, Target};
 
 use crate::{Error, Graph, Options, files};
 
 /// A graph that was compiled for one or more targets, ready to be saved or [loaded](crate::Device::load).
 ///
-/// It holds no weights, but it does hold its graph, so that a device which runs none of its targets can
-/// have it compiled again. It prints as its buffers and launches.
+/// It holds the weights that are part of its graph: an ONNX model's, or those of [`Graph::with_weights`]. It
+/// holds the graph too, so that it can be compiled again for another chip. It prints as its buffers and launches.
 ///
 /// A program is native code. **Load only those that you would trust as an executable.**
 #[derive(Clone, PartialEq)]
@@ -19,26 +20,51 @@ pub struct Program(pub(crate) ProgramFile<Options>);
 
 impl Program {
     /// Compiles for targets such as `gfx942`, `gfx11-generic`, `sm_80` and `cpu`, which need not be present.
-    /// `cpu` is the processor of this machine, with the extensions that it has.
+    /// `cpu` uses AVX2 and FMA if this machine has them; `cpu-generic` does without.
     pub fn compile(graph: &Graph, targets: &[impl AsRef<str>], options: &Options) -> Result<Self, Error> {
-        let program = compile(&graph.0, &named_targets(targets)?, options)?;
-        Ok(Self(ProgramFile { program, source: Some((graph.0.clone(), options.clone())) }))
+        Self::compile_observed(graph, &named_targets(targets)?, options, &|_| {})
     }
 
-    /// Reads a `.wfp` file.
+    /// `observe` hears of each target as its turn comes.
+    pub(crate) fn compile_observed(
+        graph: &Graph,
+        targets: &[&'static Target],
+        options: &Options,
+        observe: &dyn Fn(&Target),
+    ) -> Result<Self, Error> {
+        let program =
+            wavefuse_compiler::compile_observed(&graph.0, targets, &options.for_compiler(), observe);
+        let source = Some((graph.0.clone(), options.stored()));
+        Ok(Self(ProgramFile { program: program.map_err(Error::compiler)?, source }))
+    }
+
+    /// Reads a `.wfp` file, which is mapped into memory: its weights are not copied.
+    ///
+    /// The file must not be changed in place while the program, or a model of it, exists. It may be replaced
+    /// or deleted.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::from_bytes(&files::map(path)?).map_err(|error| Error::file(path, error))
+        Self::read(Arc::new(files::map(path)?)).map_err(|error| Error::file(path, error))
     }
 
-    /// Reads the bytes of a `.wfp` file, as from `include_bytes!`.
+    /// Reads a copy of the bytes of a `.wfp` file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        ProgramFile::from_bytes(bytes).map(Self).map_err(|error| Error::Program(error.to_string()))
+        Self::read(Arc::new(bytes.to_vec()))
+    }
+
+    /// Reads the bytes of a `.wfp` file where they lie, as from `include_bytes!`. Weights that are then out
+    /// of alignment are copied at load, which [`include_program!`](crate::include_program) avoids.
+    pub fn from_static(bytes: &'static [u8]) -> Result<Self, Error> {
+        Self::read(Arc::new(bytes))
+    }
+
+    fn read(file: SharedBytes) -> Result<Self, Error> {
+        ProgramFile::read(&file).map(Self).map_err(|error| Error::Program(error.to_string()))
     }
 
     /// Writes a `.wfp` file. If that is cut short, the file is as it was before.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write(path.as_ref(), &self.to_bytes())
+        files::write_with(path.as_ref(), |file| self.0.write(file))
     }
 
     /// The bytes of its `.wfp` file. The same graph, targets and options give the same bytes.
@@ -51,11 +77,29 @@ impl Program {
         self.0.program.executables.iter().map(|executable| executable.isa.as_str())
     }
 
+    /// The graph that it was compiled from, unless it was saved without.
+    pub fn graph(&self) -> Option<Graph> {
+        self.0.source.as_ref().map(|(graph, _)| Graph(graph.clone()))
+    }
+
     /// The same code without the graph. It runs on its targets alone, and is never compiled again.
     #[must_use]
     pub fn without_graph(self) -> Self {
         Self(ProgramFile { source: None, ..self.0 })
     }
+}
+
+/// Embeds a `.wfp` file in the application, and reads it as a `Result<Program, Error>`.
+///
+/// It takes a path as `include_bytes!` does. The file starts a page, so its weights are used in place.
+#[macro_export]
+macro_rules! include_program {
+    ($path:expr) => {{
+        #[repr(C, align(4096))]
+        struct Paged<Bytes: ?Sized>(Bytes);
+        static FILE: &Paged<[u8]> = &Paged(*::core::include_bytes!($path));
+        $crate::Program::from_static(&FILE.0)
+    }};
 }
 
 impl fmt::Display for Program {
@@ -84,12 +128,4 @@ pub(crate) fn named_targets(names: &[impl AsRef<str>]) -> Result<Vec<&'static Ta
     } else {
         Ok(targets)
     }
-}
-
-pub(crate) fn compile(
-    graph: &wavefuse_ir::Graph,
-    targets: &[&'static Target],
-    options: &Options,
-) -> Result<wavefuse_ir::Program, Error> {
-    wavefuse_compiler::compile(graph, targets, &options.for_compiler()).map_err(Error::compiler)
 }

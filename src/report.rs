@@ -14,6 +14,8 @@ pub struct Report {
     pub isa: String,
     /// The time that compiling took; 0 if a program had code for the device.
     pub compile_ms: f64,
+    /// Whether the code came from the disk cache, in which case `compile_ms` is the time that this took.
+    pub cached: bool,
     /// The run's kernel launches.
     pub launches: u64,
     /// The launches that worked on the weights alone, at load.

@@ -3,6 +3,8 @@
 //! [`compile`] lists the passes in order; [`emit`] shows what any of them gives.
 
 pub mod codegen;
+mod explain;
+mod fingerprint;
 mod formula;
 mod fuse;
 pub mod kernel;
@@ -12,8 +14,11 @@ pub mod rewrite;
 mod schedule;
 
 use codegen::{CodegenError, Listing};
+pub use explain::{Explanation, explain};
+pub use fingerprint::fingerprint;
+use fuse::Fusion;
 pub use rewrite::RuleSet;
-use wavefuse_ir::program::MalformedProgram;
+use wavefuse_ir::program::{Executable, MalformedProgram};
 use wavefuse_ir::{Graph, GraphError, Program, Target};
 
 /// What the compiler may do to a graph.
@@ -49,16 +54,28 @@ pub fn compile(
     targets: &[&'static Target],
     options: &Options,
 ) -> Result<Program, CompileError> {
+    compile_observed(graph, targets, options, &|_| {})
+}
+
+/// As [`compile`]. `observe` hears of each target as its turn comes.
+pub fn compile_observed(
+    graph: &Graph,
+    targets: &[&'static Target],
+    options: &Options,
+    observe: &dyn Fn(&Target),
+) -> Result<Program, CompileError> {
     let graph = optimize(graph, options)?;
     let executable = |&target: &&'static Target| {
+        observe(target);
         let fusion = fuse::fuse(&graph, target, options);
         lower::lower(&fusion, target).generate()
     };
-    let program = Program {
-        signature: graph.signature().clone(),
-        constants: lower::constants(&graph).map(|(_, tensor)| tensor.clone()).collect(),
-        executables: targets.iter().map(executable).collect::<Result<_, _>>()?,
-    };
+    assemble(&graph, targets.iter().map(executable).collect::<Result<_, _>>()?)
+}
+
+fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, CompileError> {
+    let constants = lower::constants(optimized).map(|(_, tensor)| tensor.clone()).collect();
+    let program = Program { signature: optimized.signature().clone(), constants, executables };
     program.verify()?;
     Ok(program)
 }
@@ -96,21 +113,23 @@ pub fn emit(
     options: &Options,
     stage: Stage,
 ) -> Result<Vec<u8>, CompileError> {
-    let optimized = optimize(graph, options)?;
-    let fusion = || fuse::fuse(&optimized, target, options);
-    let listing = |listing| codegen::listing(&lower::lower(&fusion(), target).kernels, target, listing);
+    let fused = |show: &dyn Fn(&Fusion<'_>) -> Result<Vec<u8>, CodegenError>| {
+        Ok::<_, CompileError>(show(&fuse::fuse(&optimize(graph, options)?, target, options))?)
+    };
+    let listing =
+        |listing| fused(&|fusion| codegen::listing(&lower::lower(fusion, target).kernels, target, listing));
     Ok(match stage {
         Stage::Graph => graph.to_string().into(),
-        Stage::Optimized => optimized.to_string().into(),
-        Stage::Kernels => {
-            let fusion = fusion();
-            let kernels = lower::lower(&fusion, target).kernels;
-            kernels.iter().fold(fusion.to_string(), |text, kernel| format!("{text}\n{kernel}")).into()
-        }
+        Stage::Optimized => optimize(graph, options)?.to_string().into(),
+        Stage::Kernels => fused(&|fusion| {
+            let kernels =
+                lower::lower(fusion, target).kernels.into_iter().map(|kernel| format!("\n{kernel}"));
+            Ok((fusion.to_string() + &String::from_iter(kernels)).into())
+        })?,
         Stage::Llvm => listing(Listing::Llvm)?,
         Stage::Asm => listing(Listing::Asm)?,
         Stage::Plan => compile(graph, &[target], options)?.to_string().into(),
-        Stage::Dot => fusion().dot().into(),
+        Stage::Dot => fused(&|fusion| Ok(fusion.dot().into()))?,
         Stage::Hsaco => listing(Listing::Hsaco)?,
     })
 }

@@ -6,6 +6,7 @@ use clap::{Args, Parser};
 
 use super::bench::Bench;
 use super::compile::Compile;
+use super::completions::Completions;
 use super::model_file::ModelFile;
 use super::run::Run;
 
@@ -25,6 +26,7 @@ pub enum Command {
   wavefuse doctor
   wavefuse doctor --device hip:1 --json")]
     Doctor(Doctor),
+    Completions(Completions),
 }
 
 #[derive(Args)]

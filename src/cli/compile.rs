@@ -9,25 +9,30 @@ use wavefuse_compiler::Stage;
 use wavefuse_ir::program::Step;
 use wavefuse_ir::{Expr, Target};
 
-use super::model_file::{Contents, ModelFile};
-use super::{Failure, deliver, deliver_report};
+use super::model_file::ModelFile;
+use super::{Failure, deliver, deliver_report, deliver_with, extension, numpy, progress};
 use crate::program::named_targets;
-use crate::{Error, Graph, Options, Program};
+use crate::{Error, Graph, Options, Program, Weights};
 
 /// Compile a model ahead of time, or show a stage of its compilation
 #[derive(Args)]
 #[command(after_help = "Examples:
   wavefuse compile mlp.wf --target gfx942,gfx11-generic,cpu -o mlp.wfp
-  wavefuse compile mlp.wf --target gfx1152 --dim batch=1 --emit asm")]
+  wavefuse compile mlp.wf --weights weights.safetensors --target gfx12-generic -o mlp.wfp
+  wavefuse compile model.onnx --target gfx1152 --dim batch=1 --emit asm
+  wavefuse compile mlp.wf --target gfx942 --emit dot | dot -Tsvg > mlp.svg")]
 pub struct Compile {
     #[command(flatten)]
     pub model: ModelFile,
-    /// What to compile for: a chip (gfx942), a family (gfx11-generic), sm_80 and up, or cpu
-    #[arg(long, value_name = "T[,T...]", value_delimiter = ',', required = true)]
+    /// What to compile for: a chip (gfx942), a family (gfx11-generic), sm_80 and up, cpu or cpu-generic
+    #[arg(long, value_name = "T[,T...]", value_delimiter = ',')]
     pub target: Vec<String>,
     /// The file to write, or - for standard output, where text goes by default
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// A .safetensors or .npz file of the model's weights, to be stored in the program; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub weights: Vec<PathBuf>,
     /// What to write
     #[arg(long, value_name = "STAGE", default_value = "program", ignore_case = true)]
     pub emit: Emit,
@@ -55,7 +60,7 @@ pub enum Emit {
     Asm,
     /// Buffers and launches
     Plan,
-    /// A drawing for Graphviz
+    /// The graph with its fused kernels boxed, for Graphviz
     Dot,
     /// One linked code object for one AMD target
     Hsaco,
@@ -69,38 +74,77 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
         }
         (None, _) => Path::new("-"),
     };
-    let targets = named_targets(&arguments.target)?;
-    if arguments.emit == Emit::Hsaco && targets.len() > 1 {
-        return Err(Failure::Usage("--emit hsaco takes one target".into()));
+    let targets = targets(arguments)?;
+    // A .wfp file may be compiled onto itself, as the new one has all that the old one gave.
+    let is_source = |path: &&PathBuf| extension(path) != "wfp" || arguments.emit != Emit::Program;
+    for source in arguments.weights.iter().chain([&arguments.model.path]).filter(is_source) {
+        if output.canonicalize().is_ok_and(|output| source.canonicalize().is_ok_and(|path| path == output)) {
+            return Err(Failure::Usage(format!("-o would replace {}, which is read", source.display())));
+        }
     }
-    let (graph, options) = source(arguments)?;
-    let build = || {
-        let start = Instant::now();
-        let program = Program::compile(&graph, &arguments.target, &options)?;
-        let report = report(&program, start.elapsed().as_secs_f64() * 1e3);
-        Ok::<_, Error>((if arguments.no_graph { program.without_graph() } else { program }, report))
-    };
-    let (bytes, report) = match stage(arguments.emit) {
-        None => build().map(|(program, report)| (program.to_bytes(), Some(report)))?,
+    let (graph, options) = arguments.model.source(&arguments.model.read()?)?;
+    let graph = with_weights(graph, &arguments.weights)?;
+    let report = match stage(arguments.emit) {
+        None => {
+            let (program, report) = build(&graph, &targets, &options)?;
+            let program = if arguments.no_graph { program.without_graph() } else { program };
+            deliver_with(output, |file| progress::during("writing", || program.0.write(file)))?;
+            Some(report)
+        }
         Some(stage) => {
-            let bytes = emit(&graph, &targets, &options, stage)?;
-            (bytes, arguments.report.is_some().then(build).transpose()?.map(|(_, report)| report))
+            let bytes = progress::during("compiling", || emit(&graph, &targets, &options, stage))?;
+            let built = arguments.report.is_some().then(|| build(&graph, &targets, &options)).transpose()?;
+            deliver(output, &bytes)?;
+            built.map(|(_, report)| report)
         }
     };
-    deliver(output, &bytes)?;
     Ok(deliver_report(arguments.report.as_deref(), &report)?)
 }
 
-fn source(Compile { model, .. }: &Compile) -> Result<(Graph, Options), Failure> {
-    let (graph, options) = match model.read()? {
-        Contents::Source(graph) => (graph, Options::default()),
-        Contents::Compiled(program) => {
-            let missing =
-                || Error::file(&model.path, "it was saved without its graph, so it cannot be compiled");
-            program.0.source.map(|(graph, options)| (Graph(graph), options)).ok_or_else(missing)?
+fn targets(Compile { target, emit, .. }: &Compile) -> Result<Vec<&'static Target>, Failure> {
+    match (emit, &target[..]) {
+        (Emit::Graph | Emit::Optimized, []) => Ok(vec![&Target::CPU]),
+        (_, []) => {
+            Err(Failure::Usage("--target must say what to compile for, as in --target gfx1152,cpu".into()))
         }
-    };
-    Ok((model.specialize(graph)?, model.options(options)))
+        (Emit::Hsaco, [_, _, ..]) => Err(Failure::Usage("--emit hsaco takes one target".into())),
+        _ => Ok(named_targets(target)?),
+    }
+}
+
+fn with_weights(graph: Graph, paths: &[PathBuf]) -> Result<Graph, Error> {
+    if paths.is_empty() {
+        return Ok(graph);
+    }
+    let names =
+        Vec::from_iter(graph.0.signature().inputs.iter().filter(|it| it.is_weight).map(|it| &*it.name));
+    if names.is_empty() {
+        return Err(Error::Input(format!("`{}` has no `weight` parameters for --weights", graph.name())));
+    }
+    let mut weights = Weights::new();
+    for path in paths {
+        let file = match &*extension(path) {
+            "safetensors" => Weights::open(path)?,
+            "npz" => numpy::read_archive(path, |name| names.contains(&name))?,
+            _ => return Err(Error::file(path, "--weights takes a .safetensors or .npz file")),
+        };
+        if let Some(name) = names.iter().find(|name| file.contains(name) && weights.contains(name)) {
+            return Err(Error::file(path, format!("`{name}` is also in an earlier file")));
+        }
+        weights.merge(file);
+    }
+    graph.with_weights(&weights)
+}
+
+/// The program and its report.
+fn build(graph: &Graph, targets: &[&'static Target], options: &Options) -> Result<(Program, Value), Error> {
+    let (start, bar) = (Instant::now(), progress::bar("rewriting the graph", targets.len()));
+    let program = Program::compile_observed(graph, targets, options, &|next| {
+        bar.set_position(targets.iter().take_while(|&&target| target != next).count() as u64);
+        bar.set_message(format!("compiling for {next}"));
+    })?;
+    let report = report(&program, start.elapsed().as_secs_f64() * 1e3);
+    Ok((program, report))
 }
 
 fn stage(emit: Emit) -> Option<Stage> {
@@ -125,6 +169,7 @@ fn emit(
     stage: Stage,
 ) -> Result<Vec<u8>, Error> {
     let emit = |&target| wavefuse_compiler::emit(&graph.0, target, &options.for_compiler(), stage);
+    let targets = if matches!(stage, Stage::Graph | Stage::Optimized) { &targets[..1] } else { targets };
     let mut parts: Vec<_> = targets.iter().map(emit).collect::<Result<_, _>>().map_err(Error::compiler)?;
     parts.dedup();
     Ok(parts.concat())

@@ -3,11 +3,13 @@
 mod arguments;
 mod bench;
 mod compile;
+mod completions;
 mod doctor;
 mod inputs;
 mod model_file;
 mod numpy;
 mod outputs;
+mod progress;
 mod run;
 mod self_check;
 
@@ -42,6 +44,7 @@ pub fn main() -> ExitCode {
         Command::Compile(arguments) => compile::compile(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
+        Command::Completions(arguments) => completions::completions(&arguments),
     });
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,
@@ -60,11 +63,16 @@ fn note(message: impl Display) {
 
 /// Writes to a file, or for `-` to standard output, whose reader may leave early.
 fn deliver(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+    deliver_with(path, |file| file.write_all(bytes))
+}
+
+/// As [`deliver`], with what `fill` writes.
+fn deliver_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
     if path != Path::new("-") {
-        return files::write(path, bytes);
+        return files::write_with(path, |file| fill(file));
     }
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match fill(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Error::file(Path::new("standard output"), error))
         }

@@ -26,6 +26,9 @@ pub struct ModelFile {
     /// Do not merge operations into larger kernels
     #[arg(long)]
     pub no_fuse: bool,
+    /// Neither use nor fill the cache of compiled programs
+    #[arg(long)]
+    pub no_cache: bool,
 }
 
 /// What a model's file holds.
@@ -48,7 +51,11 @@ impl ModelFile {
         match &*extension(&self.path) {
             "wf" => Ok(Contents::Source(Graph::open(&self.path, self.entry.as_deref())?)),
             "wfp" if self.entry.is_some() => Err(Failure::Usage("--entry is for .wf files".into())),
-            "wfp" => Ok(Contents::Compiled(Program::open(&self.path)?)),
+            "wfp" => {
+                let mut program = Program::open(&self.path)?;
+                program.0.source.iter_mut().for_each(|(_, options)| options.cache = !self.no_cache);
+                Ok(Contents::Compiled(program))
+            }
             _ => Err(Error::file(&self.path, "a model is a .wf file, or a compiled .wfp file").into()),
         }
     }
@@ -78,9 +85,27 @@ impl ModelFile {
         Ok(Graph(fixed.map_err(|error| Error::Input(format!("--dim does not fit the model: {error}")))?))
     }
 
+    /// The graph and the options with which to compile it, as the arguments say.
+    pub(super) fn source(&self, contents: &Contents) -> Result<(Graph, Options), Failure> {
+        let (graph, options) = match contents {
+            Contents::Source(graph) => (graph.clone(), Options::default()),
+            Contents::Compiled(program) => {
+                let missing =
+                    || Error::file(&self.path, "it was saved without its graph, which this command needs");
+                program
+                    .0
+                    .source
+                    .clone()
+                    .map(|(graph, options)| (Graph(graph), options))
+                    .ok_or_else(missing)?
+            }
+        };
+        Ok((self.specialize(graph)?, self.options(options)))
+    }
+
     /// `base`, changed as the arguments say.
     pub(super) fn options(&self, base: Options) -> Options {
-        let options = self.rules.into_iter().fold(base, Options::rules);
+        let options = self.rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);
         if self.no_fuse { options.fuse(false) } else { options }
     }
 }

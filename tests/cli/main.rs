@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod doctor;
+mod programs;
 mod sandbox;
 mod tensor_files;
 

@@ -43,6 +43,7 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wavefuse"));
         command.args(line.split_whitespace()).current_dir(&self.0);
+        command.env("XDG_CACHE_HOME", self.0.path().join("cache"));
         command
     }
 

@@ -71,7 +71,7 @@ pub fn generate(kernels: &[Kernel], target: &'static Target) -> Result<Code, Cod
     let is_cpu = target.vendor == Vendor::Cpu;
     let group_size = if is_cpu { 1 } else { KERNELS_PER_GPU_MODULE };
     let compile = |group: &[Kernel]| match target.vendor {
-        Vendor::Cpu => cranelift::compile(&group[0]).map_err(backend_fault(target)),
+        Vendor::Cpu => cranelift::compile(&group[0], target).map_err(backend_fault(target)),
         Vendor::Amd => gpu_module(group, target, Listing::Hsaco),
         Vendor::Nvidia => gpu_module(group, target, Listing::Asm),
     };
@@ -85,7 +85,7 @@ pub fn generate(kernels: &[Kernel], target: &'static Target) -> Result<Code, Cod
     Ok(Code {
         modules: modules.into_iter().collect::<Result<_, _>>()?,
         kernels: kernels.iter().enumerate().map(entry_point).collect(),
-        cpu_features: if is_cpu { cranelift::features() } else { Vec::new() },
+        cpu_features: if is_cpu { cranelift::features(target) } else { Vec::new() },
     })
 }
 
@@ -102,7 +102,7 @@ pub fn listing(
         (Listing::Hsaco, Vendor::Cpu | Vendor::Nvidia) => missing("a code object", "AMD GPUs"),
         (Listing::Asm, Vendor::Cpu) => {
             let labelled =
-                |kernel: &Kernel| Ok(format!("{}:\n{}", kernel.name, cranelift::assembly(kernel)?));
+                |kernel: &Kernel| Ok(format!("{}:\n{}", kernel.name, cranelift::assembly(kernel, target)?));
             let texts: Result<Vec<_>, String> = kernels.iter().map(labelled).collect();
             Ok(texts.map_err(backend_fault(target))?.join("\n").into_bytes())
         }

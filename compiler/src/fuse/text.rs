@@ -1,9 +1,8 @@
 //! Shows a fusion: as text with each group's formulas and the refused merges, and as a drawing.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use petgraph::dot::Dot;
-use petgraph::graph::DiGraph;
 use wavefuse_ir::{NodeId, Op, comma_separated};
 
 use super::Fusion;
@@ -23,33 +22,54 @@ impl fmt::Display for Fusion<'_> {
 }
 
 impl Fusion<'_> {
-    /// The kernels and the tensors between them, for Graphviz. Each box lists the nodes fused in it.
+    /// The graph for Graphviz, with a box around each group. Views and fills are in each box that uses them,
+    /// as each kernel works them out for itself.
     pub fn dot(&self) -> String {
-        let signature = self.graph.signature();
-        let describe = |id: NodeId| match self.graph[id].op {
-            Op::Input(input) => signature.inputs[input].name.clone(),
-            ref op => format!("{id} {}", op.name()),
-        };
-        let mut drawing = DiGraph::<String, String>::new();
-        let mut sources = vec![None; self.graph.nodes().len()];
-        let mut connect =
-            |drawing: &mut DiGraph<_, _>, reads: &[NodeId], label: String, writes: &[NodeId]| {
-                let consumer = drawing.add_node(label);
-                for &read in reads {
-                    let source =
-                        *sources[read.index()].get_or_insert_with(|| drawing.add_node(describe(read)));
-                    drawing.add_edge(source, consumer, self.graph[read].ty.to_string());
-                }
-                writes.iter().for_each(|write| sources[write.index()] = Some(consumer));
+        let (graph, signature) = (self.graph, self.graph.signature());
+        let label = |id: NodeId| {
+            let title = match &graph[id].op {
+                Op::Input(input) => signature.inputs[*input].name.clone(),
+                Op::Fill(value) => value.to_string(),
+                op => format!("{id} {}", op.name()),
             };
+            quoted(&[&title, &graph[id].ty.to_string()])
+        };
+        let given = graph.nodes().filter(|(_, node)| matches!(node.op, Op::Input(_) | Op::Const(_)));
+        let mut names = HashMap::<NodeId, String>::new();
+        let (mut lines, mut edges) = (Vec::new(), Vec::new());
+        for (id, _) in given {
+            lines.push(format!("n{} [label={}, shape=plaintext]", id.index(), label(id)));
+            names.insert(id, format!("n{}", id.index()));
+        }
         for (number, group) in self.groups.iter().enumerate() {
-            let members = group.members.iter().map(|&member| describe(member) + "\n");
-            let label = format!("group {number}: {}\n{}", group.fused.kind(), members.collect::<String>());
-            connect(&mut drawing, &group.reads, label, &group.writes);
+            let (when, style) = if group.is_prepare { (", at load", "dashed") } else { ("", "solid") };
+            lines.push(format!("subgraph cluster_{number} {{"));
+            lines.push(format!("  label=\"group {number}: {}{when}\"; style={style}", group.fused.kind()));
+            names.extend(group.members.iter().map(|&id| (id, format!("n{}", id.index()))));
+            let name = |id: NodeId| names.get(&id).cloned().unwrap_or(format!("n{}_{number}", id.index()));
+            let (mut pending, mut drawn) = (BTreeSet::from_iter(group.members.clone()), Vec::new());
+            // Operands come before their users, so each is met once.
+            while let Some(id) = pending.pop_last() {
+                let operands = graph[id].op.operands();
+                edges.extend(operands.iter().map(|&operand| format!("{} -> {}", name(operand), name(id))));
+                pending.extend(operands.into_iter().filter(|operand| !names.contains_key(operand)));
+                drawn.push(format!("  {} [label={}]", name(id), label(id)));
+            }
+            lines.extend(drawn.into_iter().rev().chain(["}".into()]));
         }
-        for (output, &id) in signature.outputs.iter().zip(self.graph.outputs()) {
-            connect(&mut drawing, &[id], output.name.clone(), &[]);
+        for (number, (output, id)) in signature.outputs.iter().zip(graph.outputs()).enumerate() {
+            lines.push(format!("output{number} [label={}, shape=plaintext]", quoted(&[&output.name])));
+            edges.push(format!("n{} -> output{number}", id.index()));
         }
-        Dot::with_attr_getters(&drawing, &[], &|_, _| String::new(), &|_, _| "shape = box".into()).to_string()
+        let body = String::from_iter(lines.iter().chain(&edges).map(|line| format!("  {line}\n")));
+        format!("digraph {} {{\n{body}}}\n", quoted(&[&signature.name]))
     }
+}
+
+/// Lines as a string that Graphviz shows as it is. It reads backslashes, and HTML's entities too.
+fn quoted(lines: &[&str]) -> String {
+    let escape = |line: &&str| {
+        line.replace(char::is_control, " ").replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
+    };
+    format!("\"{}\"", Vec::from_iter(lines.iter().map(escape)).join(r"\n"))
 }

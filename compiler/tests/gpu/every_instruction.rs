@@ -176,5 +176,5 @@ fn on_a_chip_of_each_family() {
 
 #[test]
 fn on_every_generic() {
-    try_everything(Target::ALL.iter().filter(|target| target.is_generic()));
+    try_everything(Target::ALL.iter().filter(|target| target.is_generic() && target.has_lanes()));
 }

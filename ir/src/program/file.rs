@@ -7,20 +7,23 @@
 //! | 4 | the CRC-32 of all that follows this header |
 //! | 8 | the length of the file |
 //! | | [`Contents`] in postcard's encoding |
-//! | | each tensor's elements, from the next multiple of 256 bytes |
+//! | | each tensor's elements: the first from the next multiple of 4096 bytes, the others of 256 |
 
 use std::collections::HashMap;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Executable, Program};
-use crate::{DType, Graph, Node, NodeId, Op, Signature, Tensor, TensorError, TensorType, TensorView};
+use crate::{DType, Graph, Node, NodeId, Op, SharedBytes, Signature, Tensor, TensorError, TensorType};
 
 const MAGIC: &[u8; 8] = b"\x89WFP\r\n\x1a\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER_BYTES: usize = 24;
+/// The tensors start a page, so that a GPU which maps them in place maps nothing else of the file.
+const PAGE_BYTES: usize = 4096;
 const TENSOR_ALIGNMENT: usize = 256;
 
 /// What a `.wfp` file holds. `Options` are the compiler's, of which this crate knows nothing.
@@ -75,6 +78,29 @@ enum StoredOp {
 impl<Options: Serialize + DeserializeOwned> ProgramFile<Options> {
     /// The file's bytes.
     pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes).expect("a vector takes every byte");
+        bytes
+    }
+
+    /// Writes the file, each tensor from where it lies.
+    pub fn write(&self, file: &mut dyn Write) -> io::Result<()> {
+        let (contents, tensors) = self.encode();
+        let (mut pieces, mut length) = (vec![&contents[..]], HEADER_BYTES + contents.len());
+        for (number, tensor) in tensors.iter().enumerate() {
+            let start = tensor_start(number, length);
+            pieces.extend([&[0; PAGE_BYTES][..start - length], tensor.bytes()]);
+            length = start + tensor.bytes().len();
+        }
+        let mut checksum = crc32fast::Hasher::new();
+        pieces.iter().for_each(|piece| checksum.update(piece));
+        let (checksum, length) = (checksum.finalize().to_le_bytes(), (length as u64).to_le_bytes());
+        file.write_all(&[&MAGIC[..], &VERSION.to_le_bytes(), &checksum, &length].concat())?;
+        pieces.into_iter().try_for_each(|piece| file.write_all(piece))
+    }
+
+    /// The encoded [`Contents`], and the distinct tensors that they refer to.
+    fn encode(&self) -> (Vec<u8>, Vec<Arc<Tensor>>) {
         let (mut tensors, mut numbers) = (Vec::new(), HashMap::new());
         let mut number = |tensor: &Arc<Tensor>| {
             *numbers.entry(tensor.clone()).or_insert_with(|| {
@@ -98,29 +124,23 @@ impl<Options: Serialize + DeserializeOwned> ProgramFile<Options> {
             executables: self.program.executables.clone(),
             source,
         };
-        let mut bytes = postcard::to_extend(&contents, vec![0; HEADER_BYTES])
-            .expect("postcard encodes every stored type");
-        for tensor in &tensors {
-            bytes.resize(bytes.len().next_multiple_of(TENSOR_ALIGNMENT), 0);
-            bytes.extend_from_slice(tensor.bytes());
-        }
-        let (checksum, length) = (crc32fast::hash(&bytes[HEADER_BYTES..]), bytes.len() as u64);
-        let header = [&MAGIC[..], &VERSION.to_le_bytes(), &checksum.to_le_bytes(), &length.to_le_bytes()];
-        bytes[..HEADER_BYTES].copy_from_slice(&header.concat());
-        bytes
+        (postcard::to_stdvec(&contents).expect("postcard encodes every stored type"), tensors)
     }
 
-    /// Reads and verifies a file. Its machine code cannot be verified.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, FileError> {
+    /// Reads and verifies a file, whose tensors stay where they are. Its machine code cannot be verified.
+    pub fn read(file: &SharedBytes) -> Result<Self, FileError> {
+        let bytes = (**file).as_ref();
         let (contents, rest): (Contents<Options>, _) =
             postcard::take_from_bytes(checked_body(bytes)?).map_err(damaged)?;
         let mut end = bytes.len() - rest.len();
         let mut tensors = Vec::new();
         for (dtype, shape) in &contents.tensors {
-            let start = end.next_multiple_of(TENSOR_ALIGNMENT);
+            let start = tensor_start(tensors.len(), end);
             end = start.saturating_add(shape.iter().fold(dtype.bytes(), |bytes, &n| bytes.saturating_mul(n)));
-            let elements = bytes.get(start..end).ok_or_else(|| damaged("a tensor lies outside the file"))?;
-            tensors.push(Arc::new(TensorView::from_bytes(*dtype, shape, elements)?.to_tensor()?));
+            if end > bytes.len() {
+                return Err(damaged("a tensor lies outside the file"));
+            }
+            tensors.push(Arc::new(Tensor::shared(*dtype, shape, file.clone(), start..end)?));
         }
         let tensor =
             |number: usize| tensors.get(number).cloned().ok_or_else(|| damaged("a tensor is missing"));
@@ -141,6 +161,11 @@ impl<Options: Serialize + DeserializeOwned> ProgramFile<Options> {
         program.verify().map_err(damaged)?;
         Ok(Self { program, source: source.transpose()? })
     }
+}
+
+/// Where the tensor of this number starts, if what comes before it ends at `end`.
+fn tensor_start(number: usize, end: usize) -> usize {
+    end.next_multiple_of(if number == 0 { PAGE_BYTES } else { TENSOR_ALIGNMENT })
 }
 
 fn damaged(reason: impl ToString) -> FileError {

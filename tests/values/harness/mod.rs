@@ -62,7 +62,7 @@ impl Rig {
 
     fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
         let Some(target) = self.target else {
-            return self.device.compile_with(graph, weights, &self.options);
+            return self.device.compile_with(graph, weights, &self.options.clone().cache(false));
         };
         let program = Program::compile(graph, &[target], &self.options)?.without_graph();
         self.device.load(&program, weights).inspect(|model| assert_eq!(model.report().isa, target))

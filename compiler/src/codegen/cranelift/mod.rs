@@ -20,6 +20,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CompiledCode, Context};
+use wavefuse_ir::Target;
 
 use crate::kernel::Kernel;
 
@@ -38,19 +39,25 @@ const EXTENSIONS: [(&str, &str); 9] = [
 ];
 
 /// The machine code of a verified kernel.
-pub fn compile(kernel: &Kernel) -> Result<Vec<u8>, String> {
-    Ok(generate(kernel, &host_extensions(), false)?.code_buffer().to_vec())
+pub fn compile(kernel: &Kernel, target: &Target) -> Result<Vec<u8>, String> {
+    Ok(generate(kernel, &extensions(target), false)?.code_buffer().to_vec())
 }
 
 /// The same code as text.
-pub fn assembly(kernel: &Kernel) -> Result<String, String> {
-    Ok(generate(kernel, &host_extensions(), true)?.vcode.unwrap_or_default())
+pub fn assembly(kernel: &Kernel, target: &Target) -> Result<String, String> {
+    Ok(generate(kernel, &extensions(target), true)?.vcode.unwrap_or_default())
 }
 
 /// The architecture, then the extensions that the code may use.
-pub fn features() -> Vec<String> {
-    let extensions = host_extensions().into_iter().map(|(_, name)| name);
+pub fn features(target: &Target) -> Vec<String> {
+    let extensions = extensions(target).into_iter().map(|(_, name)| name);
     [std::env::consts::ARCH].into_iter().chain(extensions).map(String::from).collect()
+}
+
+fn extensions(target: &Target) -> Vec<(&'static str, &'static str)> {
+    let mut extensions = host_extensions();
+    extensions.retain(|(_, name)| !target.is_generic() || name.contains("sse"));
+    extensions
 }
 
 fn host_extensions() -> Vec<(&'static str, &'static str)> {

@@ -293,11 +293,11 @@ fn multiply_adds_accumulate_whatever_their_operands() {
 
 #[test]
 fn twelve_accumulators_stay_in_registers() {
-    if !super::features().contains(&"fma".into()) {
+    if !super::features(&Target::CPU).contains(&"fma".into()) {
         return eprintln!("skipped: this reads the code of an x86 processor with FMA");
     }
     for (rows, columns) in [(4, 3), (6, 2)] {
-        let text = super::assembly(&outer_products(rows, columns)).unwrap();
+        let text = super::assembly(&outer_products(rows, columns), &Target::CPU).unwrap();
         let body = text.split("block").find(|block| block.contains("vfmadd")).unwrap();
         println!("{body}");
         assert_eq!(body.matches("vfmadd231").count(), 12, "{text}");

@@ -1,0 +1,166 @@
+//! Keeps what a device has compiled on disk, so that the next process need not compile it again.
+//!
+//! An entry is a file that is named by its key. It appears whole, by a rename, and starts with a digest of its
+//! key and contents. So processes need no lock, and whatever is wrong with an entry only makes it a miss.
+//! The cache is never a cause of failure.
+
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File};
+use std::hash::Hasher;
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use wavefuse_ir::program::Executable;
+use wavefuse_ir::{Graph, Op, Program, Signature, Target, Tensor};
+
+use crate::{Error, Options};
+
+/// Past this, the entries that were used longest ago are removed.
+const MAX_BYTES: u64 = 256 << 20;
+/// Each entry counts as no less, which bounds their number, and so the time that making room takes.
+const MIN_ENTRY_BYTES: u64 = 128 << 10;
+
+/// The program for a graph, and whether it came from the cache.
+pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Result<(Program, bool), Error> {
+    let folder = dirs::cache_dir().filter(|_| options.cache).map(|home| home.join("wavefuse/programs"));
+    let options = options.for_compiler();
+    let slot = folder.map(|folder| {
+        let mut key = Key(blake3::Hasher::new());
+        wavefuse_compiler::fingerprint(graph, target, &options, &mut key);
+        Slot { folder, key: key.0.finalize() }
+    });
+    if let Some(program) = slot.as_ref().and_then(|slot| slot.read(graph)) {
+        return Ok((program, true));
+    }
+    let program = wavefuse_compiler::compile(graph, &[target], &options).map_err(Error::compiler)?;
+    if let Some((slot, entry)) = slot.zip(Entry::new(graph, &program)) {
+        _ = slot.write(&entry).and_then(|()| evict(&slot.folder, MAX_BYTES));
+    }
+    Ok((program, false))
+}
+
+struct Key(blake3::Hasher);
+
+impl Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("a key is the whole digest")
+    }
+}
+
+/// A program without its weights.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    signature: Signature,
+    /// Which of the graph's constants each of the program's is.
+    constants: Vec<usize>,
+    executables: Vec<Executable>,
+}
+
+fn constants(graph: &Graph) -> impl Iterator<Item = &Arc<Tensor>> {
+    graph.nodes().filter_map(|(_, node)| if let Op::Const(tensor) = &node.op { Some(tensor) } else { None })
+}
+
+impl Entry {
+    fn new(graph: &Graph, Program { signature, constants: used, executables }: &Program) -> Option<Self> {
+        let numbers: HashMap<_, _> = constants(graph).zip(0..).collect();
+        let constants = used.iter().map(|tensor| numbers.get(tensor).copied()).collect::<Option<_>>()?;
+        Some(Self { signature: signature.clone(), constants, executables: executables.clone() })
+    }
+
+    fn into_program(self, graph: &Graph) -> Option<Program> {
+        let given = Vec::from_iter(constants(graph));
+        let constants = self.constants.iter().map(|&number| given.get(number).copied().cloned());
+        let constants = constants.collect::<Option<_>>()?;
+        Some(Program { signature: self.signature, constants, executables: self.executables })
+    }
+}
+
+/// Where one key's entry is, or would be.
+struct Slot {
+    folder: PathBuf,
+    key: blake3::Hash,
+}
+
+impl Slot {
+    fn path(&self) -> PathBuf {
+        self.folder.join(self.key.to_string())
+    }
+
+    fn digest(&self, contents: &[u8]) -> blake3::Hash {
+        blake3::keyed_hash(self.key.as_bytes(), contents)
+    }
+
+    fn read(&self, graph: &Graph) -> Option<Program> {
+        // SAFETY: the call takes nothing, and cannot fail.
+        let (folder, user) = (fs::metadata(&self.folder).ok()?, unsafe { libc::geteuid() });
+        // An entry is native code, so one that another user could have put there is not run.
+        let is_private = folder.uid() == user && folder.mode() & 0o022 == 0;
+        let bytes = fs::read(self.path()).ok().filter(|_| is_private)?;
+        let (digest, contents) = bytes.split_first_chunk()?;
+        if self.digest(contents) != blake3::Hash::from_bytes(*digest) {
+            return None;
+        }
+        _ = File::open(self.path()).and_then(|file| file.set_modified(SystemTime::now()));
+        postcard::from_bytes::<Entry>(contents).ok()?.into_program(graph)
+    }
+
+    /// It does not wait for the disk: after a crash the digest tells.
+    fn write(&self, entry: &Entry) -> io::Result<()> {
+        let contents = postcard::to_stdvec(entry).map_err(io::Error::other)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(self.digest(&contents).as_bytes())?;
+        file.write_all(&contents)?;
+        file.persist(self.path())?;
+        Ok(())
+    }
+}
+
+/// Keeps the newest files that fit. What a killed process left half written ages out like any entry.
+fn evict(folder: &Path, max_bytes: u64) -> io::Result<()> {
+    let describe = |entry: fs::DirEntry| {
+        let metadata = entry.metadata().ok()?;
+        Some((metadata.modified().ok()?, metadata.len().max(MIN_ENTRY_BYTES), entry.path()))
+    };
+    let mut files = Vec::from_iter(fs::read_dir(folder)?.flatten().filter_map(describe));
+    files.sort_unstable();
+    let mut total_bytes = 0;
+    for (_, bytes, path) in files.into_iter().rev() {
+        total_bytes += bytes;
+        if total_bytes > max_bytes {
+            // Another process may have been faster.
+            _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_entries_that_were_used_longest_ago_make_room() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, age_s, bytes) in [("a", 3, 1), ("b", 1, 2 * MIN_ENTRY_BYTES), ("c", 4, 1), ("d", 2, 1)] {
+            let file = File::create(folder.path().join(name)).unwrap();
+            file.set_len(bytes).unwrap();
+            file.set_modified(SystemTime::now() - Duration::from_secs(age_s)).unwrap();
+        }
+        evict(folder.path(), 3 * MIN_ENTRY_BYTES).unwrap();
+        assert_eq!(
+            ["a", "b", "c", "d"].map(|name| folder.path().join(name).exists()),
+            [false, true, false, true]
+        );
+    }
+}
