@@ -19,7 +19,7 @@ pub use index::{Bindings, Expr};
 pub use operator::{MapOp, ReduceOp};
 pub use program::Program;
 pub use scalar::Scalar;
-pub use signature::{BindError, Parameter, Requirement, Signature, TensorType};
+pub use signature::{BindError, Parameter, Requirement, Shaped, Signature, TensorType};
 pub use target::Target;
 pub use tensor::{Element, SharedBytes, Tensor, TensorError, TensorView};
 

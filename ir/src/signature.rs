@@ -106,6 +106,24 @@ pub enum BindError {
     Requirement { message: String, values: String },
 }
 
+/// A tensor as a signature sees it, wherever its elements lie.
+pub trait Shaped {
+    /// The type of the elements.
+    fn dtype(&self) -> DType;
+    /// The extent of each axis.
+    fn shape(&self) -> &[usize];
+}
+
+impl Shaped for TensorView<'_> {
+    fn dtype(&self) -> DType {
+        self.dtype()
+    }
+
+    fn shape(&self) -> &[usize] {
+        self.shape()
+    }
+}
+
 impl Signature {
     /// The value of each symbol, given one tensor for each input.
     pub fn bind(&self, tensors: &[TensorView<'_>]) -> Result<Bindings, BindError> {
@@ -119,7 +137,7 @@ impl Signature {
     pub fn bind_some(
         &self,
         chosen: impl Fn(&Parameter) -> bool,
-        tensors: &[TensorView<'_>],
+        tensors: &[impl Shaped],
         bindings: &mut Bindings,
     ) -> Result<(), BindError> {
         let parameters: Vec<_> = self.inputs.iter().filter(|input| chosen(input)).collect();
@@ -153,7 +171,8 @@ impl Signature {
             if ty.dtype != tensor.dtype() || !same_rank || !ty.shape.iter().zip(tensor.shape()).all(fits) {
                 let values = describe(ty.symbols());
                 let expected = if values.is_empty() { ty.to_string() } else { format!("{ty} with {values}") };
-                return Err(BindError::Type { name: name.clone(), expected, found: format!("{tensor:?}") });
+                let found = format!("{}{:?}", tensor.dtype(), tensor.shape());
+                return Err(BindError::Type { name: name.clone(), expected, found });
             }
         }
         match self

@@ -6,12 +6,19 @@ use wavefuse_ir::program::Executable;
 use wavefuse_ir::{Program, Target};
 
 use crate::error::Result;
+use crate::placement::{Pinning, Sharing};
 
 /// Facts about an open device.
 #[derive(Clone, Debug)]
 pub struct Description {
     /// What the driver calls it.
     pub product: String,
+    /// The silicon, such as `gfx1152`, `sm_90` or a processor's model.
+    pub chip: String,
+    /// Its compute units (pairs of them on RDNA), multiprocessors or threads.
+    pub compute_units: u32,
+    /// How its memory relates to the host's.
+    pub sharing: Sharing,
     /// The instruction sets that it loads, best first. There is at least one.
     pub isas: Vec<&'static Target>,
     /// Why an instruction set that the chip could run is not among them.
@@ -77,8 +84,13 @@ pub trait Device: Send + Sync {
     /// Memory at a multiple of 256 bytes. `bytes` is not 0.
     fn allocate(&self, bytes: u64) -> Result<Resource>;
 
-    /// The device's address for host memory, if it can work on that in place.
-    fn alias(&self, _host: *const [u8]) -> Option<Resource> {
+    /// What [`Self::allocate`] has left, and has in all, if the driver tells.
+    fn free_and_total_bytes(&self) -> Option<[u64; 2]> {
+        None
+    }
+
+    /// Its way to host memory, if it is a GPU.
+    fn pinning(&self) -> Option<&Pinning> {
         None
     }
 
@@ -96,6 +108,9 @@ pub trait Device: Send + Sync {
 
     /// Queues a copy to the host.
     unsafe fn download(&self, stream: &Resource, to: *mut [u8], from: u64) -> Result<()>;
+
+    /// Queues a copy within the device.
+    unsafe fn copy(&self, stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()>;
 
     /// Queues a fill with zeros.
     unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()>;
@@ -115,6 +130,14 @@ pub trait Device: Send + Sync {
     /// Waits until the stream's work is done.
     unsafe fn wait(&self, stream: &Resource) -> Result<()>;
 
+    /// As [`Self::wait`], for work on memory that is about to be given back. A wait that fails may not have
+    /// waited, whereas the work of a stream that keeps failing is dead.
+    unsafe fn settle(&self, stream: &Resource) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let wait = || unsafe { self.wait(stream) };
+        wait().inspect_err(|_| _ = insist(wait))
+    }
+
     /// The time between two timestamps that were waited for.
     unsafe fn elapsed(&self, start: &Resource, end: &Resource) -> Result<Duration>;
 }
@@ -126,6 +149,11 @@ impl dyn Device {
             program.executables.iter().find(|executable| executable.isa == isa.name && self.runs(executable))
         })
     }
+}
+
+/// Makes a call that must not be left undone until it succeeds, or has failed a few times.
+pub(crate) fn insist(call: impl Fn() -> Result<()>) -> Result<()> {
+    call().or_else(|_| call()).or_else(|_| call())
 }
 
 /// Text with the zero byte that C wants after it.

@@ -11,6 +11,7 @@ mod error;
 pub mod hip;
 mod model;
 mod pass;
+pub mod placement;
 mod plan;
 mod planner;
 pub mod routing;
@@ -18,8 +19,9 @@ mod timing;
 
 pub use device::{Description, Device, Function, Resource};
 pub use error::RuntimeError;
-pub use model::{HostTensor, Model};
+pub use model::Model;
 pub use pass::Usage;
+pub use placement::HostTensor;
 pub use plan::Gemm;
 pub use planner::Planner;
 

@@ -5,52 +5,33 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wavefuse_ir::program::{BufferId, Executable, Role, Step};
-use wavefuse_ir::{Bindings, Program, Requirement, Signature, Tensor, TensorView};
+use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, TensorView};
 
-use crate::device::{Device, Function, Resource};
+use crate::device::{Function, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::pass::{Pass, Usage, Workspace};
+use crate::pass::{Pass, Placed, Usage, Workspace};
+use crate::placement::{
+    Decision, HostTensor, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads,
+};
 use crate::plan::{Gemm, Plan};
 use crate::planner::Planner;
 use crate::routing::Router;
 use crate::{lock, timing};
 
-/// A tensor in host memory that a model can keep, so that a device may read it in place.
-pub trait HostTensor: Send + Sync {
-    /// Its elements, which neither move nor change.
-    fn view(&self) -> TensorView<'_>;
-}
-
-impl HostTensor for Tensor {
-    fn view(&self) -> TensorView<'_> {
-        Tensor::view(self)
-    }
-}
-
-/// A buffer that is filled at load.
-enum Resident {
-    Allocated { memory: Resource, bytes: u64 },
-    Aliased { alias: Resource, _owner: Arc<dyn HostTensor> },
-}
-
-impl Resident {
-    fn address(&self) -> u64 {
-        let (Resident::Allocated { memory, .. } | Resident::Aliased { alias: memory, .. }) = self;
-        memory.handle
-    }
-}
-
 /// A program on a device, with its weights bound.
 pub struct Model {
     planner: Planner,
+    placer: Placer,
     signature: Signature,
     /// For each of the signature's inputs, how many before it are no weights.
     positions: Vec<usize>,
+    /// How often a run reads each buffer.
+    reads: Vec<u64>,
     residents: BTreeMap<BufferId, Resident>,
-    load_usage: Usage,
+    load: (Usage, Vec<Placed>),
     /// As many as there have been runs at one time.
     idle_workspaces: Mutex<Vec<Workspace>>,
-    latest_run: Mutex<(Usage, Arc<Plan>)>,
+    latest_run: Mutex<(Usage, Vec<Placed>, Arc<Plan>)>,
     _modules: Vec<Resource>,
 }
 
@@ -60,13 +41,15 @@ impl Model {
     /// # Safety
     /// The machine code must do what the program says of it, as it does when wavefuse's compiler made it.
     pub unsafe fn load(
-        device: Arc<dyn Device>,
+        placer: impl Into<Placer>,
         router: Arc<Router>,
         program: &Program,
         executable: &Executable,
         weights: &[Arc<dyn HostTensor>],
     ) -> Result<Self> {
         program.verify()?;
+        let placer: Placer = placer.into();
+        let device = placer.device.clone();
         if !device.runs(executable) {
             let product = &device.description().product;
             return Err(RuntimeError::Unavailable(format!(
@@ -91,9 +74,11 @@ impl Model {
         let mut model = Model {
             positions: positions.collect(),
             planner: Planner::new(device, router, executable, functions, bindings),
+            placer,
             signature,
+            reads: count_reads(executable),
             residents: BTreeMap::new(),
-            load_usage: Usage::default(),
+            load: Default::default(),
             idle_workspaces: Mutex::default(),
             latest_run: Mutex::default(),
             _modules: modules,
@@ -113,18 +98,33 @@ impl Model {
     /// Fills the resident buffers, from each one's source on the host or by the steps of `prepare`. What
     /// only those steps read is on the device no longer than they need it.
     fn prepare(&mut self, sources: &[Option<Arc<dyn HostTensor>>]) -> Result<()> {
-        let (Planner { device, executable, .. }, residents) = (&self.planner, &mut self.residents);
+        let (executable, placer, residents) = (&self.planner.executable, &self.placer, &mut self.residents);
         let (plan, kept) = (self.planner.for_load()?, Step::reads(&executable.steps));
-        let mut workspace = Workspace::new(&**device)?;
-        let mut pass = Pass::begin(&**device, &plan, &mut workspace, vec![0; sources.len()])?;
-        let prepared_bytes = |id: BufferId| {
-            let is_prepared = executable.buffers[id.0].role == Role::Prepared;
-            plan.lifetimes.get(&id).filter(|_| is_prepared).map(|lifetime| lifetime.bytes)
+        // SAFETY: the sources outlive this function.
+        let _files = unsafe { placer.register_files(kept.iter().filter_map(|id| sources[id.0].as_ref())) };
+        let mut workspace = Workspace::new(&*placer.device)?;
+        let mut pass = Pass::begin(placer, &plan, &mut workspace, vec![0; sources.len()])?;
+        let make_resident = |pass: &mut Pass<'_>, residents: &mut BTreeMap<_, Resident>, id: BufferId| {
+            let (resident, upload) = match (&sources[id.0], plan.lifetimes.get(&id)) {
+                _ if residents.contains_key(&id) => return Ok(()),
+                (Some(weight), _) if !weight.view().bytes().is_empty() => {
+                    let (resident, decision) = placer.place_weight(weight, kept.contains(&id))?;
+                    let upload =
+                        (decision.place == Place::Uploaded).then(|| RawTensor::reading(&weight.view()));
+                    pass.record(id, resident.bytes, decision);
+                    (resident, upload)
+                }
+                (None, Some(lifetime)) if executable.buffers[id.0].role == Role::Prepared => {
+                    (placer.allocate_resident(lifetime.bytes)?, None)
+                }
+                _ => return Ok(()),
+            };
+            pass.addresses[id.0] = residents.entry(id).or_insert(resident).address();
+            // SAFETY: the memory has the weight's size, and leaves `residents` only after a wait.
+            upload.map_or(Ok(()), |weight| unsafe { pass.upload(pass.addresses[id.0], weight.bytes) })
         };
         for (step, launch) in plan.steps.iter().enumerate() {
-            for &id in &launch.buffers {
-                make_resident(&mut pass, residents, id, sources[id.0].as_ref(), prepared_bytes(id))?;
-            }
+            launch.buffers.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
             // SAFETY: the arena and `residents` hold its buffers, and lose them only after a wait.
             unsafe { pass.launch(launch)? };
             for id in launch.buffers.iter().filter(|id| !kept.contains(id)) {
@@ -134,14 +134,11 @@ impl Model {
                 }
             }
         }
-        for &id in &kept {
-            make_resident(&mut pass, residents, id, sources[id.0].as_ref(), None)?;
-        }
-        let allocated = residents.values().map(|resident| match resident {
-            Resident::Allocated { bytes, .. } => *bytes,
-            Resident::Aliased { .. } => 0,
-        });
-        self.load_usage = Usage { device_bytes: allocated.sum(), arena_bytes: 0, ..pass.finish()? };
+        kept.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
+        let (usage, placed) = pass.finish()?;
+        placer.share(residents.iter().filter_map(|(id, resident)| Some((sources[id.0].as_ref()?, resident))));
+        let device_bytes = residents.values().map(Resident::device_bytes).sum();
+        self.load = (Usage { device_bytes, arena_bytes: 0, ..usage }, placed);
         Ok(())
     }
 
@@ -158,46 +155,85 @@ impl Model {
         self.execute(inputs, |pass| timing::median(pass, |pass| unsafe { launch_all(pass) }))
     }
 
+    /// Computes the outputs into the caller's tensors.
+    ///
+    /// # Safety
+    /// `bindings` must be what [`Self::bind`] gave for `inputs`, and `outputs` must have the types that follow.
+    /// All must be valid until it returns. Nothing else may use an output, but an input may overlap it.
+    pub unsafe fn run_into(
+        &self,
+        bindings: Bindings,
+        inputs: &[RawTensor],
+        outputs: &[RawTensor],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise; `execute_into` has placed every buffer.
+        unsafe {
+            self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |pass| launch_all(pass))
+        }
+    }
+
     /// Places every buffer, has `work` launch the kernels, and collects the outputs.
-    fn execute<T>(
+    pub(crate) fn execute<T>(
         &self,
         inputs: &[TensorView<'_>],
         work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
     ) -> Result<(Vec<Tensor>, T)> {
-        let plan = self.plan(inputs)?;
+        let plan = self.planner.for_run(self.bind(inputs)?)?;
         let types = self.signature.outputs.iter().map(|output| &output.ty);
         let outputs = types.map(|ty| Ok(Tensor::zeros(ty.dtype, &ty.bound_shape(&plan.bindings))?));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let mut addresses = vec![0; self.planner.executable.buffers.len()];
-        self.residents.iter().for_each(|(id, resident)| addresses[id.0] = resident.address());
-        // A failed run does not hand its workspace back, which frees the memory.
-        let idle = lock(&self.idle_workspaces).pop();
-        let mut workspace = idle.map_or_else(|| Workspace::new(&*self.planner.device), Ok)?;
-
-        let mut unplaced: Vec<_> = outputs.iter_mut().map(Some).collect();
-        let mut pass = Pass::begin(&*self.planner.device, &plan, &mut workspace, addresses)?;
-        for &id in plan.lifetimes.keys() {
-            match self.planner.executable.buffers[id.0].role {
-                Role::Input(number) if !self.signature.inputs[number].is_weight => {
-                    pass.input(id, &inputs[self.positions[number]])?;
-                }
-                Role::Output(number) => {
-                    pass.output(id, unplaced[number].take().expect("an output has one buffer"))?;
-                }
-                _ => {}
-            }
-        }
-        let result = work(&mut pass)?;
-        let usage = pass.finish()?;
-        lock(&self.idle_workspaces).push(workspace);
-        *lock(&self.latest_run) = (usage, plan);
+        let reading = Vec::from_iter(inputs.iter().map(RawTensor::reading));
+        let writing = Vec::from_iter(outputs.iter_mut().map(RawTensor::writing));
+        // SAFETY: the inputs are borrowed, and the outputs were made to fit.
+        let result = unsafe { self.execute_into(plan, &reading, &writing, work)? };
         Ok((outputs, result))
     }
 
-    fn plan(&self, inputs: &[TensorView<'_>]) -> Result<Arc<Plan>> {
+    /// # Safety
+    /// As for [`Self::run_into`].
+    unsafe fn execute_into<T>(
+        &self,
+        plan: Arc<Plan>,
+        inputs: &[RawTensor],
+        outputs: &[RawTensor],
+        work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut addresses = vec![0; self.reads.len()];
+        self.residents.iter().for_each(|(id, resident)| addresses[id.0] = resident.address());
+        // A failed run does not hand its workspace back, which frees the memory.
+        let idle = lock(&self.idle_workspaces).pop();
+        let mut workspace = idle.map_or_else(|| Workspace::new(&*self.placer.device), Ok)?;
+
+        let mut pass = Pass::begin(&self.placer, &plan, &mut workspace, addresses)?;
+        for &id in plan.lifetimes.keys() {
+            let role = &self.planner.executable.buffers[id.0].role;
+            let (need, tensor) = match (Need::of(role, &self.signature, self.reads[id.0]), role) {
+                (Ok(need @ Need::Input { .. }), &Role::Input(number)) => {
+                    (need, &inputs[self.positions[number]])
+                }
+                (Ok(need), &Role::Output(number)) => (need, &outputs[number]),
+                _ => continue,
+            };
+            // SAFETY: the caller's promise.
+            unsafe { pass.place(id, need, tensor, inputs)? };
+        }
+        let result = work(&mut pass)?;
+        let (usage, placed) = pass.finish()?;
+        lock(&self.idle_workspaces).push(workspace);
+        *lock(&self.latest_run) = (usage, placed, plan);
+        Ok(result)
+    }
+
+    /// The sizes that the weights bind.
+    pub fn weight_bindings(&self) -> &Bindings {
+        &self.planner.bindings
+    }
+
+    /// The sizes of a run with one tensor for each input that is no weight.
+    pub fn bind(&self, inputs: &[impl Shaped]) -> Result<Bindings> {
         let mut bindings = self.planner.bindings.clone();
         self.signature.bind_some(|input| !input.is_weight, inputs, &mut bindings)?;
-        self.planner.for_run(bindings)
+        Ok(bindings)
     }
 
     /// Its code, through which its products are tuned.
@@ -207,13 +243,20 @@ impl Model {
 
     /// What loading took. Its memory is what stays on the device.
     pub fn load_usage(&self) -> Usage {
-        self.load_usage
+        self.load.0
     }
 
     /// What the latest run to succeed took on top of that, and its matrix products.
     pub fn latest_run(&self) -> (Usage, Vec<Gemm>) {
-        let (usage, plan) = &*lock(&self.latest_run);
+        let (usage, _, plan) = &*lock(&self.latest_run);
         (*usage, plan.gemms.clone())
+    }
+
+    /// The name, size and place of each tensor of the host's that loading or the latest run used.
+    pub fn placements(&self) -> Vec<(String, u64, Decision)> {
+        let name = |id: &BufferId| buffer_name(&self.planner.executable.buffers[id.0].role, &self.signature);
+        let named = |(id, bytes, decision): &Placed| Some((name(id)?, *bytes, decision.clone()));
+        self.load.1.iter().chain(&lock(&self.latest_run).1).filter_map(named).collect()
     }
 }
 
@@ -222,32 +265,6 @@ impl Model {
 unsafe fn launch_all(pass: &mut Pass<'_>) -> Result<()> {
     // SAFETY: the caller's promise.
     pass.plan.steps.iter().try_for_each(|launch| unsafe { pass.launch(launch) })
-}
-
-/// Gives a buffer its memory, if it has none yet and is either a tensor of the host's or prepared.
-fn make_resident<'a>(
-    pass: &mut Pass<'a>,
-    residents: &mut BTreeMap<BufferId, Resident>,
-    id: BufferId,
-    source: Option<&'a Arc<dyn HostTensor>>,
-    prepared_bytes: Option<u64>,
-) -> Result<()> {
-    let view = source.map(|source| source.view());
-    let bytes = view.as_ref().map(|view| view.bytes().len() as u64).or(prepared_bytes).unwrap_or(0);
-    if bytes == 0 || residents.contains_key(&id) {
-        return Ok(());
-    }
-    let alias = view.as_ref().and_then(|view| pass.alias(view.bytes(), view.dtype().bytes()));
-    let resident = match alias.zip(source) {
-        Some((alias, source)) => Resident::Aliased { alias, _owner: source.clone() },
-        None => Resident::Allocated { memory: pass.device.allocate(bytes)?, bytes },
-    };
-    pass.addresses[id.0] = resident.address();
-    match (&*residents.entry(id).or_insert(resident), view) {
-        // SAFETY: the memory has the tensor's size, and leaves `residents` only after a wait.
-        (Resident::Allocated { memory, .. }, Some(view)) => unsafe { pass.upload(memory.handle, &view) },
-        _ => Ok(()),
-    }
 }
 
 /// The symbols that the weights bind, and the signature that runs must then meet: a weight's extent that

@@ -2,12 +2,13 @@
 //! outputs and fault flags. However a pass ends, the device is done with its memory by then.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use wavefuse_ir::program::BufferId;
-use wavefuse_ir::{Tensor, TensorView};
 
 use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
+use crate::placement::{Decision, Location, Need, Place, Placer, RawTensor, Staging};
 use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
 
 /// What a device did and held.
@@ -25,16 +26,20 @@ pub struct Usage {
     pub arena_bytes: u64,
 }
 
+/// A tensor of the host's: its buffer, its size, and where it was put.
+pub type Placed = (BufferId, u64, Decision);
+
 /// A stream and device memory that serve one pass at a time, and grow to fit the largest.
 pub struct Workspace {
-    /// The staging of an input or output, or for `None` the arena, with its size.
+    /// The copy of an input or output, or for `None` the arena, with its size.
     memory: BTreeMap<Option<BufferId>, (Resource, u64)>,
+    staging: Staging,
     stream: Resource,
 }
 
 impl Workspace {
     pub fn new(device: &dyn Device) -> Result<Self> {
-        Ok(Self { memory: BTreeMap::new(), stream: device.create_stream()? })
+        Ok(Self { memory: BTreeMap::new(), staging: Staging::default(), stream: device.create_stream()? })
     }
 
     fn reserve(&mut self, device: &dyn Device, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
@@ -48,38 +53,46 @@ impl Workspace {
 pub struct Pass<'a> {
     pub device: &'a dyn Device,
     pub plan: &'a Plan,
+    placer: &'a Placer,
     workspace: &'a mut Workspace,
     /// For each of the executable's buffers; 0 while it has no memory.
     pub addresses: Vec<u64>,
     arena: u64,
     aliases: Vec<Resource>,
-    downloads: Vec<(&'a mut [u8], u64)>,
+    /// Each output that is not computed in place, and where it is computed.
+    deliveries: Vec<(RawTensor, u64)>,
+    overwrites_inputs: bool,
     flags: Vec<u8>,
     usage: Usage,
+    placed: Vec<Placed>,
     is_finished: bool,
 }
 
 impl<'a> Pass<'a> {
     /// Places the plan's temporaries and clears its flags. `addresses` has the buffers that outlive it.
     pub fn begin(
-        device: &'a dyn Device,
+        placer: &'a Placer,
         plan: &'a Plan,
         workspace: &'a mut Workspace,
         mut addresses: Vec<u64>,
     ) -> Result<Self> {
+        let device = &*placer.device;
         let arena =
             if plan.arena_bytes > 0 { workspace.reserve(device, None, plan.arena_bytes)? } else { 0 };
         plan.offsets.iter().for_each(|&(id, offset)| addresses[id.0] = arena + offset);
         let pass = Pass {
             device,
             plan,
+            placer,
             workspace,
             addresses,
             arena,
             aliases: Vec::new(),
-            downloads: Vec::new(),
+            deliveries: Vec::new(),
+            overwrites_inputs: false,
             flags: vec![0; plan.faults.len() * FLAG_STRIDE],
             usage: Usage::default(),
+            placed: Vec::new(),
             is_finished: false,
         };
         if !pass.flags.is_empty() {
@@ -93,47 +106,66 @@ impl<'a> Pass<'a> {
         &self.workspace.stream
     }
 
-    /// The device's address for host memory whose elements it can use in place.
-    pub fn alias(&mut self, host: *const [u8], element_bytes: usize) -> Option<Resource> {
-        let alias = host.addr().is_multiple_of(element_bytes).then(|| self.device.alias(host))??;
-        self.usage.aliased_bytes += host.len() as u64;
-        Some(alias)
+    /// Notes where a tensor of the host's was put.
+    pub fn record(&mut self, id: BufferId, bytes: u64, decision: Decision) {
+        match decision.place {
+            Place::Aliased => self.usage.aliased_bytes += bytes,
+            Place::Staged | Place::Uploaded => self.usage.copied_bytes += bytes,
+            Place::Device => {}
+        }
+        self.placed.push((id, bytes, decision));
     }
 
-    /// Copies a tensor to the device.
+    /// Copies host memory to the device.
     ///
     /// # Safety
-    /// `to` must have room for it, and live until the next wait.
-    pub unsafe fn upload(&mut self, to: u64, tensor: &TensorView<'a>) -> Result<()> {
-        self.usage.copied_bytes += tensor.bytes().len() as u64;
-        // SAFETY: the caller's promise; the tensor outlives the pass.
-        unsafe { self.device.upload(self.stream(), to, tensor.bytes()) }
+    /// Both ends must be valid until the next wait.
+    pub unsafe fn upload(&mut self, to: u64, from: Range<usize>) -> Result<()> {
+        let Workspace { staging, stream, .. } = self.workspace;
+        // SAFETY: the caller's promise.
+        unsafe { staging.upload(self.device, stream, to, from) }
     }
 
-    /// Gives a buffer host memory if it can, or else staging, whose address it returns.
-    fn place(&mut self, id: BufferId, host: *const [u8], element_bytes: usize) -> Result<Option<u64>> {
-        if let Some(alias) = self.alias(host, element_bytes) {
-            self.addresses[id.0] = alias.handle;
-            self.aliases.push(alias);
-            return Ok(None);
+    /// Gives the buffer of an input or output its memory. An output is filled once the pass is finished.
+    ///
+    /// # Safety
+    /// The tensor must have the buffer's size, and outlive the pass. If it is an output, nothing else may use
+    /// it but `inputs`, which must be all of the pass's.
+    pub unsafe fn place(
+        &mut self,
+        id: BufferId,
+        need: Need,
+        tensor: &RawTensor,
+        inputs: &[RawTensor],
+    ) -> Result<()> {
+        let (bytes, is_output) = (tensor.bytes.len() as u64, matches!(need, Need::Output { .. }));
+        let (decision, memory) = if is_output && inputs.iter().any(|input| input.overlaps(tensor)) {
+            self.overwrites_inputs = true;
+            let reason = "it overlaps an input, so it is computed elsewhere and then copied";
+            let place = if tensor.location == Location::Host { Place::Staged } else { Place::Device };
+            (Decision::new(place, reason), None)
+        } else if tensor.location == Location::Device {
+            let memory = Resource::unowned(tensor.bytes.start as u64);
+            (Decision::new(Place::Device, "it is a tensor that stays on the device"), Some(memory))
+        } else {
+            let has_room = self.workspace.memory.get(&Some(id)).is_some_and(|&(_, size)| size >= bytes);
+            // SAFETY: the caller's promise; the pass waits before it drops its aliases.
+            unsafe { self.placer.place(need, tensor, has_room) }
+        };
+        self.record(id, bytes, decision);
+        if let Some(memory) = memory {
+            self.addresses[id.0] = memory.handle;
+            self.aliases.push(memory);
+            return Ok(());
         }
-        self.addresses[id.0] = self.workspace.reserve(self.device, Some(id), host.len() as u64)?;
-        Ok(Some(self.addresses[id.0]))
-    }
-
-    pub fn input(&mut self, id: BufferId, tensor: &TensorView<'a>) -> Result<()> {
-        let staging = self.place(id, tensor.bytes(), tensor.dtype().bytes())?;
-        // SAFETY: the staging was sized for the tensor, and outlives the pass.
-        staging.map_or(Ok(()), |staging| unsafe { self.upload(staging, tensor) })
-    }
-
-    /// Has `tensor` hold the buffer's elements once the pass is finished.
-    pub fn output(&mut self, id: BufferId, tensor: &'a mut Tensor) -> Result<()> {
-        let (element_bytes, bytes) = (tensor.dtype().bytes(), tensor.bytes_mut());
-        if let Some(staging) = self.place(id, &raw mut *bytes, element_bytes)? {
-            self.downloads.push((bytes, staging));
+        let copy = self.workspace.reserve(self.device, Some(id), bytes)?;
+        self.addresses[id.0] = copy;
+        if is_output {
+            self.deliveries.push((tensor.clone(), copy));
+            return Ok(());
         }
-        Ok(())
+        // SAFETY: the caller's promise; the copy has the tensor's size, and outlives the pass.
+        unsafe { self.upload(copy, tensor.bytes.clone()) }
     }
 
     /// # Safety
@@ -145,26 +177,40 @@ impl<'a> Pass<'a> {
 
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is this device's.
-        unsafe { self.device.wait(self.stream()) }
+        unsafe { self.device.settle(self.stream()) }
     }
 
     /// Waits for the outputs, and fails if a kernel has set a flag.
-    pub fn finish(mut self) -> Result<Usage> {
-        let flags = (!self.flags.is_empty()).then_some((&raw mut self.flags[..], self.arena));
-        self.usage.copied_bytes += self.downloads.iter().map(|(to, _)| to.len() as u64).sum::<u64>();
-        for (to, from) in self.downloads.iter_mut().map(|(to, from)| (&raw mut **to, *from)).chain(flags) {
-            // SAFETY: both ends have this size and live until the wait below, or the one in `drop`.
-            unsafe { self.device.download(&self.workspace.stream, to, from)? };
+    pub fn finish(mut self) -> Result<(Usage, Vec<Placed>)> {
+        let (device, Workspace { staging, stream, memory }) = (self.device, &mut *self.workspace);
+        let start = self.flags.as_mut_ptr().expose_provenance();
+        let check_flags = || {
+            let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.faults);
+            let raised = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0));
+            raised.map_or(Ok(()), |(_, message)| Err(RuntimeError::Fault(message.clone())))
+        };
+        // SAFETY: both ends of each copy have its size, and live until a wait here or the one in `drop`.
+        unsafe {
+            if !self.flags.is_empty() {
+                staging.download(device, stream, start..start + self.flags.len(), self.arena)?;
+                // A run that fails leaves its inputs as they were.
+                if self.overwrites_inputs {
+                    staging.finish(device, stream).and_then(|()| check_flags())?;
+                }
+            }
+            for (RawTensor { location, bytes, .. }, from) in self.deliveries.drain(..) {
+                match location {
+                    Location::Host => staging.download(device, stream, bytes, from)?,
+                    Location::Device => device.copy(stream, bytes.start as u64, from, bytes.len() as u64)?,
+                }
+            }
+            staging.finish(device, stream)?;
         }
         self.is_finished = true;
-        self.wait()?;
-        let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.faults);
-        if let Some((_, message)) = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0)) {
-            return Err(RuntimeError::Fault(message.clone()));
-        }
-        let device_bytes = self.workspace.memory.values().map(|(_, bytes)| bytes).sum();
+        check_flags()?;
+        let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
         let (launches, arena_bytes) = (self.plan.steps.len() as u64, self.plan.arena_bytes);
-        Ok(Usage { launches, device_bytes, arena_bytes, ..self.usage })
+        Ok((Usage { launches, device_bytes, arena_bytes, ..self.usage }, std::mem::take(&mut self.placed)))
     }
 }
 

@@ -3,6 +3,8 @@
 mod features;
 mod grid;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 pub use features::missing_features;
@@ -12,6 +14,7 @@ use wavefuse_ir::program::Executable;
 
 use crate::device::{Description, Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
+use crate::placement::Sharing;
 
 /// The host's processor.
 pub struct Cpu {
@@ -23,6 +26,9 @@ impl Default for Cpu {
     fn default() -> Self {
         let description = Description {
             product: format!("{} processor", std::env::consts::ARCH),
+            chip: model_name().unwrap_or(std::env::consts::ARCH.into()),
+            compute_units: rayon::current_num_threads() as u32,
+            sharing: Sharing::Host,
             isas: vec![&Target::CPU],
             caveat: None,
             max_grid: [i64::MAX as u64, 1],
@@ -30,6 +36,17 @@ impl Default for Cpu {
         };
         Self { description, opened: Instant::now() }
     }
+}
+
+fn model_name() -> Option<String> {
+    let mut lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(|line| line.ok());
+    Some(lines.find(|line| line.starts_with("model name"))?.split_once(':')?.1.trim().into())
+}
+
+/// Zeroed pages of the host's.
+pub(crate) fn allocate(bytes: u64) -> Result<Resource> {
+    let mut memory = map(bytes)?;
+    Ok(Resource::new(memory.as_mut_ptr() as u64, move || drop(memory)))
 }
 
 fn map(bytes: u64) -> Result<MmapMut> {
@@ -60,12 +77,7 @@ impl Device for Cpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Resource> {
-        let mut memory = map(bytes)?;
-        Ok(Resource::new(memory.as_mut_ptr() as u64, move || drop(memory)))
-    }
-
-    fn alias(&self, host: *const [u8]) -> Option<Resource> {
-        Some(Resource::unowned(host.cast::<u8>() as u64))
+        allocate(bytes)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {
@@ -96,6 +108,12 @@ impl Device for Cpu {
     unsafe fn download(&self, _stream: &Resource, to: *mut [u8], from: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { to.cast::<u8>().copy_from_nonoverlapping(from as *const u8, to.len()) };
+        Ok(())
+    }
+
+    unsafe fn copy(&self, _stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { (to as *mut u8).copy_from_nonoverlapping(from as *const u8, bytes as usize) };
         Ok(())
     }
 

@@ -1,10 +1,12 @@
 //! AMD GPUs, through HIP's C interface: the machine's own library, or anything else that has its symbols.
 
 mod api;
+mod host;
 mod library;
 mod survey;
 
 use std::ffi::c_void;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +15,9 @@ use api::{Api, Properties, Version};
 pub use survey::{Survey, SurveyedGpu};
 use wavefuse_ir::Target;
 
-use crate::device::{Description, Device, Function, Resource, terminated};
+use crate::device::{Description, Device, Function, Resource, insist, terminated};
 use crate::error::{Result, RuntimeError};
+use crate::placement::{Pinning, Sharing};
 
 /// Chips that are no target, but that LLVM's AMDGPUUsage ("Generic Processors") lists in a family.
 const GENERIC_ONLY: [(&str, &[&str]); 2] = [
@@ -29,6 +32,9 @@ pub type Diagnosis = fn(i32) -> Option<String>;
 pub struct Hip {
     context: Arc<Context>,
     description: Description,
+    pinning: Pinning,
+    architecture: String,
+    version: Version,
 }
 
 struct Context {
@@ -44,6 +50,8 @@ macro_rules! call {
     };
 }
 
+use call;
+
 impl Context {
     fn check(&self, call: &'static str, status: i32) -> Result<()> {
         if status == 0 {
@@ -57,6 +65,24 @@ impl Context {
     fn activate(&self) -> Result<()> {
         // SAFETY: it takes any number.
         self.check("hipSetDevice", unsafe { (self.api.hipSetDevice)(self.ordinal) })
+    }
+
+    /// Takes charge of a handle. `kept` lives until `release` has been called on it.
+    fn own(
+        self: &Arc<Self>,
+        handle: u64,
+        release: unsafe extern "C" fn(u64) -> i32,
+        kept: Vec<u8>,
+    ) -> Resource {
+        let context = self.clone();
+        Resource::new(handle, move || {
+            // SAFETY: the handle is HIP's, and a release that fails has not released it. Nobody is left to
+            // hear of a failure.
+            _ = insist(|| {
+                context.activate().and_then(|()| context.check("a release", unsafe { release(handle) }))
+            });
+            drop(kept);
+        })
     }
 }
 
@@ -93,18 +119,39 @@ impl Hip {
             call!(context, hipGetDevicePropertiesR0600(&mut properties, ordinal))?;
             context
         };
-        let description = describe(properties.name(), &properties.chip(), version)?;
-        Ok(Self { context: Arc::new(context), description })
+        let description = Description {
+            compute_units: properties.multiprocessors(),
+            sharing: if properties.integrated() { Sharing::Integrated } else { Sharing::Discrete },
+            ..describe(properties.name(), &properties.chip(), version)?
+        };
+        let context = Arc::new(context);
+        let pinning = Pinning::new(context.clone(), context.api.hipHostRegister as usize);
+        Ok(Self { context, description, pinning, architecture: properties.architecture(), version })
     }
 
-    /// Takes charge of a handle. `kept` lives until `release` has been called on it.
-    fn own(&self, handle: u64, release: unsafe extern "C" fn(u64) -> i32, kept: Vec<u8>) -> Resource {
-        let context = self.context.clone();
-        Resource::new(handle, move || {
-            // SAFETY: the handle is HIP's, and is released once. Nobody is left to hear of a failure.
-            _ = context.activate().and_then(|()| context.check("a release", unsafe { release(handle) }));
-            drop(kept);
-        })
+    /// Makes it this thread's current device, as a library's calls need.
+    pub fn activate(&self) -> Result<()> {
+        self.context.activate()
+    }
+
+    /// HIP's number for it.
+    pub fn ordinal(&self) -> i32 {
+        self.context.ordinal
+    }
+
+    /// Its chip with the modes, such as `gfx942:sramecc+:xnack-`.
+    pub fn architecture(&self) -> &str {
+        &self.architecture
+    }
+
+    /// HIP's version, as major * 10^7 + minor * 10^5 + patch.
+    pub fn version(&self) -> i32 {
+        self.version.0
+    }
+
+    /// The file of the HIP library.
+    pub fn file(&self) -> Option<PathBuf> {
+        self.context.api.file()
     }
 }
 
@@ -121,7 +168,9 @@ fn describe(product: String, chip: &str, version: Version) -> Result<Description
         return Err(RuntimeError::Unavailable(format!("{product} is a {chip}: {cause}")));
     }
     // The dispatch packet counts lanes along each axis in 32 bits.
-    Ok(Description { product, isas, caveat, max_grid: [i32::MAX as u64, 65535], max_lanes: u32::MAX.into() })
+    let (max_grid, max_lanes) = ([i32::MAX as u64, 65535], u32::MAX.into());
+    let (chip, compute_units, sharing) = (chip.into(), 0, Sharing::Discrete);
+    Ok(Description { product, chip, compute_units, sharing, isas, caveat, max_grid, max_lanes })
 }
 
 impl Device for Hip {
@@ -130,18 +179,27 @@ impl Device for Hip {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Resource> {
-        let (context, mut address, mut free, mut total) = (&self.context, 0, 0, 0);
+        let (context, mut address) = (&self.context, 0);
         context.activate()?;
         // SAFETY: HIP fills the local.
         let status = unsafe { (context.api.hipMalloc)(&mut address, bytes as usize) };
         let checked = context.check("hipMalloc", status);
         if status == api::OUT_OF_MEMORY {
-            // SAFETY: HIP fills the locals.
-            let asked = unsafe { call!(context, hipMemGetInfo(&mut free, &mut total)) };
-            let free_bytes = asked.ok().map(|()| free as u64);
+            let free_bytes = self.free_and_total_bytes().map(|[free, _]| free);
             return Err(RuntimeError::OutOfMemory { requested_bytes: bytes, free_bytes });
         }
-        checked.map(|()| self.own(address, context.api.hipFree, Vec::new()))
+        checked.map(|()| self.context.own(address, context.api.hipFree, Vec::new()))
+    }
+
+    fn free_and_total_bytes(&self) -> Option<[u64; 2]> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: HIP fills the locals.
+        unsafe { call!(self.context, hipMemGetInfo(&mut free, &mut total)) }.ok()?;
+        Some([free as u64, total as u64])
+    }
+
+    fn pinning(&self) -> Option<&Pinning> {
+        Some(&self.pinning)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {
@@ -149,7 +207,7 @@ impl Device for Hip {
         let (image, mut module) = (image.to_vec(), 0);
         // SAFETY: the caller promises a whole code object, from whose header HIP takes the length.
         unsafe { call!(self.context, hipModuleLoadData(&mut module, image.as_ptr()))? };
-        Ok(self.own(module, self.context.api.hipModuleUnload, image))
+        Ok(self.context.own(module, self.context.api.hipModuleUnload, image))
     }
 
     unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64> {
@@ -163,7 +221,7 @@ impl Device for Hip {
         let mut stream = 0;
         // SAFETY: HIP fills the local.
         unsafe { call!(self.context, hipStreamCreateWithFlags(&mut stream, api::STREAM_NON_BLOCKING))? };
-        Ok(self.own(stream, self.context.api.hipStreamDestroy, Vec::new()))
+        Ok(self.context.own(stream, self.context.api.hipStreamDestroy, Vec::new()))
     }
 
     unsafe fn upload(&self, stream: &Resource, to: u64, from: &[u8]) -> Result<()> {
@@ -176,6 +234,12 @@ impl Device for Hip {
         let (to, bytes) = (to.cast::<u8>() as u64, to.len());
         // SAFETY: the caller's promise.
         unsafe { call!(self.context, hipMemcpyAsync(to, from, bytes, api::DEVICE_TO_HOST, stream.handle)) }
+    }
+
+    unsafe fn copy(&self, stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()> {
+        let (bytes, kind) = (bytes as usize, api::DEVICE_TO_DEVICE);
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipMemcpyAsync(to, from, bytes, kind, stream.handle)) }
     }
 
     unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()> {
@@ -208,7 +272,7 @@ impl Device for Hip {
         let mut event = 0;
         // SAFETY: HIP fills the local.
         unsafe { call!(self.context, hipEventCreateWithFlags(&mut event, 0))? };
-        let event = self.own(event, self.context.api.hipEventDestroy, Vec::new());
+        let event = self.context.own(event, self.context.api.hipEventDestroy, Vec::new());
         // SAFETY: the caller's promise.
         unsafe { call!(self.context, hipEventRecord(event.handle, stream.handle))? };
         Ok(event)

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use mock::Mock;
 use wavefuse_ir::{DType, Program, Tensor, TensorView};
 use wavefuse_runtime::cpu::Cpu;
+use wavefuse_runtime::placement::Placer;
 use wavefuse_runtime::{Device, HostTensor, Model, RuntimeError, Usage};
 
 fn vector(elements: impl IntoIterator<Item = i32>) -> Tensor {
@@ -20,7 +21,9 @@ fn load(device: &Arc<Mock>, program: &Program, weights: &[Tensor]) -> Result<Mod
     let weights: Vec<_> =
         weights.iter().map(|weight| Arc::new(weight.clone()) as Arc<dyn HostTensor>).collect();
     // SAFETY: the mock's kernel does what these programs say.
-    unsafe { Model::load(device.clone(), Arc::default(), program, &program.executables[0], &weights) }
+    unsafe {
+        Model::load(Placer::new(device.clone()), Arc::default(), program, &program.executables[0], &weights)
+    }
 }
 
 fn check_chain(model: &Model, length: i32) -> Usage {

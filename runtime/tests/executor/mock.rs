@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use wavefuse_runtime::cpu::Cpu;
+use wavefuse_runtime::placement::Sharing;
 use wavefuse_runtime::{Description, Device, Function, Resource, RuntimeError};
 
 type Result<T> = std::result::Result<T, RuntimeError>;
@@ -25,15 +26,15 @@ pub struct Counts {
 pub struct Mock {
     cpu: Cpu,
     description: Description,
-    shares_memory: bool,
     pub counts: Arc<Counts>,
 }
 
 impl Mock {
     pub fn new(shares_memory: bool) -> Arc<Self> {
         let cpu = Cpu::default();
-        let description = Description { max_grid: [MAX_WORKGROUPS, 1], ..cpu.description().clone() };
-        Arc::new(Self { cpu, description, shares_memory, counts: Arc::default() })
+        let sharing = if shares_memory { Sharing::Host } else { Sharing::Discrete };
+        let description = Description { max_grid: [MAX_WORKGROUPS, 1], sharing, ..cpu.description().clone() };
+        Arc::new(Self { cpu, description, counts: Arc::default() })
     }
 
     fn call(&self) -> Result<&Cpu> {
@@ -81,10 +82,6 @@ impl Device for Mock {
         }))
     }
 
-    fn alias(&self, host: *const [u8]) -> Option<Resource> {
-        self.cpu.alias(host).filter(|_| self.shares_memory)
-    }
-
     unsafe fn load_module(&self, _image: &[u8]) -> Result<Resource> {
         self.call().map(|_| Resource::unowned(0))
     }
@@ -105,6 +102,11 @@ impl Device for Mock {
     unsafe fn download(&self, stream: &Resource, to: *mut [u8], from: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.call()?.download(stream, to, from) }
+    }
+
+    unsafe fn copy(&self, stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.call()?.copy(stream, to, from, bytes) }
     }
 
     unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()> {

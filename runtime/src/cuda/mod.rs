@@ -1,5 +1,7 @@
 //! NVIDIA GPUs, through the CUDA driver, which is loaded at run time and compiles our PTX.
 
+mod host;
+
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use wavefuse_ir::Target;
 
 use crate::device::{Description, Device, Function, Resource, terminated, until_zero};
 use crate::error::{Result, RuntimeError};
+use crate::placement::{Pinning, Sharing};
 
 /// The words of a launch's `extra` list that come before the arguments, before their size, and last.
 const LAUNCH_MARKERS: [usize; 3] = [1, 2, 0];
@@ -19,6 +22,7 @@ const LAUNCH_MARKERS: [usize; 3] = [1, 2, 0];
 pub struct Cuda {
     context: Arc<Context>,
     description: Description,
+    pinning: Pinning,
 }
 
 /// A share in the device's primary context, which other users of CUDA in the process have too.
@@ -37,6 +41,8 @@ macro_rules! call {
     };
 }
 
+use call;
+
 fn check(call: &'static str, status: CUresult) -> Result<()> {
     status.result().map_err(|error: DriverError| {
         let name = error.error_name().unwrap_or(c"unknown").to_string_lossy();
@@ -49,6 +55,13 @@ impl Context {
     fn activate(&self) -> Result<()> {
         // SAFETY: we hold a share in the context.
         unsafe { call!(cuCtxSetCurrent(self.handle as _)) }
+    }
+
+    /// Takes charge of a handle.
+    fn own(self: &Arc<Self>, handle: u64, release: fn(u64) -> CUresult) -> Resource {
+        let context = self.clone();
+        // Nobody is left to hear of a failure.
+        Resource::new(handle, move || _ = context.activate().map(|()| release(handle)))
     }
 }
 
@@ -64,7 +77,7 @@ impl Cuda {
     pub fn open(ordinal: i32) -> Result<Self> {
         let unavailable = RuntimeError::Unavailable;
         let (mut count, mut device, mut major, mut minor) = (0, 0, 0, 0);
-        let (mut name, mut handle) = ([0_u8; 256], null_mut());
+        let (mut name, mut handle, mut multiprocessors, mut integrated) = ([0_u8; 256], null_mut(), 0, 0);
         // SAFETY: each pointer is to a local of the type that the driver fills.
         unsafe {
             // Any other call of cudarc's would panic without the library.
@@ -81,6 +94,8 @@ impl Cuda {
             for (part, attribute) in [
                 (&mut major, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                 (&mut minor, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                (&mut multiprocessors, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                (&mut integrated, CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED),
             ] {
                 call!(cuDeviceGetAttribute(part, attribute, device))?;
             }
@@ -95,19 +110,22 @@ impl Cuda {
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
         let description = Description {
             product,
+            chip: format!("sm_{major}{minor}"),
+            compute_units: multiprocessors as u32,
+            sharing: if integrated == 0 { Sharing::Discrete } else { Sharing::Integrated },
             isas,
             caveat: None,
             max_grid: [i32::MAX as u64, 65535],
             max_lanes: u64::MAX,
         };
-        Ok(Self { context: Arc::new(Context { device, handle: handle as usize }), description })
+        let context = Arc::new(Context { device, handle: handle as usize });
+        // A process has one CUDA driver, and HIP's tables go by an address.
+        Ok(Self { pinning: Pinning::new(context.clone(), 0), context, description })
     }
 
-    /// Takes charge of a handle.
-    fn own(&self, handle: u64, release: fn(u64) -> CUresult) -> Resource {
-        let context = self.context.clone();
-        // Nobody is left to hear of a failure.
-        Resource::new(handle, move || _ = context.activate().map(|()| release(handle)))
+    /// Makes it this thread's current device, as a library's calls need.
+    pub fn activate(&self) -> Result<()> {
+        self.context.activate()
     }
 }
 
@@ -126,18 +144,30 @@ impl Device for Cuda {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Resource> {
-        let (mut address, mut free, mut total) = (0, 0, 0);
+        let mut address = 0;
         self.context.activate()?;
-        // SAFETY: the driver fills the locals, and the memory is freed once.
+        // SAFETY: the driver fills the local, and the memory is freed once.
         unsafe {
             match sys::cuMemAlloc_v2(&mut address, bytes as usize) {
                 CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
-                    let free_bytes = call!(cuMemGetInfo_v2(&mut free, &mut total)).ok().map(|()| free as u64);
+                    let free_bytes = self.free_and_total_bytes().map(|[free, _]| free);
                     Err(RuntimeError::OutOfMemory { requested_bytes: bytes, free_bytes })
                 }
-                status => check("cuMemAlloc", status).map(|()| self.own(address, |at| sys::cuMemFree_v2(at))),
+                status => check("cuMemAlloc", status)
+                    .map(|()| self.context.own(address, |at| sys::cuMemFree_v2(at))),
             }
         }
+    }
+
+    fn free_and_total_bytes(&self) -> Option<[u64; 2]> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver fills the locals.
+        unsafe { call!(self.context, cuMemGetInfo_v2(&mut free, &mut total)) }.ok()?;
+        Some([free as u64, total as u64])
+    }
+
+    fn pinning(&self) -> Option<&Pinning> {
+        Some(&self.pinning)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {
@@ -163,7 +193,7 @@ impl Device for Cuda {
             });
         }
         // SAFETY: the module is unloaded once.
-        Ok(self.own(module as u64, |module| unsafe { sys::cuModuleUnload(module as _) }))
+        Ok(self.context.own(module as u64, |module| unsafe { sys::cuModuleUnload(module as _) }))
     }
 
     unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64> {
@@ -180,7 +210,7 @@ impl Device for Cuda {
         // SAFETY: the driver fills the local, and the stream is destroyed once.
         unsafe {
             call!(self.context, cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
-            Ok(self.own(stream as u64, |stream| sys::cuStreamDestroy_v2(stream as _)))
+            Ok(self.context.own(stream as u64, |stream| sys::cuStreamDestroy_v2(stream as _)))
         }
     }
 
@@ -197,6 +227,11 @@ impl Device for Cuda {
     unsafe fn download(&self, stream: &Resource, to: *mut [u8], from: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { call!(self.context, cuMemcpyDtoHAsync_v2(to.cast(), from, to.len(), stream.handle as _)) }
+    }
+
+    unsafe fn copy(&self, stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, cuMemcpyDtoDAsync_v2(to, from, bytes as usize, stream.handle as _)) }
     }
 
     unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()> {
@@ -226,7 +261,7 @@ impl Device for Cuda {
         // SAFETY: the caller's promise; the driver fills the local, and the event is destroyed once.
         unsafe {
             call!(self.context, cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DEFAULT as u32))?;
-            let owned = self.own(event as u64, |event| sys::cuEventDestroy_v2(event as _));
+            let owned = self.context.own(event as u64, |event| sys::cuEventDestroy_v2(event as _));
             call!(cuEventRecord(event, stream.handle as _)).map(|()| owned)
         }
     }

@@ -1,0 +1,120 @@
+//! Buffers that are filled at load and stay: weights and constants, aliased or uploaded once for all the
+//! models on a device, and what is prepared from them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use wavefuse_ir::{Tensor, TensorView};
+
+use super::{Access, Decision, Need, Place, Placer, RawTensor};
+use crate::device::Resource;
+use crate::error::Result;
+use crate::lock;
+
+/// A tensor in host memory that a model can keep, so that a device may read it in place.
+pub trait HostTensor: Send + Sync {
+    /// Its elements, which neither move nor change.
+    fn view(&self) -> TensorView<'_>;
+
+    /// The whole mapped file that it lies in, if it does.
+    fn mapping(&self) -> Option<&[u8]> {
+        None
+    }
+}
+
+impl HostTensor for Tensor {
+    fn view(&self) -> TensorView<'_> {
+        Tensor::view(self)
+    }
+
+    fn mapping(&self) -> Option<&[u8]> {
+        self.block().map(|block| (**block).as_ref())
+    }
+}
+
+/// The device's copy of each tensor, by the tensor's address, which its weak pointer keeps from being reused.
+pub type Uploads = Mutex<BTreeMap<usize, (Weak<dyn HostTensor>, Weak<Resource>)>>;
+
+fn identity(tensor: &Arc<dyn HostTensor>) -> usize {
+    Arc::as_ptr(tensor).addr()
+}
+
+/// A buffer that is filled at load.
+pub struct Resident {
+    memory: Arc<Resource>,
+    /// What `memory` is an alias of. It is dropped later.
+    owner: Option<Arc<dyn HostTensor>>,
+    pub bytes: u64,
+}
+
+impl Resident {
+    pub fn address(&self) -> u64 {
+        self.memory.handle
+    }
+
+    pub fn device_bytes(&self) -> u64 {
+        if self.owner.is_some() { 0 } else { self.bytes }
+    }
+}
+
+impl Placer {
+    /// Device memory that is yet to be filled. `bytes` is not 0.
+    pub(crate) fn allocate_resident(&self, bytes: u64) -> Result<Resident> {
+        Ok(Resident { memory: Arc::new(self.device.allocate(bytes)?), owner: None, bytes })
+    }
+
+    /// Places a weight that is not empty. If its place is [`Place::Uploaded`], the caller must do that.
+    pub(crate) fn place_weight(
+        &self,
+        weight: &Arc<dyn HostTensor>,
+        is_kept: bool,
+    ) -> Result<(Resident, Decision)> {
+        let tensor = RawTensor::reading(&weight.view());
+        let bytes = tensor.bytes.len() as u64;
+        let uploaded = lock(&self.uploads).get(&identity(weight)).and_then(|(_, memory)| memory.upgrade());
+        // SAFETY: the resident keeps the weight for longer than the alias.
+        Ok(match (unsafe { self.place(Need::Weight { is_kept }, &tensor, uploaded.is_some()) }, uploaded) {
+            ((decision, Some(alias)), _) => {
+                (Resident { memory: Arc::new(alias), owner: Some(weight.clone()), bytes }, decision)
+            }
+            (_, Some(memory)) => (
+                Resident { memory, owner: None, bytes },
+                Decision::new(Place::Device, "another model has uploaded it"),
+            ),
+            ((decision, None), None) => (self.allocate_resident(bytes)?, decision),
+        })
+    }
+
+    /// Offers weights whose uploads have been waited for to later models.
+    pub(crate) fn share<'a>(&self, weights: impl Iterator<Item = (&'a Arc<dyn HostTensor>, &'a Resident)>) {
+        let mut uploads = lock(&self.uploads);
+        uploads.retain(|_, (weight, memory)| weight.strong_count() > 0 && memory.strong_count() > 0);
+        for (weight, Resident { memory, .. }) in weights.filter(|(_, resident)| resident.owner.is_none()) {
+            uploads.insert(identity(weight), (Arc::downgrade(weight), Arc::downgrade(memory)));
+        }
+    }
+
+    /// Registers each file at once, for its weights to join. Registering reads and pins all of it, so a file
+    /// of which less than half is kept is left to be registered tensor by tensor.
+    ///
+    /// # Safety
+    /// The weights must outlive the result.
+    pub(crate) unsafe fn register_files<'a>(
+        &self,
+        kept: impl Iterator<Item = &'a Arc<dyn HostTensor>>,
+    ) -> Vec<Resource> {
+        if self.rules.decide(Need::Weight { is_kept: true }).place != Place::Aliased {
+            return Vec::new();
+        }
+        let mut files = BTreeMap::<_, usize>::new();
+        for (file, weight) in kept.filter_map(|weight| Some((weight.mapping()?, weight))) {
+            *files.entry((file.as_ptr().addr(), file.len())).or_default() += weight.view().bytes().len();
+        }
+        let wanted = files.into_iter().filter(|&((_, length), used)| used > 0 && used >= length / 2);
+        // SAFETY: the caller's promise. After a failure, each weight tries for itself and gives the cause.
+        let lease = |((start, length), _): ((usize, usize), _)| unsafe {
+            self.alias(start..start + length, Access::Read).ok()
+        };
+        wanted.filter_map(lease).collect()
+    }
+}

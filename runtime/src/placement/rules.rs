@@ -1,0 +1,202 @@
+//! The rules of placement: facts about a device and about a buffer's use in, a place and a reason out.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wavefuse_ir::program::{BufferId, Executable, Role, Step};
+use wavefuse_ir::{Signature, Target};
+
+/// A product reads each operand once for every tile along the other, so it counts as several reads.
+const READS_BY_A_PRODUCT: u64 = 4;
+/// Aliased reads count as slower from this share of the device's own rate down, which is clear of noise.
+const SLOWER: f64 = 0.8;
+
+/// How a device's memory relates to the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// It is the host's processor.
+    Host,
+    /// A GPU on the host's memory, by its driver's `integrated` flag.
+    Integrated,
+    /// A GPU with memory of its own.
+    Discrete,
+}
+
+/// What the user asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Policy {
+    /// Whatever suits the device.
+    #[default]
+    Auto,
+    /// No copy that can be avoided.
+    Alias,
+    /// Kernels touch only the device's own memory.
+    Copy,
+}
+
+/// A device's measured rates, in GB/s.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    /// A kernel reads registered host memory.
+    pub aliased_read: f64,
+    /// A kernel reads the device's own memory.
+    pub device_read: f64,
+    /// Host memory is staged to the device.
+    pub copy: f64,
+}
+
+/// Where a buffer lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the host's memory, where it was.
+    Aliased,
+    /// On the device, with a copy in each run.
+    Staged,
+    /// On the device, with one copy at load.
+    Uploaded,
+    /// On the device, with no copy on the host.
+    Device,
+}
+
+impl Place {
+    /// Its name in plans and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Place::Aliased => "aliased",
+            Place::Staged => "staged",
+            Place::Uploaded => "uploaded",
+            Place::Device => "device",
+        }
+    }
+}
+
+/// A place, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Decision {
+    /// Where.
+    pub place: Place,
+    /// Why, as a clause.
+    pub reason: Cow<'static, str>,
+}
+
+impl Decision {
+    pub(crate) fn new(place: Place, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { place, reason: reason.into() }
+    }
+}
+
+/// How a tensor of the host's is used.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    /// A weight or constant, which either every run reads, or only the work at load.
+    Weight { is_kept: bool },
+    /// An input, which a run reads so often.
+    Input { reads: u64 },
+    /// An output, which a run reads so often after it is written.
+    Output { reads: u64 },
+}
+
+impl Need {
+    /// Its place when it is copied.
+    pub fn copied(self, reason: impl Into<Cow<'static, str>>) -> Decision {
+        Decision::new(
+            if matches!(self, Need::Weight { .. }) { Place::Uploaded } else { Place::Staged },
+            reason,
+        )
+    }
+
+    /// That of a buffer which a run reads so often, or the decision for one that the host never sees.
+    pub fn of(role: &Role, signature: &Signature, reads: u64) -> Result<Self, Decision> {
+        let on_device = |reason| Err(Decision::new(Place::Device, reason));
+        match *role {
+            Role::Input(number) if !signature.inputs[number].is_weight => Ok(Need::Input { reads }),
+            Role::Input(_) | Role::Constant(_) => Ok(Need::Weight { is_kept: reads > 0 }),
+            Role::Output(_) => Ok(Need::Output { reads }),
+            Role::Prepared => on_device("it is computed from the weights, once"),
+            Role::Temporary => on_device("only kernels use it, so it shares the arena"),
+            Role::Fault(_) => on_device("it is a flag in the arena, which is read after a run"),
+        }
+    }
+}
+
+/// What decides the places on a device, which need not be present.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rules {
+    /// How its memory relates to the host's.
+    pub sharing: Sharing,
+    /// What its kernels need of a buffer's address, besides the element's alignment.
+    pub alignment: usize,
+    /// What the user asks for.
+    pub policy: Policy,
+    /// What tuning has found.
+    pub bandwidth: Option<Bandwidth>,
+}
+
+impl Rules {
+    /// For a device that is not tuned.
+    pub fn new(target: &Target, sharing: Sharing) -> Self {
+        let alignment = if target.unaligned_vectors() { 1 } else { 16 };
+        Self { sharing, alignment, policy: Policy::Auto, bandwidth: None }
+    }
+
+    /// The place for a tensor of the host's, whatever its address and size.
+    pub(crate) fn decide(&self, need: Need) -> Decision {
+        self.faster_copy(need).unwrap_or_else(|| self.untuned(need))
+    }
+
+    pub(super) fn untuned(&self, need: Need) -> Decision {
+        let aliased = |reason| Decision::new(Place::Aliased, reason);
+        match (self.policy, self.sharing) {
+            (Policy::Alias, _) => aliased("aliasing is forced"),
+            (Policy::Copy, _) => need.copied("copying is forced"),
+            (Policy::Auto, Sharing::Host) => aliased("the device is the host's processor"),
+            (Policy::Auto, Sharing::Integrated) => aliased("the GPU shares the host's memory"),
+            (Policy::Auto, Sharing::Discrete) => need.copied("the GPU has memory of its own"),
+        }
+    }
+
+    /// A copy on an APU, if the time that its faster reads save is more than the time that it takes.
+    pub(super) fn faster_copy(&self, need: Need) -> Option<Decision> {
+        let is_open = (self.policy, self.sharing) == (Policy::Auto, Sharing::Integrated);
+        let Bandwidth { aliased_read, device_read, copy } = self.bandwidth.filter(|_| is_open)?;
+        let pays = match need {
+            Need::Weight { is_kept } => is_kept,
+            Need::Input { reads } | Need::Output { reads } => {
+                reads > 1 && reads as f64 * (aliased_read.recip() - device_read.recip()) > copy.recip()
+            }
+        };
+        (pays && aliased_read < SLOWER * device_read).then(|| {
+            need.copied(format!(
+                "it is read repeatedly, and tuning found aliased reads slower ({aliased_read:.0} against \
+                 {device_read:.0} GB/s), so it is copied while memory allows"
+            ))
+        })
+    }
+}
+
+/// How often a run reads each buffer, when each choice goes the way that reads it most.
+pub fn count_reads(executable: &Executable) -> Vec<u64> {
+    let counts = reads_in(&executable.steps);
+    (0..executable.buffers.len()).map(|id| counts.get(&BufferId(id)).copied().unwrap_or(0)).collect()
+}
+
+fn reads_in(steps: &[Step]) -> BTreeMap<BufferId, u64> {
+    let mut counts = BTreeMap::new();
+    for step in steps {
+        let reads = || Step::reads(std::slice::from_ref(step)).into_iter();
+        let added: BTreeMap<_, _> = match step {
+            Step::Launch(_) => reads().map(|id| (id, 1)).collect(),
+            Step::Product(_) | Step::Gemm(_) => reads().map(|id| (id, READS_BY_A_PRODUCT)).collect(),
+            Step::Choose { then, otherwise, .. } => {
+                let mut most = reads_in(then);
+                for (id, reads) in reads_in(otherwise) {
+                    most.entry(id).and_modify(|other| *other = reads.max(*other)).or_insert(reads);
+                }
+                most
+            }
+        };
+        added.into_iter().for_each(|(id, reads)| *counts.entry(id).or_default() += reads);
+    }
+    counts
+}
