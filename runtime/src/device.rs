@@ -1,11 +1,14 @@
 //! What the executor asks of a device. Any thread may ask; work on one stream is done in order.
 
+use std::any::Any;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use wavefuse_ir::program::Executable;
 use wavefuse_ir::{Program, Target};
 
 use crate::error::Result;
+use crate::lock;
 use crate::placement::{Pinning, Sharing};
 
 /// Facts about an open device.
@@ -35,22 +38,33 @@ pub struct Resource {
     /// The address of memory, or else whatever the device knows it by.
     pub handle: u64,
     release: Option<Box<dyn FnOnce() + Send + Sync>>,
+    companions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Resource {
     /// One that `release` gives back.
     pub fn new(handle: u64, release: impl FnOnce() + Send + Sync + 'static) -> Self {
-        Self { handle, release: Some(Box::new(release)) }
+        Self { handle, release: Some(Box::new(release)), companions: Mutex::default() }
     }
 
     /// One for which there is nothing to give back.
     pub fn unowned(handle: u64) -> Self {
-        Self { handle, release: None }
+        Self { handle, release: None, companions: Mutex::default() }
+    }
+
+    /// The one `T` that lives as long as this, such as a library's handle for a stream.
+    pub fn companion<T: Any + Send + Sync>(&self, create: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let mut companions = lock(&self.companions);
+        match companions.iter().find_map(|companion| companion.clone().downcast().ok()) {
+            Some(found) => Ok(found),
+            None => Ok(Arc::new(create()?)).inspect(|new: &Arc<T>| companions.push(new.clone())),
+        }
     }
 }
 
 impl Drop for Resource {
     fn drop(&mut self) {
+        self.companions = Mutex::default();
         if let Some(release) = self.release.take() {
             release();
         }

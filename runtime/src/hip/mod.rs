@@ -1,8 +1,8 @@
 //! AMD GPUs, through HIP's C interface: the machine's own library, or anything else that has its symbols.
 
-mod api;
+pub(crate) mod api;
 mod host;
-mod library;
+pub(crate) mod library;
 mod survey;
 
 use std::ffi::c_void;
@@ -33,7 +33,6 @@ pub struct Hip {
     context: Arc<Context>,
     description: Description,
     pinning: Pinning,
-    architecture: String,
     version: Version,
 }
 
@@ -126,7 +125,7 @@ impl Hip {
         };
         let context = Arc::new(context);
         let pinning = Pinning::new(context.clone(), context.api.hipHostRegister as usize);
-        Ok(Self { context, description, pinning, architecture: properties.architecture(), version })
+        Ok(Self { context, description, pinning, version })
     }
 
     /// Makes it this thread's current device, as a library's calls need.
@@ -139,18 +138,13 @@ impl Hip {
         self.context.ordinal
     }
 
-    /// Its chip with the modes, such as `gfx942:sramecc+:xnack-`.
-    pub fn architecture(&self) -> &str {
-        &self.architecture
-    }
-
     /// HIP's version, as major * 10^7 + minor * 10^5 + patch.
     pub fn version(&self) -> i32 {
         self.version.0
     }
 
     /// The file of the HIP library.
-    pub fn file(&self) -> Option<PathBuf> {
+    pub fn library_file(&self) -> Option<PathBuf> {
         self.context.api.file()
     }
 }
