@@ -101,7 +101,42 @@ fn evaluate(
             })?;
             result
         }
+        Op::Scan { op, axis, .. } => by_line(operands[0], *axis, dtype, |line| {
+            let mut total = op.identity(dtype).cast(exact_dtype(dtype));
+            let advance = |element: &Scalar| {
+                total = op.combiner().apply(&[total, element.cast(total.dtype())]);
+                total.cast(dtype)
+            };
+            line.iter().map(advance).collect()
+        })?,
+        Op::Sort { axis, descending, .. } => by_line(operands[0], *axis, dtype, |line| {
+            let is_nan = |x: Scalar| x.to_f64().is_nan();
+            let is_below = |a, b| MapOp::Less.apply(&[a, b]).bits() != 0 || (is_nan(b) && !is_nan(a));
+            let mut order = Vec::from_iter(0..line.len());
+            order.sort_by(|&a, &b| {
+                let (a, b) = if *descending { (line[b], line[a]) } else { (line[a], line[b]) };
+                is_below(b, a).cmp(&is_below(a, b))
+            });
+            order.into_iter().map(|position| Scalar::from_i128(dtype, position as i128)).collect()
+        })?,
     })
+}
+
+/// The tensor in which each line of `source` along `axis` is replaced by what `change` makes of it.
+fn by_line(
+    source: &Tensor,
+    axis: usize,
+    dtype: DType,
+    change: impl Fn(&[Scalar]) -> Vec<Scalar>,
+) -> Result<Tensor, InterpretError> {
+    let mut result = Tensor::zeros(dtype, source.shape())?;
+    let (length, stride) = (source.shape()[axis], source.shape()[axis + 1..].iter().product::<usize>());
+    for first in (0..source.len()).filter(|position| (position / stride).is_multiple_of(length)) {
+        let positions = (0..length).map(|along| first + along * stride);
+        let line = change(&Vec::from_iter(positions.clone().map(|position| source.get(position))));
+        positions.zip(line).for_each(|(position, element)| result.set(position, element));
+    }
+    Ok(result)
 }
 
 fn exact_dtype(dtype: DType) -> DType {

@@ -34,6 +34,7 @@ macro_rules! suites {
                 reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
                     negated_extremes softmax_and_norms;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
+                order: scans scan_sizes sorts sort_sizes;
                 products: product_types product_sizes product_forms rewritten_products;
                 pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes
                     negative_indices deep_sharing;

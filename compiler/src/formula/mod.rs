@@ -54,6 +54,8 @@ pub enum Formula {
     },
     /// `source` combined over every column of this row.
     Reduce(ReduceOp, FormulaId),
+    /// What the domain's scan or sort makes of this row of `source`, at this column.
+    Line(FormulaId),
     /// The sum of `left * right` over the depth.
     Contract {
         left: FormulaId,
@@ -81,6 +83,10 @@ pub enum Domain {
     Reduce,
     /// One contraction over `DEPTH`; outputs have an element for each `BATCH`, `ROW` and `COLUMN`.
     Contract,
+    /// One scan along `COLUMN`; outputs have an element for each `ROW` and `COLUMN`.
+    Scan(ReduceOp),
+    /// The same for one sort.
+    Sort { descending: bool },
     /// A map that fills the output. Then each `ROW` goes through its `COLUMN`s in order, and puts `update`
     /// at `offset`, in which `DEPTH` is the position that `index` gives.
     Scatter { index: FormulaId, update: FormulaId, offset: Expr, combine: Option<ReduceOp>, fault: usize },
@@ -115,7 +121,9 @@ impl Formula {
             Formula::Constant(_) | Formula::Index(_) | Formula::Load { .. } => Vec::new(),
             Formula::Map(_, operands) => operands.clone(),
             Formula::MultiplyAdd(operands) => operands.to_vec(),
-            Formula::Padded { inside: source, .. } | Formula::Reduce(_, source) => vec![*source],
+            Formula::Padded { inside: source, .. } | Formula::Reduce(_, source) | Formula::Line(source) => {
+                vec![*source]
+            }
             Formula::Gather { index, source, .. } => vec![*index, *source],
             Formula::Contract { left, right } => vec![*left, *right],
         }
@@ -160,6 +168,15 @@ impl Fused {
             Formula::Contract { left, right } => Some([left, right, id]),
             _ => None,
         })
+    }
+
+    /// The operand of the domain's scan or sort, and its own formula.
+    pub fn line(&self) -> [FormulaId; 2] {
+        let line = self.entries.iter().enumerate().find_map(|(id, entry)| match entry.formula {
+            Formula::Line(source) => Some([source, id]),
+            _ => None,
+        });
+        line.expect("the domain has a scan or sort")
     }
 
     /// The buffer and offset of each load that depends on all of `variables`.
@@ -251,7 +268,7 @@ impl Entry {
             Formula::Map(Pow | Sin | Cos | Rem, _) => 60 * slowdown,
             Formula::Map(Exp | Expm1 | Log | Log1p | Atan | Tanh | Erf, _) => 15 * slowdown,
             Formula::Map(Div | Sqrt | Rsqrt, _) => 8 * slowdown,
-            Formula::Gather { .. } => 6,
+            Formula::Gather { .. } | Formula::Line(_) => 6,
             Formula::Load { .. } | Formula::Padded { .. } => 2,
             Formula::Index(_) | Formula::Map(..) | Formula::MultiplyAdd(_) | Formula::Reduce(..) => 1,
         }

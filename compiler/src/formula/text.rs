@@ -13,6 +13,8 @@ impl Fused {
             Domain::Map => "map",
             Domain::Reduce => "reduce",
             Domain::Contract => "contract",
+            Domain::Scan(_) => "scan",
+            Domain::Sort { .. } => "sort",
             Domain::Scatter { .. } => "scatter",
         }
     }
@@ -43,6 +45,7 @@ impl fmt::Display for Fused {
                     format!("e{source} with #{variable} = e{index}")
                 }
                 Formula::Reduce(op, _) => format!("reduce_{op} {operands}"),
+                Formula::Line(_) => format!("{:?} {operands}", self.domain).to_lowercase(),
                 Formula::Contract { .. } => format!("contract {operands}"),
             };
             writeln!(f, "  e{id}: {} = {text}", entry.dtype)?;

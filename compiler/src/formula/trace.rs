@@ -28,6 +28,8 @@ pub enum Refusal {
     TwoProducts,
     #[error("a scatter has a kernel of its own")]
     Scatter,
+    #[error("a scan or sort shares its kernel only with element-wise work at its own index")]
+    Line,
     #[error("the kernel would be too large")]
     TooLarge,
     #[error("recomputing costs more than it saves")]
@@ -60,6 +62,12 @@ impl Region<'_> {
             } else {
                 Err(Refusal::Scatter)
             };
+        }
+        if let Some(line) = find(|op| matches!(op, Op::Scan { .. } | Op::Sort { .. })) {
+            let traced = Tracer::new(self).line(line);
+            return Ok(vec![
+                traced.map_err(|why| if why == Refusal::TooLarge { why } else { Refusal::Line })?,
+            ]);
         }
         if let Some(product) = find(|op| matches!(op, Op::Contract { .. })) {
             return Ok(vec![Tracer::new(self).contract(product)?]);
@@ -130,6 +138,22 @@ impl Tracer<'_> {
         let [batch, row, column] = [BATCH, ROW, COLUMN].map(|axis| self.variable(axis));
         let position = (batch * &self.fused.extents[ROW] + row) * columns + column;
         self.write_outputs(&[(&ty.shape, &index, position)])
+    }
+
+    fn line(mut self, line: NodeId) -> Result<Traced, Refusal> {
+        let Node { op, ty } = self.node(line);
+        let (source, axis);
+        (source, axis, self.fused.domain) = match *op {
+            Op::Scan { op, source, axis } => (source, axis, Domain::Scan(op)),
+            Op::Sort { source, axis, descending } => (source, axis, Domain::Sort { descending }),
+            _ => unreachable!("it is a scan or sort"),
+        };
+        let mut index = self.range(ROW, &[&ty.shape[..axis], &ty.shape[axis + 1..]].concat());
+        index.insert(axis, self.range(COLUMN, &ty.shape[axis..=axis]).remove(0));
+        let source = self.visit(source, &index)?;
+        let formula = self.intern(Formula::Line(source), ty.dtype);
+        self.visited.insert((line, index.clone()), formula);
+        self.write_outputs(&[(&ty.shape, &index, flatten(&index, &ty.shape))])
     }
 
     fn scatter(mut self, scatter: NodeId) -> Result<Traced, Refusal> {

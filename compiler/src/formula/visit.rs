@@ -94,6 +94,7 @@ impl<'a> Tracer<'a> {
             match formula {
                 Formula::Gather { variable, .. } => variables &= !(1 << variable),
                 Formula::Reduce(..) => (variables, level) = (1 << ROW, level + 1),
+                Formula::Line(_) => (variables, level) = (1 << ROW | 1 << COLUMN, level + 1),
                 Formula::Contract { .. } => {
                     (variables, level) = (1 << BATCH | 1 << ROW | 1 << COLUMN, level + 1)
                 }
@@ -159,6 +160,7 @@ impl<'a> Tracer<'a> {
                     self.region.members.iter().find(|&&id| matches!(self.node(id).op, Op::Contract { .. }));
                 return Err(if is_first == Some(&id) { Refusal::OutsideTile } else { Refusal::TwoProducts });
             }
+            Op::Scan { .. } | Op::Sort { .. } => return Err(Refusal::Line),
             Op::Input(_) | Op::Const(_) | Op::Scatter { .. } => unreachable!("{id} is always loaded"),
         };
         Ok(self.intern(formula, ty.dtype))

@@ -91,7 +91,7 @@ impl Writer<'_> {
                     }),
                 }
             }
-            Formula::Reduce(..) | Formula::Contract { .. } => {
+            Formula::Reduce(..) | Formula::Line(_) | Formula::Contract { .. } => {
                 unreachable!("the schedule provides e{id} at {at:?}")
             }
         };

@@ -10,7 +10,9 @@ mod index;
 mod layout;
 mod map;
 mod reduce;
+mod scan;
 mod scatter;
+mod sort;
 mod sweep;
 mod tiles;
 mod writer;
@@ -121,6 +123,8 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
             Schedule::only_route("tiles", tiles::schedule(fused, target))
         }
         Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
+        Domain::Scan(op) => scan::schedule(fused, target, op),
+        Domain::Sort { descending } => sort::schedule(fused, target, descending),
         Domain::Scatter { .. } => {
             let launches = vec![map::schedule(fused, target), scatter::schedule(fused, target)];
             Schedule::Launches { launches, scratch: Vec::new() }

@@ -81,7 +81,7 @@ impl Builder {
         self.apply(Op::Map(op, operands.to_vec()))
     }
 
-    /// An operation whose type follows from its operands: a map, reduction, contraction, gather or scatter.
+    /// An operation whose type follows from its operands: any that has some, but a view.
     pub fn apply(&mut self, op: Op) -> Result<NodeId, GraphError> {
         self.add(Node { ty: self.graph.infer(&op)?, op })
     }
@@ -149,6 +149,7 @@ impl Builder {
                 Some(*source).filter(|&s| self.ty(s) == ty && *index == axes(&ty.shape))
             }
             Op::Reduce { source, axes, .. } => Some(*source).filter(|_| axes.is_empty()),
+            Op::Scan { source, axis, .. } => Some(*source).filter(|_| ty.shape[*axis].high() <= 1),
             Op::Scatter { target, updates, .. } => Some(*target).filter(|_| self.ty(*updates).is_empty()),
             _ => None,
         }
@@ -181,7 +182,8 @@ impl Builder {
                 self.ty(*source).is_empty().then(|| Op::Fill(op.identity(ty.dtype)))
             }
             Op::Contract { left, .. } => self.ty(*left).is_empty().then_some(zeros),
-            Op::Gather { .. } => None,
+            Op::Sort { axis, .. } => (ty.shape[*axis].high() <= 1).then_some(zeros),
+            Op::Gather { .. } | Op::Scan { .. } => None,
         }
     }
 

@@ -66,6 +66,11 @@ pub enum Op {
     /// `target` with each element of `updates`, in order, put at its own position, but along `axis` at
     /// the one that `indices` holds (as for `Gather`), and combined with what is there or replacing it.
     Scatter { target: NodeId, indices: NodeId, updates: NodeId, axis: usize, combine: Option<ReduceOp> },
+    /// Each element combined with all before it along `axis`, in the widened type.
+    Scan { op: ReduceOp, source: NodeId, axis: usize },
+    /// The positions along `axis`, as i64, that put `source` in order. Equal elements keep their order
+    /// either way, `-0` equals `+0`, and NaNs are equal and above everything else.
+    Sort { source: NodeId, axis: usize, descending: bool },
 }
 
 impl Op {
@@ -75,6 +80,7 @@ impl Op {
             Op::Input(_) | Op::Const(_) | Op::Fill(_) | Op::Iota(_) => Vec::new(),
             Op::Map(_, operands) => operands.clone(),
             Op::View { source, .. } | Op::Reduce { source, .. } => vec![*source],
+            Op::Scan { source, .. } | Op::Sort { source, .. } => vec![*source],
             Op::Contract { left, right } => vec![*left, *right],
             Op::Gather { source, indices, .. } => vec![*source, *indices],
             Op::Scatter { target, indices, updates, .. } => vec![*target, *indices, *updates],
@@ -88,6 +94,7 @@ impl Op {
             Op::Input(_) | Op::Const(_) | Op::Fill(_) | Op::Iota(_) => Vec::new(),
             Op::Map(_, operands) => operands.iter_mut().collect(),
             Op::View { source, .. } | Op::Reduce { source, .. } => vec![source],
+            Op::Scan { source, .. } | Op::Sort { source, .. } => vec![source],
             Op::Contract { left, right } => vec![left, right],
             Op::Gather { source, indices, .. } => vec![source, indices],
             Op::Scatter { target, indices, updates, .. } => vec![target, indices, updates],

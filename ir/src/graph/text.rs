@@ -20,6 +20,8 @@ impl Op {
             Op::Gather { .. } => "gather".into(),
             Op::Scatter { combine: None, .. } => "scatter".into(),
             Op::Scatter { combine: Some(op), .. } => format!("scatter_{op}"),
+            Op::Scan { op, .. } => format!("scan_{op}"),
+            Op::Sort { descending, .. } => if *descending { "sort_descending" } else { "sort" }.into(),
         }
     }
 }
@@ -52,7 +54,10 @@ impl fmt::Display for Graph {
                     format!("{operands}[{}]{fill}", comma_separated(index))
                 }
                 Op::Reduce { axes, .. } => format!("{operands} over {axes:?}"),
-                Op::Gather { axis, .. } | Op::Scatter { axis, .. } => format!("{operands} along {axis}"),
+                Op::Gather { axis, .. }
+                | Op::Scatter { axis, .. }
+                | Op::Scan { axis, .. }
+                | Op::Sort { axis, .. } => format!("{operands} along {axis}"),
             };
             writeln!(f, "  {id}: {ty} = {} {details}", op.name())?;
         }

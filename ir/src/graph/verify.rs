@@ -151,6 +151,15 @@ impl Graph {
                 )?;
                 Ok((*target).clone())
             }
+            (Op::Scan { op, axis, .. }, [source]) => {
+                require(op.combiner().result_dtype(&[source.dtype; 2]).is_ok(), "numbers")?;
+                require(*axis < source.rank(), "an axis of its operand")?;
+                Ok((*source).clone())
+            }
+            (Op::Sort { axis, .. }, [source]) => {
+                require(*axis < source.rank(), "an axis of its operand")?;
+                Ok(TensorType::new(DType::I64, &source.shape))
+            }
             _ => Err(GraphError::Malformed(format!("the type of `{}` must be given", op.name()))),
         }
     }

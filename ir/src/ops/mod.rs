@@ -9,6 +9,7 @@ mod function;
 mod indexing;
 mod literal;
 mod matmul;
+mod order;
 mod reduce;
 mod shape;
 mod slice;

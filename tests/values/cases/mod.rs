@@ -3,6 +3,7 @@
 pub mod elementwise;
 pub mod launches;
 pub mod movement;
+pub mod order;
 pub mod pitfalls;
 pub mod products;
 pub mod random;

@@ -120,9 +120,8 @@ impl Step<'_> {
             Op::Map(op, _) if !is_exact || is_approximate(*op, dtype) => {
                 positions.map(|at| self.map(*op, at)).collect()
             }
-            Op::Reduce { op: ReduceOp::Sum, .. } if dtype.is_float() => {
-                let count = self.operands[0].value.len() / self.value.len();
-                self.sums(count, 0.0, self.on([magnitudes(0)]), self.on([radii(0)]))
+            Op::Reduce { op: ReduceOp::Sum, .. } | Op::Scan { op: ReduceOp::Sum, .. } if dtype.is_float() => {
+                self.sums(self.terms(), 0.0, self.on([magnitudes(0)]), self.on([radii(0)]))
             }
             Op::Contract { .. } if dtype.is_float() => {
                 let count = self.operands[0].value.shape().last().copied().unwrap_or(0);
@@ -138,7 +137,11 @@ impl Step<'_> {
                 };
                 self.sums(count, if is_regrouped { ulp(dtype, 1.0) } else { 0.0 }, total, passed_on)
             }
-            Op::Reduce { op: ReduceOp::Product, .. } if dtype.is_float() && is_exact => self.products(),
+            Op::Reduce { op: ReduceOp::Product, .. } | Op::Scan { op: ReduceOp::Product, .. }
+                if dtype.is_float() && is_exact =>
+            {
+                self.products()
+            }
             _ if is_exact => Vec::new(),
             Op::View { .. } | Op::Reduce { op: ReduceOp::Min | ReduceOp::Max, .. } => self.on([radii(0)]),
             Op::Gather { .. } if self.operands[1].is_exact() => self.on([radii(0), indices()]),
@@ -146,6 +149,14 @@ impl Step<'_> {
                 self.on([radii(0), indices(), radii(2)])
             }
             _ => vec![UNBOUNDED; self.value.len()],
+        }
+    }
+
+    /// The most elements that one result of a reduction or scan combines.
+    fn terms(&self) -> usize {
+        match self.node.op {
+            Op::Scan { axis, .. } => self.value.shape()[axis],
+            _ => self.operands[0].value.len() / self.value.len(),
         }
     }
 
@@ -162,7 +173,9 @@ impl Step<'_> {
         match &mut op {
             Op::View { fill, .. } => *fill = fill.map(|_| Scalar::zero(DType::F64)),
             Op::Reduce { op: op @ ReduceOp::Min, .. } => *op = ReduceOp::Max,
-            Op::Reduce { op: op @ ReduceOp::Product, .. } => *op = ReduceOp::Sum,
+            Op::Reduce { op: op @ ReduceOp::Product, .. } | Op::Scan { op: op @ ReduceOp::Product, .. } => {
+                *op = ReduceOp::Sum
+            }
             _ => {}
         }
         let result = builder.add(Node { op, ty: TensorType::new(DType::F64, ty.shape) }).unwrap();
@@ -192,7 +205,7 @@ impl Step<'_> {
 
     fn products(&self) -> Vec<f64> {
         let (dtype, wide) = (self.value.dtype(), self.value.dtype().widened());
-        let count = (self.operands[0].value.len() / self.value.len()) as f64;
+        let count = self.terms() as f64;
         let reach = |sign: f64| {
             self.on([
                 self.operands[0].measure(|x, _| if x == 0.0 { 0.0 } else { (sign * x.abs().ln()).max(0.0) })

@@ -135,6 +135,10 @@ impl Arguments<'_> {
         }
     }
 
+    pub fn flag_or(&mut self, position: usize, default: bool) -> Outcome<bool> {
+        Ok(self.optional(position, Self::flag)?.unwrap_or(default))
+    }
+
     pub fn constant(&mut self, position: usize, dtype: DType) -> Outcome<Literal> {
         match &self.values[position] {
             Value::Number(number) => number.literal_for(dtype).cloned(),

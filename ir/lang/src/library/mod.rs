@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod order;
 mod table;
 
 use wavefuse_ir::ops::{Function, Literal, Reduction};
@@ -14,7 +15,7 @@ pub(crate) use arguments::bind;
 use crate::value::{Outcome, fail};
 use crate::{Value, number, report};
 use arguments::Arguments;
-use table::{ALIASES, BUILTINS, REDUCTIONS};
+use table::{ALIASES, Builtin, REDUCTIONS};
 
 /// A value in a call, with the name of its parameter if that was given.
 pub type Argument<'a> = (Option<&'a str>, Value);
@@ -23,7 +24,11 @@ pub type Argument<'a> = (Option<&'a str>, Value);
 pub fn names<'a>() -> impl Iterator<Item = &'a str> {
     let functions = Function::ALL.iter().map(|function| function.name());
     let reductions = REDUCTIONS.iter().map(|reduction| reduction.name());
-    functions.chain(reductions).chain(BUILTINS.iter().map(|builtin| builtin.0))
+    functions.chain(reductions).chain(builtins().map(|builtin| builtin.0))
+}
+
+fn builtins<'a>() -> impl Iterator<Item = &'a Builtin> {
+    [table::BUILTINS, order::BUILTINS].into_iter().flatten()
 }
 
 pub(crate) fn names_and_aliases<'a>() -> impl Iterator<Item = &'a str> {
@@ -38,7 +43,7 @@ pub fn call(builder: &mut Builder, name: &str, arguments: Vec<Argument<'_>>) -> 
         None if name == "max" && are_peers(&arguments) => "maximum",
         None => name,
     };
-    if let Some((_, parameters, apply)) = BUILTINS.iter().find(|builtin| builtin.0 == name) {
+    if let Some((_, parameters, apply)) = builtins().find(|builtin| builtin.0 == name) {
         let values = bind(name, parameters, arguments)?;
         return apply(&mut Arguments { builder, values });
     }

@@ -45,7 +45,7 @@ pub(super) const REDUCTIONS: &[Reduction] = &[
 ];
 
 /// A name, parameters as [`super::bind`] reads them, and the function.
-type Builtin = (&'static str, &'static [&'static str], fn(&mut Arguments<'_>) -> Outcome<Value>);
+pub(super) type Builtin = (&'static str, &'static [&'static str], fn(&mut Arguments<'_>) -> Outcome<Value>);
 
 /// A function that reads its arguments, and then calls a method of the builder on them.
 macro_rules! method {
@@ -56,6 +56,7 @@ macro_rules! method {
         }
     };
 }
+pub(super) use method;
 
 #[rustfmt::skip]
 pub(super) const BUILTINS: &[Builtin] = &[
@@ -120,7 +121,7 @@ pub(super) fn reduce(a: &mut Arguments<'_>, mut reduction: Reduction) -> Outcome
         *correction = a.integer_or(3, 0)?;
     }
     let x = a.tensor(0)?;
-    let (axes, keep_axes) = (a.axes_or_all(1, x)?, a.optional(2, Arguments::flag)?.unwrap_or(false));
+    let (axes, keep_axes) = (a.axes_or_all(1, x)?, a.flag_or(2, false)?);
     a.builder.reduce(reduction, x, &axes, keep_axes).map(Value::Tensor)
 }
 

@@ -1,0 +1,249 @@
+//! The sort schedule: a merge sort of integer keys and their positions.
+//!
+//! The first launch orders short runs: each element counts those of its run that go before it. Each further
+//! launch merges pairs of runs from one half of the scratch memory into the other. There every lane finds by
+//! bisection where its share of the merged run starts, so one long row occupies the whole device.
+
+use std::collections::BTreeMap;
+
+use wavefuse_ir::{DType, Expr, Scalar, Target, TensorType};
+
+use super::evaluate::point;
+use super::index::dtype_for;
+use super::{Launch, Schedule, WORKGROUP_LANES, Writer};
+use crate::formula::{COLUMN, Fused, ROW};
+use crate::kernel::{Binary, Comparison, Unary, Value};
+
+/// The length of the first runs on a CPU. On a GPU it is a workgroup's.
+const CPU_RUN: i64 = 8;
+/// The most elements that one lane merges, on a CPU and on a GPU.
+const SHARES: [i64; 2] = [256, 4];
+/// The scratch tensors.
+const KEYS: usize = 0;
+const POSITIONS: usize = 1;
+/// All merges are one kernel, to which these are arguments: the length of the runs that it reads, the steps
+/// of a bisection in one, the elements of a lane, and the half of the scratch memory that holds the runs.
+const PASS_SYMBOLS: [&str; 4] = ["#run", "#steps", "#share", "#half"];
+
+pub fn schedule(fused: &Fused, target: &'static Target, descending: bool) -> Schedule {
+    let (rows, columns) = (&fused.extents[ROW], &fused.extents[COLUMN]);
+    let (lanes, longest) = if target.has_lanes() { (WORKGROUP_LANES, WORKGROUP_LANES) } else { (1, CPU_RUN) };
+    let first_run = (columns.high().clamp(1, longest) as u64).next_power_of_two() as i64;
+    let key_dtype = match fused.entries[fused.line()[0]].dtype.widened() {
+        DType::F32 | DType::Bool => DType::I32,
+        DType::F64 => DType::I64,
+        integer => integer,
+    };
+    let sort = Sort { fused, target, descending, key_dtype, lanes, first_run };
+
+    let merged = || {
+        let halves = |dtype| TensorType::new(dtype, [&2.into(), rows, columns]);
+        let scratch = vec![halves(key_dtype), halves(dtype_for(columns))];
+        let (merge, mut launches, mut passes) =
+            (sort.merge(&scratch), vec![sort.runs(&scratch)], Expr::from(0));
+        let runs = std::iter::successors(Some(first_run), |run| run.checked_mul(2));
+        for (pass, run) in (0..).zip(runs.take_while(|&run| run < columns.high())) {
+            let share = SHARES[usize::from(target.has_lanes())].min(2 * run);
+            let values = [run, i64::from(run.ilog2()) + 1, share, pass % 2];
+            let values = BTreeMap::from_iter(PASS_SYMBOLS.map(Into::into).into_iter().zip(values));
+            let mut launch = merge.clone();
+            launch.grid.iter_mut().chain(&mut launch.scalars).for_each(|e| *e = e.with_symbols(&values));
+            // A pass that a row of symbolic length does not need has an empty grid.
+            let is_needed = ((columns - 1) / run).minimum(1);
+            launch.grid[0] = &launch.grid[0] * &is_needed;
+            launches.push(launch);
+            passes = passes + is_needed;
+        }
+        launches.push(sort.outputs(&scratch, &(passes % 2)));
+        Schedule::Launches { launches, scratch }
+    };
+    Schedule::choose(-columns.clone() + first_run, || sort.runs(&[]).into(), merged)
+}
+
+struct Sort<'a> {
+    fused: &'a Fused,
+    target: &'static Target,
+    descending: bool,
+    key_dtype: DType,
+    lanes: i64,
+    first_run: i64,
+}
+
+impl<'a> Sort<'a> {
+    /// An integer that ascends in the order that is wanted.
+    fn key(&self, writer: &mut Writer<'_>, row: &Expr, column: &Expr) -> Value {
+        let value = writer.value(self.fused.line()[0], &point([(ROW, row), (COLUMN, column)]));
+        let (dtype, integer) = (writer.code.type_of(value).dtype, self.key_dtype);
+        let key = if dtype.is_float() {
+            let code = &mut writer.code;
+            let infinity = Scalar::from_bits(integer, Scalar::highest(dtype).bits());
+            let [zero, infinity, highest] =
+                [Scalar::zero(integer), infinity, Scalar::highest(integer)].map(|x| code.constant(x));
+            let bits = code.bitcast(value, integer);
+            let magnitude = code.binary(Binary::And, bits, highest);
+            let (is_negative, negated) =
+                (code.compare(Comparison::Less, bits, zero), code.unary(Unary::Neg, magnitude));
+            let (is_nan, signed) = (
+                code.compare(Comparison::Less, infinity, magnitude),
+                code.select(is_negative, negated, bits),
+            );
+            code.select(is_nan, highest, signed)
+        } else {
+            writer.cast(value, integer)
+        };
+        if self.descending { writer.code.unary(Unary::Not, key) } else { key }
+    }
+
+    fn offset(&self, half: &Expr, row: &Expr, column: &Expr) -> Expr {
+        (half * &self.fused.extents[ROW] + row) * &self.fused.extents[COLUMN] + column
+    }
+
+    /// Writes the outputs at a column, given the position of the element that belongs there.
+    fn finish(&self, writer: &mut Writer<'_>, row: &Expr, column: &Expr, position: Value) {
+        let at = point([(ROW, row), (COLUMN, column)]);
+        writer.provide(self.fused.line()[1], &at, position);
+        writer.write_outputs(|_| true, &[(at, None)]);
+    }
+
+    /// Orders the first runs, into the scratch memory or, with none, into the outputs.
+    fn runs(&self, scratch: &[TensorType]) -> Launch {
+        let (rows, columns, length) = (&self.fused.extents[ROW], &self.fused.extents[COLUMN], self.first_run);
+        let in_row = if scratch.is_empty() { 1.into() } else { columns.div_ceil(length) };
+        let count = (rows * &in_row * length).div_ceil(self.lanes) * columns.minimum(1);
+        Writer::new(self.fused, self.target, self.lanes, scratch).launch([&count], |writer, [workgroup]| {
+            let lane = writer.lane.clone();
+            let number = workgroup * self.lanes + &lane;
+            let (run, run_exists) = writer.clamp(&(&number / length), &(rows * &in_row));
+            let (row, start, member) =
+                (writer.named(&(&run / &in_row), rows), run % &in_row * length, number % length);
+            let (column, exists) = writer.clamp(&(&start + &member), columns);
+            let own = self.key(writer, &row, &column);
+            let shared = (self.lanes > 1).then(|| writer.code.shared(self.key_dtype, self.lanes as usize));
+            if let Some(shared) = shared {
+                writer.store(shared, &lane, own);
+                writer.code.barrier();
+            }
+            let [zero, one] = [0, 1].map(|value| writer.code.integer(DType::I32, value));
+            let rank = writer.repeat(&(columns - &start).minimum(length), vec![zero], |writer, k, rank| {
+                let other = if let Some(shared) = shared {
+                    writer.load(shared, &(&lane / length * length + &k))
+                } else {
+                    let column = writer.named(&(&start + &k), columns);
+                    self.key(writer, &row, &column)
+                };
+                let [is_less, is_tie] =
+                    [Comparison::Less, Comparison::Equal].map(|how| writer.code.compare(how, other, own));
+                let is_earlier = writer.is_below(&k, &member);
+                let wins_tie = writer.both(Some(is_tie), is_earlier).unwrap_or(is_tie);
+                let goes_before = writer.code.binary(Binary::Or, is_less, wins_tie);
+                let step = writer.code.select(goes_before, one, zero);
+                vec![writer.code.binary(Binary::Add, rank[0], step)]
+            });
+            let exists = writer.both(run_exists, exists);
+            writer.when(exists, |writer| {
+                let rank = writer.bind(rank[0], &length.into());
+                let (place, position) = (writer.named(&(start + rank), columns), writer.index(&column));
+                let position = writer.code.convert(position, dtype_for(columns));
+                if scratch.is_empty() {
+                    return self.finish(writer, &row, &place, position);
+                }
+                let offset = self.offset(&0.into(), &row, &place);
+                writer.store(writer.scratch(KEYS), &offset, own);
+                writer.store(writer.scratch(POSITIONS), &offset, position);
+            });
+        })
+    }
+
+    /// A kernel in which one lane takes each of `count` items of every row.
+    fn for_items(
+        &self,
+        scratch: &[TensorType],
+        count: &Expr,
+        body: impl FnOnce(&mut Writer<'a>, Expr, Expr),
+    ) -> Launch {
+        let rows = &self.fused.extents[ROW];
+        let writer = Writer::new(self.fused, self.target, self.lanes, scratch);
+        writer.launch([&(rows * count).div_ceil(self.lanes)], |writer, [workgroup]| {
+            let (number, exists) = writer.clamp(&(workgroup * self.lanes + &writer.lane), &(rows * count));
+            let (row, item) =
+                (writer.named(&(&number / count), rows), writer.named(&(number % count), count));
+            writer.when(exists, |writer| body(writer, row, item));
+        })
+    }
+
+    fn merge(&self, scratch: &[TensorType]) -> Launch {
+        let columns = &self.fused.extents[COLUMN];
+        let [run, steps, share, half] = PASS_SYMBOLS.map(Expr::symbol);
+        // The limits always hold; stating them keeps the arithmetic narrow.
+        let (run, steps, share, half) =
+            (run.minimum(columns), steps.minimum(64), share.minimum(SHARES[0]), half.minimum(1));
+        self.for_items(scratch, &columns.div_ceil(&share).minimum(columns), |writer, row, item| {
+            let first = writer.named(&(item * &share), columns);
+            let start = writer.named(&(&first - &first % (&run * 2)), columns);
+            let [middle, end] =
+                [1, 2].map(|runs| writer.named(&(&start + &run * runs).minimum(columns), &(columns + 1)));
+            let load = |writer: &mut Writer<'_>, array: usize, column: &Expr| {
+                writer.load(writer.scratch(array), &self.offset(&half, &row, &column.minimum(columns - 1)))
+            };
+            let value = |writer: &mut Writer<'_>, column: &Expr| {
+                let value = writer.index(column);
+                writer.code.convert(value, dtype_for(columns))
+            };
+            // Of equal keys, the left run's goes first.
+            let takes_left = |writer: &mut Writer<'_>, left: &Expr, right: &Expr| {
+                let keys = [left, right].map(|column| load(writer, KEYS, column));
+                (writer.code.compare(Comparison::LessEqual, keys[0], keys[1]), keys)
+            };
+
+            // Finds where the left run stands once `first - start` elements are merged.
+            let range = [start.maximum(&first + &middle - &end), first.minimum(&middle)];
+            let range = range.map(|column| value(writer, &column));
+            let range = writer.repeat(&steps, range.to_vec(), |writer, _, range| {
+                let [low, high] = [0, 1].map(|k| writer.bind(range[k], &(columns + 1)));
+                let probe = writer.named(&((&low + &high) / 2), &(columns + 1));
+                let facing = writer.named(&(&middle + &first - &probe - 1), columns);
+                let (is_taken, _) = takes_left(writer, &probe, &facing);
+                let [past, probe] = [(&probe + 1).minimum(&high), probe].map(|column| value(writer, &column));
+                vec![
+                    writer.code.select(is_taken, past, range[0]),
+                    writer.code.select(is_taken, range[1], probe),
+                ]
+            });
+            writer.repeat(&share.minimum(columns - &first), vec![range[0]], |writer, k, carried| {
+                let left = writer.bind(carried[0], &(columns + 1));
+                let right = writer.named(&(&middle + &first + &k - &left), &(columns + 1));
+                let (is_in_order, keys) = takes_left(writer, &left, &right);
+                let [left_value, middle, right_value, end, next] =
+                    [&left, &middle, &right, &end, &(&left + 1)].map(|column| value(writer, column));
+                let code = &mut writer.code;
+                let has_left = code.compare(Comparison::Less, left_value, middle);
+                let lacks_right = code.compare(Comparison::LessEqual, end, right_value);
+                let prefers_left = code.binary(Binary::Or, is_in_order, lacks_right);
+                let is_left = code.binary(Binary::And, has_left, prefers_left);
+                let (key, taken) =
+                    (code.select(is_left, keys[0], keys[1]), code.select(is_left, left_value, right_value));
+                let taken = writer.bind(taken, columns);
+                let position = load(writer, POSITIONS, &taken);
+                let offset = self.offset(&(-half.clone() + 1), &row, &(&first + k));
+                writer.store(writer.scratch(KEYS), &offset, key);
+                writer.store(writer.scratch(POSITIONS), &offset, position);
+                vec![writer.code.select(is_left, next, left_value)]
+            });
+        })
+    }
+
+    fn outputs(&self, scratch: &[TensorType], half: &Expr) -> Launch {
+        self.for_items(scratch, &self.fused.extents[COLUMN], |writer, row, column| {
+            let position = writer.load(writer.scratch(POSITIONS), &self.offset(half, &row, &column));
+            self.finish(writer, &row, &column, position);
+        })
+    }
+}
+
+impl Writer<'_> {
+    /// A variable for an expression that is known to lie in `0..extent`.
+    fn named(&mut self, position: &Expr, extent: &Expr) -> Expr {
+        let value = self.index(position);
+        self.bind(value, extent)
+    }
+}

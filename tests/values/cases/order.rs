@@ -1,0 +1,40 @@
+//! Running totals and sorting, over every type, any axis and rows of any length.
+
+use wavefuse::DType::*;
+
+use super::LENGTHS;
+use crate::harness::{Data, Rig};
+
+pub fn scans(on: &Rig) {
+    let body = "(cumsum(x, 1), cumprod(x / 4 + 1, 1), cummax(x, 0), cummin(x, 1))";
+    on.case("x: T[20, 67]", body).of(&[F16, F64]).data(Data::Sprinkled).check();
+    on.case("x: T[16, 36]", body).of(&[I8, U64]).check();
+    on.case("x: bool[5, 70]", "(cumsum(x, 1), cummax(x & flip(x), 1))").check();
+    // A running total in f16 would stick at 1024.
+    on.case("x: f16[6000]", "cumsum(x, 0)[-1]").given("x", &[0.5]).gives(&[3000.0]).check();
+    let body = "(cumsum(x, 0, exclusive = true), cumprod(x, 0, reverse = true))";
+    on.case("x: i32[3]", body).given("x", &[2., 3., 4.]).gives(&[0., 2., 5.]).gives(&[24., 12., 4.]).check();
+}
+
+pub fn scan_sizes(on: &Rig) {
+    let sizes = LENGTHS.map(|n| [3, n]).into_iter().chain([[0, 5], [257, 3], [1, 270_001]]);
+    on.case("x: i32[m, n]", "cumsum(x * 3, 1) + x").symbolic(sizes).fixed([[300, 3], [2, 33_000]]).check();
+    let case = on.case("x: i32[a, n, b]", "cumsum(x, 1)");
+    case.symbolic([[2, 5, 70], [1, 3, 9001], [3, 0, 2]]).fixed([[2, 32, 130]]).check();
+}
+
+pub fn sorts(on: &Rig) {
+    let body = "(argsort(x), argsort(x, descending = true))";
+    on.case("x: T[2, 300]", body).of(&[BF16, F64, I8, U64, Bool]).data(Data::Special).check();
+    on.case("x: f32[7, 5]", "(sort(x, 0), argsort(-x) + 1)").data(Data::Sprinkled).check();
+    let data = [1.0, f64::NAN, -0.0, 3.0, 0.0, 3.0];
+    let case =
+        on.case("x: f32[6]", "(argsort(x), topk(x, 3).1, topk(x, 2, largest = false).1)").given("x", &data);
+    case.gives(&[2., 4., 0., 3., 5., 1.]).gives(&[1., 3., 5.]).gives(&[2., 4.]).check();
+}
+
+pub fn sort_sizes(on: &Rig) {
+    let sizes = LENGTHS.map(|n| [2, n]).into_iter().chain([[0, 5], [3, 512], [1, 513]]);
+    on.case("x: i32[m, n]", "argsort(x % 50)").symbolic(sizes).fixed([[70, 3], [1, 2500]]).check();
+    on.case("x: f32[n, 3]", "topk(x, 4, axis = 0)").symbolic([[4], [700]]).check();
+}
