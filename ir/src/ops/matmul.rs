@@ -2,7 +2,7 @@
 
 use super::shape::common_shape;
 use super::{Built, is_one};
-use crate::{Builder, DType, NodeId, Op};
+use crate::{Builder, DType, Node, NodeId, Op, TensorType};
 
 impl Builder {
     /// `left @ right`.
@@ -36,5 +36,15 @@ impl Builder {
         let right = self.broadcast(right, &[&batch[..shared], matrix].concat())?;
         let left = self.broadcast(left, &[&batch, rows, &matrix[..1]].concat())?;
         self.apply(Op::Contract { left, right })
+    }
+
+    /// As [`Self::matmul`] for matrices, but the sums are not rounded to the operands' type.
+    pub(super) fn widened_matmul(&mut self, left: NodeId, right: NodeId) -> Built {
+        let product = self.matmul(left, right)?;
+        let Node { op, ty } = self.node(product).clone();
+        match op {
+            Op::Contract { .. } => self.add(Node { op, ty: TensorType::new(ty.dtype.widened(), ty.shape) }),
+            _ => self.cast(product, ty.dtype.widened()),
+        }
     }
 }

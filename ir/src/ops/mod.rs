@@ -3,22 +3,35 @@
 //! Every front end builds through it. Operands broadcast, axes may be negative, and types never promote.
 //! A function of several steps takes 16-bit floats to f32, and rounds once, at its end.
 
+mod attention;
+mod convolution;
+mod einsum;
 mod elementwise;
 mod formula;
 mod function;
 mod indexing;
 mod literal;
 mod matmul;
+mod normalize;
 mod order;
+mod pad;
+mod pool;
 mod reduce;
+mod resize;
 mod shape;
 mod slice;
+mod window;
 
+pub use attention::Attended;
 pub use formula::{Operand, Term};
 pub use function::Function;
 pub use literal::Literal;
+pub use pad::Border;
+pub use pool::Pooling;
 pub use reduce::Reduction;
+pub use resize::{Alignment, Filter, Resizing, Rounding, cubic_weight};
 pub use slice::Subscript;
+pub use window::{SPATIAL, Window};
 
 use crate::graph::MAX_RANK;
 use crate::{Builder, DType, Expr, GraphError, NodeId, comma_separated};

@@ -159,7 +159,10 @@ impl Builder {
         let rows = self.rows("log_softmax", x, axes)?;
         self.float_formula("log_softmax", [x], |[x]| {
             let shifted = rows.below_peak(x);
-            shifted - rows.spread(rows.sum(shifted.exp()).log())
+            // With the peak's own 1 left out of the sum, a probability near 1 keeps its small logarithm.
+            let is_peak = shifted.equal(0.0);
+            let ties = rows.sum(is_peak.cast(shifted.ty().dtype)) - 1.0;
+            shifted - rows.spread((rows.sum(shifted.exp().unless(is_peak, 0.0)) + ties).log1p())
         })
     }
 

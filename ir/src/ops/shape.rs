@@ -1,6 +1,6 @@
-//! Operators that move elements and compute nothing: broadcasts, reshapes, transposes, pads and joins.
+//! Operators that move elements and compute nothing: broadcasts, reshapes, transposes and joins.
 
-use super::{Built, Literal, bracketed, is_one, position_dtype, replaced, without};
+use super::{Built, bracketed, is_one, position_dtype, replaced, without};
 use crate::index::{Atom, element_count, flatten, unflatten};
 use crate::{Builder, Expr, GraphError, NodeId, Scalar};
 
@@ -135,22 +135,6 @@ impl Builder {
             let mut index = index.to_vec();
             axes.iter().for_each(|&axis| index[axis] = &shape[axis] - 1 - &index[axis]);
             index
-        })
-    }
-
-    /// Adds so many elements before and after each axis; a negative amount removes some.
-    pub fn pad(&mut self, x: NodeId, amounts: &[(Expr, Expr)], fill: &Literal) -> Built {
-        let ty = self.ty(x);
-        if amounts.len() != ty.rank() {
-            let expected =
-                format!("a tensor of rank {}, as it has that many pairs of amounts", amounts.len());
-            return Err(self.refusal("pad", expected, &[x]));
-        }
-        let fill = fill.to_scalar(ty.dtype)?;
-        let shape: Vec<Expr> =
-            ty.shape.iter().zip(amounts).map(|(n, (before, after))| n + before + after).collect();
-        self.view(x, &shape, Some(fill), |index| {
-            index.iter().zip(amounts).map(|(at, (before, _))| at - before).collect()
         })
     }
 

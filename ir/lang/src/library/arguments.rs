@@ -20,6 +20,9 @@ const LABELS: &[(&str, &str)] = &[
     ("max", "high"),
     ("fill", "value"),
     ("stop", "end"),
+    ("kernel_size", "size"),
+    ("is_causal", "causal"),
+    ("attn_mask", "mask"),
 ];
 
 /// One value for each parameter. A name ends in `?` if its argument may be left out, which gives `None`,
@@ -137,6 +140,24 @@ impl Arguments<'_> {
 
     pub fn flag_or(&mut self, position: usize, default: bool) -> Outcome<bool> {
         Ok(self.optional(position, Self::flag)?.unwrap_or(default))
+    }
+
+    /// A word that chooses among a few. Any other kind of value is the empty word.
+    pub fn text_or<'a>(&'a self, position: usize, default: &'a str) -> &'a str {
+        match &self.values[position] {
+            Value::None => default,
+            Value::Text(text) => text,
+            _ => "",
+        }
+    }
+
+    /// Padding for one axis: a pair, or one number for both sides.
+    pub fn before_and_after(&self, amounts: &Value) -> Outcome<(Expr, Expr)> {
+        match amounts.items() {
+            [both] => Ok((both.dimension(self.builder)?, both.dimension(self.builder)?)),
+            [before, after] => Ok((before.dimension(self.builder)?, after.dimension(self.builder)?)),
+            _ => amounts.mismatch(self.builder, "amounts as `(before, after)`"),
+        }
     }
 
     pub fn constant(&mut self, position: usize, dtype: DType) -> Outcome<Literal> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod layers;
 mod order;
 mod table;
 
@@ -28,7 +29,7 @@ pub fn names<'a>() -> impl Iterator<Item = &'a str> {
 }
 
 fn builtins<'a>() -> impl Iterator<Item = &'a Builtin> {
-    [table::BUILTINS, order::BUILTINS].into_iter().flatten()
+    [table::BUILTINS, order::BUILTINS, layers::BUILTINS].into_iter().flatten()
 }
 
 pub(crate) fn names_and_aliases<'a>() -> impl Iterator<Item = &'a str> {

@@ -1,6 +1,6 @@
 //! The library's functions other than the element-wise ones: their parameters, defaults and other names.
 
-use wavefuse_ir::ops::{Built, Function, Literal, Reduction, Subscript};
+use wavefuse_ir::ops::{Border, Built, Function, Literal, Reduction, Subscript};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, ReduceOp};
 
 use super::arguments::Arguments;
@@ -26,7 +26,10 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
     ("view", "reshape"), ("t", "transpose"), ("swapaxes", "transpose"), ("expand_dims", "unsqueeze"),
     ("broadcast_to", "broadcast"), ("expand", "broadcast"), ("reverse", "flip"), ("cat", "concat"),
     ("concatenate", "concat"), ("chunk", "split"), ("take", "gather"), ("arange", "iota"), ("array", "tensor"),
-    ("dim", "shape"), ("size", "shape"),
+    ("dim", "shape"), ("size", "shape"), ("conv1d", "conv"), ("conv2d", "conv"), ("conv3d", "conv"),
+    ("conv_transpose1d", "conv_transpose"), ("conv_transpose2d", "conv_transpose"), ("max_pool1d", "max_pool"),
+    ("max_pool2d", "max_pool"), ("avg_pool1d", "avg_pool"), ("avg_pool2d", "avg_pool"), ("interpolate", "resize"),
+    ("top_k", "topk"), ("rope", "rotary"),
 ];
 
 pub(super) const REDUCTIONS: &[Reduction] = &[
@@ -81,7 +84,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
     ("unsqueeze", &["x", "axis*"], method!(a => x = a.tensor(0), axes = a.integers(1); unsqueeze(x, &axes))),
     ("broadcast", &["x", "shape*"], method!(a => x = a.tensor(0), shape = a.shape(1); broadcast(x, &shape))),
     ("flip", &["x", "axis?*"], method!(a => x = a.tensor(0), axes = a.axes_or_all(1, x); flip(x, &axes))),
-    ("pad", &["x", "amounts", "value?", "axis?"], pad),
+    ("pad", &["x", "amounts", "value?", "axis?", "mode?"], pad),
     ("concat", &["parts", "axis?"],
         method!(a => parts = a.tensors(0), axis = a.integer_or(1, 0); concat(&parts, axis))),
     ("stack", &["parts", "axis?"],
@@ -150,7 +153,7 @@ fn cast(a: &mut Arguments<'_>) -> Outcome<Value> {
 }
 
 /// A norm's weight or bias. A number in its place is most likely the epsilon.
-fn affine(a: &mut Arguments<'_>, position: usize, x: NodeId) -> Outcome<Option<NodeId>> {
+pub(super) fn affine(a: &mut Arguments<'_>, position: usize, x: NodeId) -> Outcome<Option<NodeId>> {
     match &a.values[position] {
         Value::None => Ok(None),
         number @ Value::Number(_) => {
@@ -160,7 +163,7 @@ fn affine(a: &mut Arguments<'_>, position: usize, x: NodeId) -> Outcome<Option<N
     }
 }
 
-fn epsilon(a: &mut Arguments<'_>, position: usize) -> Outcome<f64> {
+pub(super) fn epsilon(a: &mut Arguments<'_>, position: usize) -> Outcome<f64> {
     Ok(a.optional(position, Arguments::float)?.unwrap_or(DEFAULT_EPSILON))
 }
 
@@ -192,11 +195,7 @@ fn pad(a: &mut Arguments<'_>) -> Outcome<Value> {
     let (rank, dtype) = (a.builder.ty(x).rank(), a.builder.ty(x).dtype);
     let fill = if matches!(a.values[2], Value::None) { Literal::Integer(0) } else { a.constant(2, dtype)? };
     let axis = a.optional(3, Arguments::integer)?.map(|axis| a.builder.axis("pad", x, axis)).transpose()?;
-    let pair = |amounts: &Value| match amounts.items() {
-        [both] => Ok((both.dimension(a.builder)?, both.dimension(a.builder)?)),
-        [before, after] => Ok((before.dimension(a.builder)?, after.dimension(a.builder)?)),
-        _ => amounts.mismatch(a.builder, "amounts as `(before, after)`"),
-    };
+    let pair = |amounts: &Value| a.before_and_after(amounts);
     let mut amounts = vec![(Expr::from(0), Expr::from(0)); rank];
     match (&a.values[1], axis) {
         (given, Some(axis)) => amounts[axis] = pair(given)?,
@@ -210,7 +209,14 @@ fn pad(a: &mut Arguments<'_>) -> Outcome<Value> {
         }
         (given, None) => amounts.fill(pair(given)?),
     }
-    a.builder.pad(x, &amounts, &fill).map(Value::Tensor)
+    let mode = a.text_or(4, "constant");
+    match Border::named(mode) {
+        None if mode == "constant" => a.builder.pad(x, &amounts, &fill),
+        None => a.values[4].mismatch(a.builder, r#""constant", "edge", "reflect" or "wrap""#),
+        Some(border) if matches!(a.values[2], Value::None) => a.builder.extend(x, &amounts, border),
+        Some(_) => fail(format!("`pad` takes no value in the mode {mode:?}")),
+    }
+    .map(Value::Tensor)
 }
 
 fn split(a: &mut Arguments<'_>) -> Outcome<Value> {
@@ -256,12 +262,7 @@ fn scattered(a: &mut Arguments<'_>) -> Outcome<[NodeId; 3]> {
 }
 
 fn combiner(a: &mut Arguments<'_>) -> Outcome<Option<ReduceOp>> {
-    let name = match &a.values[4] {
-        Value::None => "replace",
-        Value::Text(name) => name,
-        _ => "",
-    };
-    Ok(Some(match name {
+    Ok(Some(match a.text_or(4, "replace") {
         "replace" => return Ok(None),
         "add" | "sum" => ReduceOp::Sum,
         "multiply" | "mul" => ReduceOp::Product,

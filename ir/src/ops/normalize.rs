@@ -1,0 +1,100 @@
+//! The norms of vision models, for tensors that are `[batch, channels, spatial..]`.
+
+use super::{Built, Function, Literal, SPATIAL, Term};
+use crate::index::element_count;
+use crate::{Builder, Expr, NodeId};
+
+impl Builder {
+    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias`, with the given numbers for each channel.
+    pub fn batch_norm(
+        &mut self,
+        x: NodeId,
+        [mean, variance]: [NodeId; 2],
+        [weight, bias]: [Option<NodeId>; 2],
+        epsilon: f64,
+    ) -> Built {
+        let (name, wide) = ("batch_norm", self.ty(x).dtype.widened());
+        let mean = self.along_channels(name, mean, x)?;
+        // The scale is worked out on the vectors, which for weights is once, at load.
+        let [variance, weight] = [Some(variance), weight].map(|vector| match vector {
+            Some(vector) => self.along_channels(name, vector, x).and_then(|_| self.cast(vector, wide)),
+            None => self.literal(&Literal::Integer(1), wide),
+        });
+        let deviation = self.float_formula(name, [variance?], |[variance]| (variance + epsilon).sqrt())?;
+        let scale = self.function(Function::Divide, &[weight?, deviation])?;
+        self.float_formula(name, [x, mean], |[x, mean]| {
+            (x - mean).then(|builder, centered| builder.channel_affine(name, centered, [Some(scale), bias]))
+        })
+    }
+
+    /// [`Self::layer_norm`] over each group of channels of each item, with a weight and bias for each channel.
+    pub fn group_norm(
+        &mut self,
+        x: NodeId,
+        groups: &Expr,
+        affine: [Option<NodeId>; 2],
+        epsilon: f64,
+    ) -> Built {
+        let (name, shape) = ("group_norm", self.shape(x));
+        let channels = self.channels(name, x)?;
+        let message = || format!("the {channels} channels of `{name}` must split into {groups} groups");
+        self.require_positive(groups, message)?;
+        self.require(-(&channels % groups), message)?;
+        let rows = [shape[0].clone(), groups.clone(), &channels / groups * element_count(&shape[SPATIAL..])];
+        self.float_formula(name, [x], |[x]| {
+            x.then(|builder, x| {
+                let x = builder.reshape(x, &rows)?;
+                let x = builder.layer_norm(x, [None, None], &[-1], epsilon)?;
+                let x = builder.reshape(x, &shape)?;
+                builder.channel_affine(name, x, affine)
+            })
+        })
+    }
+
+    /// The number of channels of `x`.
+    pub fn channels(&self, name: &str, x: NodeId) -> Result<Expr, crate::GraphError> {
+        let channels = self.ty(x).shape.get(1).cloned();
+        channels.ok_or_else(|| self.refusal(name, "a tensor with axes for batch and channels", &[x]))
+    }
+
+    /// A vector with an element for each channel of `x`, in the shape and the widened type of `x`.
+    pub fn along_channels(&mut self, name: &str, vector: NodeId, x: NodeId) -> Built {
+        let (channels, ty) = (self.channels(name, x)?, self.ty(x).clone());
+        if self.ty(vector).rank() != 1 || self.ty(vector).dtype.is_float() != ty.dtype.is_float() {
+            return Err(self.refusal(
+                name,
+                format!("a vector of {channels} numbers, one for each channel"),
+                &[vector],
+            ));
+        }
+        let (length, surplus) = (self.ty(vector).shape[0].clone(), &self.ty(vector).shape[0] - &channels);
+        for bound in [surplus.clone(), -surplus] {
+            self.require(bound, || {
+                format!("`{name}` needs a number for each of {channels} channels, but got {length}")
+            })?;
+        }
+        let vector = self.cast(vector, ty.dtype.widened())?;
+        self.view(vector, &ty.shape, None, |at| vec![at[1].clone()])
+    }
+
+    fn channel_affine(&mut self, name: &str, mut x: NodeId, affine: [Option<NodeId>; 2]) -> Built {
+        for (function, vector) in [Function::Multiply, Function::Add].into_iter().zip(affine) {
+            if let Some(vector) = vector {
+                let vector = self.along_channels(name, vector, x)?;
+                x = self.function(function, &[x, vector])?;
+            }
+        }
+        Ok(x)
+    }
+}
+
+impl Term<'_> {
+    /// The norm of this `order`, over the elements that `sum` adds up.
+    pub fn norm(self, order: f64, sum: impl FnOnce(&mut Builder, NodeId) -> Built) -> Self {
+        match order {
+            1.0 => self.abs().then(sum),
+            2.0 => (self * self).then(sum).sqrt(),
+            _ => self.abs().pow(order).then(sum).pow(1.0 / order),
+        }
+    }
+}
