@@ -79,8 +79,9 @@ const fn member(name: &'static str, family: Target) -> Target {
     Target { name, generic: Some(family.name), gives_up: None, ..family }
 }
 
+/// Code for a chip also runs on later ones, so each gets the shared memory that all of them have.
 const fn nvidia(name: &'static str) -> Target {
-    Target { vendor: Vendor::Nvidia, shared_bytes: 48 << 10, ..amd(name, 32, Some(Matrix::Mma), None) }
+    Target { vendor: Vendor::Nvidia, shared_bytes: 99 << 10, ..amd(name, 32, Some(Matrix::Mma), None) }
 }
 
 const fn mfma(generation: u8) -> Option<Matrix> {
@@ -187,6 +188,11 @@ impl Target {
     /// Whether a workgroup has many lanes, with shuffles, barriers and shared memory between them.
     pub fn has_lanes(&self) -> bool {
         self.wave_width > 1
+    }
+
+    /// Whether a lane can have a buffer copied to shared memory, without passing through its registers.
+    pub fn copies_asynchronously(&self) -> bool {
+        self.vendor == Vendor::Nvidia
     }
 
     /// Whether a vector access needs no more than its element's alignment.

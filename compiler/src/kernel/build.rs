@@ -24,6 +24,8 @@ pub struct KernelBuilder {
     kernel: Kernel,
     open: Vec<Block>,
     blocks_opened: usize,
+    /// Where the next shared array starts.
+    shared_end: usize,
     /// For each value: the depth and number of its block.
     homes: Vec<(usize, usize)>,
     definitions: HashMap<Value, Instruction>,
@@ -40,6 +42,7 @@ impl KernelBuilder {
             kernel: Kernel { buffers, workgroup_size, ..Kernel::default() },
             open: vec![Block { number: 0, statements: Vec::new() }],
             blocks_opened: 0,
+            shared_end: 0,
             homes: Vec::new(),
             definitions: HashMap::new(),
             known: HashMap::new(),
@@ -96,7 +99,8 @@ impl KernelBuilder {
         Value(self.kernel.types.len() - 1)
     }
 
-    fn push(&mut self, statement: Statement) {
+    /// Appends a statement that defines nothing.
+    pub fn push(&mut self, statement: Statement) {
         self.open.last_mut().expect("the outermost block stays open").statements.push(statement);
     }
 
@@ -113,7 +117,7 @@ impl KernelBuilder {
             Instruction::Load(Address { memory: Memory::Buffer(buffer), .. }) => {
                 self.kernel.buffers[buffer].is_written
             }
-            Instruction::Load(_) => true,
+            Instruction::Load(_) | Instruction::LoadMatrices { .. } => true,
             _ => false,
         };
         if !can_change {
@@ -219,14 +223,35 @@ impl KernelBuilder {
 
     /// See [`Instruction::Bitcast`].
     pub fn bitcast(&mut self, value: Value, dtype: DType) -> Value {
-        let ty = self.type_of(value).with_dtype(dtype);
+        let ty = Type { dtype, width: self.type_of(value).bytes() / dtype.bytes() };
         if ty == self.type_of(value) { value } else { self.define(ty, Instruction::Bitcast(value)) }
+    }
+
+    /// The elements of a vector, or the scalar itself.
+    pub fn elements(&mut self, vector: Value) -> Vec<Value> {
+        (0..self.type_of(vector).width).map(|element| self.extract(vector, element)).collect()
+    }
+
+    /// See [`Instruction::ShuffleXor`]; a vector goes element by element.
+    pub fn shuffle_xor(&mut self, value: Value, mask: u32) -> Value {
+        let elements = self.elements(value).into_iter();
+        let others = Vec::from_iter(
+            elements.map(|own| self.define(self.type_of(own), Instruction::ShuffleXor(own, mask))),
+        );
+        self.build(&others)
     }
 
     /// Declares an array in shared memory.
     pub fn shared(&mut self, dtype: DType, length: usize) -> Memory {
-        self.kernel.shared.push(SharedArray { dtype, length });
+        self.kernel.shared.push(SharedArray { dtype, length, start_bytes: self.shared_end });
+        self.shared_end += (length * dtype.bytes()).next_multiple_of(16);
         Memory::Shared(self.kernel.shared.len() - 1)
+    }
+
+    /// Waits until the workgroup is done with its shared arrays, whose place later ones then take.
+    pub fn release_shared(&mut self) {
+        self.barrier();
+        self.shared_end = 0;
     }
 
     /// Reads `width` elements, in the type that memory holds.

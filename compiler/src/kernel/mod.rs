@@ -5,16 +5,21 @@
 //! definition, in its own block and the blocks inside that.
 
 mod build;
+mod multiplier;
 mod pressure;
 mod prune;
 mod text;
 mod verify;
 
 pub use build::{KernelBuilder, OpenLoop};
-use wavefuse_ir::{DType, Scalar};
+pub use multiplier::Multiplier;
+use wavefuse_ir::target::Vendor;
+use wavefuse_ir::{DType, Scalar, Target};
 
 /// The most elements in a vector.
 pub const MAX_WIDTH: usize = 16;
+/// What a lane names in a [`Statement::Copy`] or an [`Instruction::LoadMatrices`], and the alignment of both.
+pub const CELL_BYTES: usize = 16;
 
 /// A scalar, or a vector whose width is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +39,11 @@ impl Type {
     /// As many elements, of another type.
     pub fn with_dtype(self, dtype: DType) -> Self {
         Self { dtype, ..self }
+    }
+
+    /// Its size in memory.
+    pub fn bytes(self) -> usize {
+        self.width * self.dtype.bytes()
     }
 }
 
@@ -79,6 +89,8 @@ pub enum Binary {
     Min,
     /// NaN if either side is; `-0` is below `+0`.
     Max,
+    /// Of floats on a GPU: the other side if one is NaN, and either of two zeros.
+    MaxNumber,
     And,
     Or,
     Xor,
@@ -142,7 +154,7 @@ pub enum Instruction {
     /// As [`Scalar::cast`], between integers, between f32, f64 and the 32- and 64-bit integers, and on
     /// GPUs between f32 and f16 or bf16.
     Convert(Value),
-    /// The same bits as another type with elements of the same size.
+    /// The same bits as another type of the same size, which on the CPU has the same width too.
     Bitcast(Value),
     /// A scalar in every element.
     Splat(Value),
@@ -154,6 +166,15 @@ pub enum Instruction {
     /// A scalar from the lane of this wave whose position differs in the bits of the mask. The whole
     /// wave executes it.
     ShuffleXor(Value, u32),
+    /// Sums in the widened type, with the products of left and right operands of this type added by the
+    /// target's [`Multiplier`]. The operands are u32 words. The whole wave executes it.
+    AddProducts(DType, [Value; 3]),
+    /// NVIDIA's `ldmatrix`: each lane names a cell of shared memory, as one row of four 8 by 8 matrices of
+    /// 16-bit elements, and gets a u32 of each matrix. The whole wave executes it.
+    LoadMatrices {
+        address: Address,
+        is_transposed: bool,
+    },
 }
 
 /// A value that one round of a loop hands to the next.
@@ -188,6 +209,14 @@ pub enum Statement {
     Store(Address, Value),
     /// Waits for the whole workgroup, whose earlier writes to shared memory are then visible.
     Barrier,
+    /// On NVIDIA: starts to copy a cell from a buffer to shared memory, or zeros if it is not present.
+    Copy {
+        to: Address,
+        from: Address,
+        is_present: Option<Value>,
+    },
+    /// Makes a group of the lane's copies since the last, and waits until at most so many are pending.
+    AwaitCopies(u32),
     /// Runs `body` if the scalar `condition` holds.
     If {
         condition: Value,
@@ -213,13 +242,15 @@ pub struct BufferArgument {
     pub is_written: bool,
 }
 
-/// An array in shared memory, which starts at a multiple of 16 bytes.
+/// An array in shared memory. Two overlap only if a barrier lies between their uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SharedArray {
     /// The type of its elements.
     pub dtype: DType,
     /// The number of elements.
     pub length: usize,
+    /// Where it starts: at a multiple of 16 bytes.
+    pub start_bytes: usize,
 }
 
 /// A function that every lane of a grid runs.
@@ -247,6 +278,20 @@ impl Kernel {
         self.types[value.0]
     }
 
+    /// The shared memory that a workgroup needs.
+    pub fn shared_bytes(&self) -> usize {
+        self.shared
+            .iter()
+            .map(|array| array.start_bytes + array.length * array.dtype.bytes())
+            .fold(0, usize::max)
+    }
+
+    /// The shared memory that the launch must ask for, as it is more than NVIDIA lets a kernel declare.
+    pub fn launch_shared_bytes(&self, target: &Target) -> usize {
+        let bytes = self.shared_bytes();
+        if target.vendor == Vendor::Nvidia && bytes > 48 << 10 { bytes } else { 0 }
+    }
+
     /// The type of an array's elements.
     pub fn dtype_of(&self, memory: Memory) -> DType {
         match memory {
@@ -266,7 +311,28 @@ impl Instruction {
             Binary(_, a, b) | Compare(_, a, b) => vec![*a, *b],
             MultiplyAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
             Build(elements) => elements.clone(),
-            Load(address) => vec![address.offset],
+            AddProducts(_, operands) => operands.to_vec(),
+            Load(address) | LoadMatrices { address, .. } => vec![address.offset],
+        }
+    }
+}
+
+impl Statement {
+    /// The values that it reads itself, apart from what its body reads and hands on.
+    pub fn operands(&self) -> Vec<Value> {
+        match self {
+            Statement::Define(_, instruction) => instruction.operands(),
+            Statement::Store(address, value) => vec![address.offset, *value],
+            Statement::Copy { to, from, is_present } => {
+                [to.offset, from.offset].into_iter().chain(*is_present).collect()
+            }
+            Statement::Barrier | Statement::AwaitCopies(_) => Vec::new(),
+            Statement::If { condition, merged, .. } => {
+                merged.iter().map(|merged| merged.otherwise).chain([*condition]).collect()
+            }
+            Statement::Loop { count, carried, .. } => {
+                carried.iter().map(|carried| carried.initial).chain([*count]).collect()
+            }
         }
     }
 }

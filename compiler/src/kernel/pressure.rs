@@ -8,8 +8,7 @@ impl Kernel {
     pub fn peak_live_words(&self) -> usize {
         let mut events = Vec::new();
         flatten(&self.body, &mut events);
-        let words =
-            |value: Value| (self.type_of(value).width * self.type_of(value).dtype.bytes()).div_ceil(4);
+        let words = |value: Value| self.type_of(value).bytes().div_ceil(4);
         let mut is_counted = vec![false; self.types.len()];
         events.iter().filter_map(|(defined, _)| *defined).for_each(|value| is_counted[value.0] = true);
 
@@ -29,9 +28,12 @@ impl Kernel {
 fn flatten(block: &[Statement], events: &mut Vec<(Option<Value>, Vec<Value>)>) {
     for statement in block {
         match statement {
-            Statement::Define(_, Instruction::Constant(_)) | Statement::Barrier => {}
+            Statement::Define(_, Instruction::Constant(_)) => {}
             Statement::Define(value, instruction) => events.push((Some(*value), instruction.operands())),
-            Statement::Store(address, value) => events.push((None, vec![address.offset, *value])),
+            Statement::Store(..)
+            | Statement::Barrier
+            | Statement::Copy { .. }
+            | Statement::AwaitCopies(_) => events.push((None, statement.operands())),
             Statement::If { body, merged, .. } => {
                 flatten(body, events);
                 events.extend(

@@ -17,26 +17,21 @@ fn prune_block(block: &mut Vec<Statement>, is_used: &mut [bool]) {
     block.retain_mut(|statement| {
         match statement {
             Statement::Define(value, _) if !is_used[value.0] => return false,
-            Statement::Define(_, instruction) => mark(is_used, instruction.operands()),
-            Statement::Store(address, value) => mark(is_used, [address.offset, *value]),
-            Statement::Barrier => {}
-            Statement::If { condition, body, merged } => {
+            Statement::If { body, merged, .. } => {
                 merged.retain(|merged| is_used[merged.result.0]);
-                mark(is_used, merged.iter().flat_map(|merged| [merged.then, merged.otherwise]));
+                mark(is_used, merged.iter().map(|merged| merged.then));
                 prune_block(body, is_used);
                 if body.is_empty() && merged.is_empty() {
                     return false;
                 }
-                mark(is_used, [*condition]);
             }
-            Statement::Loop { count, body, carried, .. } => {
-                mark(
-                    is_used,
-                    carried.iter().flat_map(|carried| [carried.initial, carried.next]).chain([*count]),
-                );
+            Statement::Loop { body, carried, .. } => {
+                mark(is_used, carried.iter().map(|carried| carried.next));
                 prune_block(body, is_used);
             }
+            _ => {}
         }
+        mark(is_used, statement.operands());
         true
     });
     block.reverse();

@@ -94,6 +94,14 @@ impl Printer<'_, '_> {
             Instruction::Extract(_, element) => format!("{operands}[{element}]"),
             Instruction::Load(address) => format!("load {}", self.address(address)),
             Instruction::ShuffleXor(_, mask) => format!("shuffle_xor {operands}, {mask}"),
+            Instruction::AddProducts(dtype, _) => format!("add_products {dtype} {operands}"),
+            Instruction::LoadMatrices { address, is_transposed } => {
+                format!(
+                    "load_matrices {}{}",
+                    self.address(address),
+                    if *is_transposed { " transposed" } else { "" }
+                )
+            }
         }
     }
 
@@ -113,6 +121,12 @@ impl Printer<'_, '_> {
                     format!("store {}, {}", self.address(address), self.name(*value))
                 }
                 Statement::Barrier => "barrier".into(),
+                Statement::Copy { to, from, is_present } => {
+                    let condition =
+                        is_present.map(|flag| format!(" if {}", self.name(flag))).unwrap_or_default();
+                    format!("copy {}, {}{condition}", self.address(to), self.address(from))
+                }
+                Statement::AwaitCopies(pending) => format!("await_copies {pending}"),
                 Statement::If { condition, body, merged } => {
                     let header = format!("if {} {{", self.name(*condition));
                     writeln!(self.f, "{indent}{header}")?;

@@ -1,14 +1,17 @@
 //! What makes a kernel well formed for a target. Back ends rely on all of it.
 
+use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Target};
 
-use super::{Address, Binary, Instruction, Kernel, MAX_WIDTH, Memory, Statement, Type, Unary, Value};
+use super::{
+    Address, Binary, CELL_BYTES, Instruction, Kernel, MAX_WIDTH, Memory, Multiplier, Statement, Type, Unary,
+    Value,
+};
 
 impl Kernel {
     /// Checks visibility, types and what the target offers; the error describes the first fault.
     pub fn verify(&self, target: &Target) -> Result<(), String> {
-        let shared_bytes: usize =
-            self.shared.iter().map(|array| (array.length * array.dtype.bytes()).next_multiple_of(16)).sum();
+        let shared_bytes = self.shared_bytes();
         if shared_bytes > target.shared_bytes as usize {
             return Err(format!("{shared_bytes} bytes of shared memory exceed {}", target.shared_bytes));
         }
@@ -60,20 +63,25 @@ impl Verifier<'_> {
         let kernel = self.kernel;
         let alike =
             |values: &[Value]| values.iter().all(|&value| kernel.type_of(value) == kernel.type_of(values[0]));
+        self.require_visible(statement.operands())?;
         let (holds, defined) = match statement {
             Statement::Define(value, instruction) => {
-                self.require_visible(instruction.operands())?;
                 (self.accepts(kernel.type_of(*value), instruction), vec![*value])
             }
             Statement::Store(address, value) => {
-                self.require_visible([address.offset, *value])?;
                 let is_writable =
                     !matches!(address.memory, Memory::Buffer(buffer) if !kernel.buffers[buffer].is_written);
                 (self.accepts_access(address, kernel.type_of(*value)) && is_writable, Vec::new())
             }
             Statement::Barrier => (self.target.has_lanes(), Vec::new()),
+            Statement::Copy { to, from, is_present } => {
+                let is_from_buffer = matches!(from.memory, Memory::Buffer(_)) && self.accepts_cell(from);
+                let is_to_shared = matches!(to.memory, Memory::Shared(_)) && self.accepts_cell(to);
+                let is_flag = is_present.is_none_or(|flag| kernel.type_of(flag) == Type::scalar(DType::Bool));
+                (self.target.copies_asynchronously() && is_from_buffer && is_to_shared && is_flag, Vec::new())
+            }
+            Statement::AwaitCopies(_) => (self.target.copies_asynchronously(), Vec::new()),
             Statement::If { condition, body, merged } => {
-                self.require_visible(merged.iter().map(|merged| merged.otherwise).chain([*condition]))?;
                 self.block(body, &[], &merged.iter().map(|merged| merged.then).collect::<Vec<_>>())?;
                 let agree =
                     merged.iter().all(|merged| alike(&[merged.then, merged.otherwise, merged.result]));
@@ -81,7 +89,6 @@ impl Verifier<'_> {
                 (agree && kernel.type_of(*condition) == Type::scalar(DType::Bool), results)
             }
             Statement::Loop { counter, count, body, carried } => {
-                self.require_visible(carried.iter().map(|carried| carried.initial).chain([*count]))?;
                 let parameters: Vec<Value> =
                     carried.iter().map(|carried| carried.current).chain([*counter]).collect();
                 self.block(
@@ -126,6 +133,11 @@ impl Verifier<'_> {
             && address.alignment_bytes.is_power_of_two()
     }
 
+    fn accepts_cell(&self, address: &Address) -> bool {
+        address.alignment_bytes >= CELL_BYTES
+            && self.accepts_access(address, Type::scalar(self.kernel.dtype_of(address.memory)))
+    }
+
     fn accepts(&self, ty: Type, instruction: &Instruction) -> bool {
         let operands: Vec<Type> =
             instruction.operands().iter().map(|&operand| self.kernel.type_of(operand)).collect();
@@ -166,6 +178,7 @@ impl Verifier<'_> {
                         Binary::Rem | Binary::ShiftLeft | Binary::ShiftRight => is_integer,
                         Binary::And | Binary::Or | Binary::Xor => is_bits,
                         Binary::CopySign => is_float,
+                        Binary::MaxNumber => is_float && is_gpu,
                     }
             }
             Instruction::MultiplyAdd(..) => all(ty) && is_float,
@@ -182,8 +195,8 @@ impl Verifier<'_> {
             }
             Instruction::Bitcast(_) => {
                 let from = operands[0];
-                from.width == ty.width
-                    && from.dtype.bytes() == dtype.bytes()
+                (is_gpu || from.width == ty.width)
+                    && from.bytes() == ty.bytes()
                     && ![from.dtype, dtype].contains(&DType::Bool)
             }
             Instruction::Splat(_) => all(Type::scalar(dtype)) && ty.width > 1,
@@ -194,6 +207,20 @@ impl Verifier<'_> {
             Instruction::Load(address) => self.accepts_access(address, ty),
             Instruction::ShuffleXor(_, mask) => {
                 all(ty) && ty.width == 1 && is_wide(dtype) && (1..self.target.wave_width).contains(mask)
+            }
+            Instruction::AddProducts(factors, _) => {
+                Multiplier::of(self.target, *factors).is_some_and(|multiplier| {
+                    let words = Type { dtype: DType::U32, width: multiplier.words };
+                    let width =
+                        if self.target.matrix.is_some() { 256 / self.target.wave_width as usize } else { 1 };
+                    operands == [words, words, ty] && ty == Type { dtype: factors.widened(), width }
+                })
+            }
+            Instruction::LoadMatrices { address, .. } => {
+                self.target.matrix == Some(Matrix::Mma)
+                    && matches!(address.memory, Memory::Shared(_))
+                    && self.accepts_cell(address)
+                    && ty == Type { dtype: DType::U32, width: 4 }
             }
         };
         holds && ty.width.is_power_of_two() && ty.width <= MAX_WIDTH

@@ -327,7 +327,7 @@ fn binary(op: Binary, x: Scalar, y: Scalar) -> Scalar {
         Binary::Xor => a ^ b,
         Binary::ShiftLeft => a << b,
         Binary::ShiftRight => a >> b,
-        Binary::CopySign => unreachable!("{op:?} is not for integers"),
+        Binary::CopySign | Binary::MaxNumber => unreachable!("{op:?} is not for integers"),
     };
     Scalar::from_i128(x.dtype(), result)
 }

@@ -67,6 +67,7 @@ impl Translator<'_> {
             Binary::Max if is_float => ins.fmax(a, b),
             Binary::Max if is_signed => ins.smax(a, b),
             Binary::Max => ins.umax(a, b),
+            Binary::MaxNumber => unreachable!("the verifier allows it only on GPUs"),
             Binary::And => ins.band(a, b),
             Binary::Or => ins.bor(a, b),
             Binary::Xor => ins.bxor(a, b),

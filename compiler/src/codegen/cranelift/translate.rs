@@ -85,7 +85,9 @@ impl<'a> Translator<'a> {
                         translator.statements(body);
                     });
                 }
-                Statement::Barrier => unreachable!("the verifier allows no barrier on the CPU"),
+                Statement::Barrier | Statement::Copy { .. } | Statement::AwaitCopies(_) => {
+                    unreachable!("the verifier allows no shared memory on the CPU")
+                }
             }
         }
     }
@@ -109,7 +111,10 @@ impl<'a> Translator<'a> {
             }
             Instruction::Extract(vector, position) => vec![self.element(vector, position)],
             Instruction::Load(ref address) => self.load(address, ty),
-            Instruction::Lane | Instruction::ShuffleXor(..) => {
+            Instruction::Lane
+            | Instruction::ShuffleXor(..)
+            | Instruction::AddProducts(..)
+            | Instruction::LoadMatrices { .. } => {
                 unreachable!("the verifier allows no lanes on the CPU")
             }
         }

@@ -1,7 +1,6 @@
 //! Shared arrays, addresses, loads and stores.
 
 use inkwell::module::Linkage;
-use inkwell::types::BasicType;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
 use inkwell::{AddressSpace, IntPredicate};
 use wavefuse_ir::{DType, Scalar};
@@ -18,16 +17,26 @@ const MAX_TERMS: usize = 16;
 
 impl<'c> Emitter<'_, 'c> {
     pub fn declare_shared_arrays(&mut self) {
-        for (number, array) in self.kernel.shared.iter().enumerate() {
-            // To AMDGPU, an empty array is one whose size comes with the launch.
-            let ty = self.llvm_type(stored(Type::scalar(array.dtype))).array_type(array.length.max(1) as u32);
-            // No kernel has a `$` in its name.
-            let name = format!("{}$shared{number}", self.kernel.name);
-            let global = self.module.add_global(ty, Some(AddressSpace::from(SHARED_SPACE)), &name);
+        let (bytes, from_launch) =
+            (self.kernel.shared_bytes(), self.kernel.launch_shared_bytes(self.target) > 0);
+        if self.kernel.shared.is_empty() {
+            return;
+        }
+        // An empty array is one whose size comes with the launch.
+        let byte = self.context.i8_type();
+        let ty = byte.array_type(if from_launch { 0 } else { bytes.max(1) as u32 });
+        // No kernel has a `$` in its name.
+        let name = format!("{}$shared", self.kernel.name);
+        let global = self.module.add_global(ty, Some(AddressSpace::from(SHARED_SPACE)), &name);
+        if !from_launch {
             global.set_linkage(Linkage::Internal);
             global.set_initializer(&ty.get_undef());
-            global.set_alignment(16);
-            self.shared.push(global.as_pointer_value());
+        }
+        global.set_alignment(128);
+        for array in &self.kernel.shared {
+            let start = self.word(array.start_bytes as u32).into_int_value();
+            // SAFETY: a pointer to bytes takes one index.
+            self.shared.push(unsafe { global.as_pointer_value().const_gep(byte, &[start]) });
         }
     }
 
@@ -67,7 +76,7 @@ impl<'c> Emitter<'_, 'c> {
 
     /// Adds what all lanes share, then the lane's own part, then the displacement. That is the order of
     /// AMD's scalar base, 32-bit lane offset and immediate, which LLVM uses when it can bound the second.
-    fn pointer(&self, address: &Address) -> Emitted<PointerValue<'c>> {
+    pub fn pointer(&self, address: &Address) -> Emitted<PointerValue<'c>> {
         let base = match address.memory {
             Memory::Buffer(buffer) => self.arguments[buffer].into_pointer_value(),
             Memory::Shared(array) => self.shared[array],

@@ -1,10 +1,11 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
-//! One emitter serves both vendors, and what differs between them is in [`vendor`] and [`negation`].
+//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`] and [`negation`].
 
 mod emitter;
 mod function;
 mod link;
+mod matrix;
 mod memory;
 mod negation;
 mod operators;

@@ -68,6 +68,12 @@ impl<'c> Emitter<'_, 'c> {
             Instruction::Build(_) => self.assemble(operands),
             Instruction::Extract(_, element) => self.extract(operands[0], *element as u32),
             Instruction::Load(address) => self.load(address, ty),
+            Instruction::AddProducts(dtype, _) => {
+                self.add_products(*dtype, [operands[0], operands[1], operands[2]])
+            }
+            Instruction::LoadMatrices { address, is_transposed } => {
+                self.load_matrices(address, *is_transposed)
+            }
             Instruction::ShuffleXor(_, mask) => {
                 let words =
                     self.bitcast(operands[0], Type { dtype: DType::U32, width: ty.dtype.bytes() / 4 })?;
@@ -128,6 +134,7 @@ impl<'c> Emitter<'_, 'c> {
             Binary::Max => {
                 return self.apply(by_kind(dtype, ["llvm.maximum", "llvm.smax", "llvm.umax"]), &[a, b]);
             }
+            Binary::MaxNumber => return self.apply("llvm.maxnum", &[a, b]),
             Binary::CopySign => return self.apply("llvm.copysign", &[a, b]),
         };
         self.binop(opcode, a, b)

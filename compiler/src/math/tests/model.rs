@@ -57,7 +57,7 @@ impl Lane<'_> {
                     }
                     self.copy(carried.iter().map(|carried| (carried.result, carried.current)));
                 }
-                Statement::Barrier => unreachable!("operators have no barriers"),
+                _ => unreachable!("operators use no shared memory"),
             }
         }
     }
