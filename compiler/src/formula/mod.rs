@@ -162,12 +162,17 @@ impl Fused {
         fused
     }
 
-    /// The operands of the contraction, and its own formula, if the domain has one.
-    pub fn contraction(&self) -> Option<[FormulaId; 3]> {
-        self.entries.iter().enumerate().find_map(|(id, entry)| match entry.formula {
-            Formula::Contract { left, right } => Some([left, right, id]),
+    /// The operands of each contraction over the depth, and its own formula.
+    pub fn contractions(&self) -> impl Iterator<Item = [FormulaId; 3]> {
+        self.entries.iter().enumerate().filter_map(|(id, entry)| match entry.formula {
+            Formula::Contract { left, right } if !entry.uses(DEPTH) => Some([left, right, id]),
             _ => None,
         })
+    }
+
+    /// The first of [`Self::contractions`], if the domain has one.
+    pub fn contraction(&self) -> Option<[FormulaId; 3]> {
+        self.contractions().next()
     }
 
     /// The operand of the domain's scan or sort, and its own formula.

@@ -248,10 +248,17 @@ impl KernelBuilder {
         Memory::Shared(self.kernel.shared.len() - 1)
     }
 
-    /// Waits until the workgroup is done with its shared arrays, whose place later ones then take.
-    pub fn release_shared(&mut self) {
+    /// The shared memory that further arrays can have.
+    pub fn spare_shared_bytes(&self) -> usize {
+        (self.target.shared_bytes as usize).saturating_sub(self.shared_end)
+    }
+
+    /// Waits until the workgroup is done with its shared arrays, whose place later ones then take. Gives
+    /// the bytes that those can have at no further cost.
+    pub fn release_shared(&mut self) -> usize {
         self.barrier();
         self.shared_end = 0;
+        self.kernel.shared_bytes()
     }
 
     /// Reads `width` elements, in the type that memory holds.
@@ -283,6 +290,18 @@ impl KernelBuilder {
         let results = merged.iter().map(|merged| merged.result).collect();
         self.push(Statement::If { condition, body, merged });
         results
+    }
+
+    /// As [`Self::end_if`], for values that are zero if the body does not run.
+    pub fn end_if_or_zeros(&mut self, condition: Value, values: &[Value]) -> Vec<Value> {
+        let body = self.open.pop().expect("a block is open");
+        let with_zero = |&value: &Value| {
+            let ty = self.type_of(value);
+            (value, self.define(ty, Instruction::Constant(Scalar::zero(ty.dtype))))
+        };
+        let alternatives: Vec<_> = values.iter().map(with_zero).collect();
+        self.open.push(body);
+        self.end_if(condition, &alternatives)
     }
 
     /// Opens the body of a loop over `0..count` that carries values from `initial`.

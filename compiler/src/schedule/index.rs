@@ -230,7 +230,7 @@ impl Writer<'_> {
     }
 
     /// One address for all elements at `offset` if they are consecutive, else one for each.
-    fn addresses(&mut self, memory: Memory, offset: &Expr) -> Vec<Address> {
+    pub fn addresses(&mut self, memory: Memory, offset: &Expr) -> Vec<Address> {
         let (width, size) = (width_of(std::slice::from_ref(offset)), self.code.dtype_of(memory).bytes());
         let starts = match consecutive_from(offset, width) {
             Some(start) => vec![start],

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod combine;
+mod contract;
 mod evaluate;
 mod index;
 mod layout;
@@ -14,7 +15,6 @@ mod scan;
 mod scatter;
 mod sort;
 mod sweep;
-mod tiles;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -93,10 +93,18 @@ impl Schedule {
     }
 }
 
-/// The kernels for a group. If vectors need a symbolic extent to be a multiple of their width, there is
-/// one set for when it is and one for when it is not.
+/// The kernels for a group.
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
-    let general = for_any_size(fused, target);
+    match fused.domain {
+        Domain::Contract if target.has_lanes() => contract::schedule(fused, target),
+        _ => for_each_alignment(fused, target, |fused| for_any_size(fused, target)),
+    }
+}
+
+/// What `write` gives for a group. If vectors need a symbolic extent to be a multiple of their width, there
+/// is one set of kernels for when it is and one for when it is not.
+fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> Schedule) -> Schedule {
+    let general = write(fused);
     let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
     let innermost =
         tensors.filter_map(|ty| ty.shape.last()).chain([&fused.extents[COLUMN], &fused.extents[DEPTH]]);
@@ -107,7 +115,7 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     if general.narrowed() == 0 || multiples.is_empty() {
         return general;
     }
-    let aligned = for_any_size(&fused.with_symbols(&multiples), target);
+    let aligned = write(&fused.with_symbols(&multiples));
     if aligned.narrowed() >= general.narrowed() {
         return general;
     }
@@ -119,9 +127,6 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
         Domain::Map => map::schedule(fused, target).into(),
         Domain::Reduce => reduce::schedule(fused, target),
-        Domain::Contract if target.has_lanes() => {
-            Schedule::only_route("tiles", tiles::schedule(fused, target))
-        }
         Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),

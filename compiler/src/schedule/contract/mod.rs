@@ -1,0 +1,100 @@
+//! The contract schedule for GPUs: the routes that a group of matrix products can take, best guess first.
+//! The runtime times them, beside the libraries.
+
+mod drain;
+mod outlet;
+mod pipeline;
+mod slab;
+mod source;
+mod thin;
+mod tiles;
+mod tiling;
+mod unit;
+
+use outlet::Product;
+use tiling::Tiling;
+use unit::{SIDE, Unit};
+use wavefuse_ir::{Expr, Target};
+
+use super::{Route, Schedule, for_each_alignment};
+use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
+
+/// About as many as the largest chips have compute units.
+const ENOUGH_WORKGROUPS: i64 = 128;
+
+/// The greatest power of two that is no more than either, or 1.
+fn power_of_two(wanted: f64, limit: i64) -> i64 {
+    1 << (wanted as i64).min(limit).max(1).ilog2()
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    /// So many positions at once of an axis that is short.
+    Thin(usize, i64),
+    Tiles(Tiling),
+}
+
+pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+    let products = Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+    let unit = Unit::new(target, Product::operand_dtype(fused, &products));
+    let tiling = |tile, parts| Tiling::new(fused, &products, unit, tile, parts, target);
+    let mut routes: Vec<Route> = Vec::new();
+    for (form, mut conditions) in forms(fused, unit, tiling) {
+        conditions.retain(|condition| !condition.is_non_negative());
+        if conditions.iter().any(|condition| condition.high() < 0) {
+            continue;
+        }
+        let name = match form {
+            Form::Thin(axis, lines) => format!("{lines}-{}", if axis == ROW { "row" } else { "column" }),
+            Form::Tiles(tiling) => tiling.to_string(),
+        };
+        // Small extents can make two forms the same, which must then be there whenever either is due.
+        if let Some(route) = routes.iter_mut().find(|route| route.name == name) {
+            route.conditions.retain(|condition| conditions.contains(condition));
+            continue;
+        }
+        let schedule = for_each_alignment(fused, target, |fused| match form {
+            Form::Thin(axis, lines) => thin::schedule(fused, &products, axis, lines, target),
+            Form::Tiles(tiling) => tiles::schedule(fused, &products, unit, tiling, target),
+        });
+        routes.push(Route { name, conditions, schedule });
+    }
+    Schedule::Routes(routes)
+}
+
+/// The forms, each with expressions that are not negative where it is worth a try. Every size has one.
+fn forms(fused: &Fused, unit: Unit, tiling: impl Fn([i64; 2], i64) -> Tiling) -> Vec<(Form, Vec<Expr>)> {
+    let [batch, rows, columns, depth] = [BATCH, ROW, COLUMN, DEPTH].map(|axis| &fused.extents[axis]);
+    let at_most = |extent: &Expr, most: i64| Expr::from(most) - extent;
+    let above = |extent: &Expr, least: i64| extent - (least + 1);
+    let tiles = |side: i64| batch * rows.div_ceil(side) * columns.div_ceil(side);
+    // Plain arithmetic keeps up with memory for a few lines; matrix instructions soon do better.
+    let few = if unit.matrix.is_some() { 2 } else { 8 };
+    let thin = |axis: usize| Form::Thin(axis, fused.extents[axis].as_constant().unwrap_or(1).clamp(1, 4));
+    if columns.high() <= 8 && rows.high() > few {
+        return vec![(thin(COLUMN), Vec::new())];
+    }
+    let one_row = (thin(ROW), vec![at_most(rows, if rows.as_constant().is_some() { few } else { 2 })]);
+    let large = (
+        Form::Tiles(tiling([128, 128], 1)),
+        vec![above(&tiles(128), ENOUGH_WORKGROUPS * 3 / 4), above(rows, 64)],
+    );
+    let medium = Form::Tiles(tiling([64, 64], 1));
+    // Each form costs a kernel for each alignment, so there are fewer where little is known.
+    if [columns, depth].iter().any(|extent| extent.as_constant().is_none()) {
+        return vec![one_row, large, (medium, vec![above(rows, 1)])];
+    }
+    let low = tiling([SIDE, 64], 2).split(fused, &(batch * columns.div_ceil(64)));
+    let small = tiling([32, 32], 4).split(fused, &tiles(32));
+    let is_outdone = rows.low() > 64 && tiles(128).low() > 4 * ENOUGH_WORKGROUPS;
+    let mut forms = vec![
+        one_row,
+        (Form::Tiles(low), vec![above(rows, 1), at_most(rows, SIDE)]),
+        large,
+        (Form::Tiles(small), vec![above(rows, SIDE), at_most(&tiles(64), ENOUGH_WORKGROUPS / 2)]),
+    ];
+    forms.extend(
+        (!is_outdone).then(|| (medium, vec![above(rows, SIDE), above(&tiles(64), ENOUGH_WORKGROUPS / 8)])),
+    );
+    forms
+}
