@@ -1,0 +1,89 @@
+//! Maps a model's file, and the files of external data beside it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use prost::bytes::Bytes;
+
+use crate::obstacle::quoted;
+use crate::{Obstacle, proto};
+
+/// The message in a file. Its raw data stays in the mapping.
+pub fn decode<M: prost::Message + Default>(path: &Path, kind: &str) -> Result<M, Obstacle> {
+    // Prost names every field on the way to the fault, which says nothing to a user.
+    M::decode(map(path)?).map_err(|error| {
+        let error = error.to_string();
+        let cause = error.rsplit(": ").next().unwrap_or_default();
+        Obstacle::new(format!("this is no ONNX {kind}, or one that was cut short ({cause})"))
+    })
+}
+
+fn map(path: &Path) -> Result<Bytes, String> {
+    // Opening a pipe would wait for ever.
+    if !path.metadata().map_err(|error| error.to_string())?.is_file() {
+        return Err("this is not a regular file".into());
+    }
+    // SAFETY: the public functions that keep a mapping say that the file must stay as it is.
+    let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    match mapped.map_err(|error| error.to_string())? {
+        bytes if bytes.starts_with(b"version https://git-lfs") => {
+            Err("this is a Git LFS pointer; `git lfs pull` fetches the real file".into())
+        }
+        bytes => Ok(Bytes::from_owner(bytes)),
+    }
+}
+
+/// The files that a model may take data from, each mapped once.
+pub struct Folder {
+    model: PathBuf,
+    mapped: Mutex<HashMap<String, Bytes>>,
+}
+
+impl Folder {
+    pub fn of(model: &Path) -> Self {
+        Self { model: std::path::absolute(model).unwrap_or(model.into()), mapped: Mutex::default() }
+    }
+
+    /// The bytes that a tensor's `external_data` names. Without a length, it has `expected_bytes`.
+    pub fn read(&self, entries: &[proto::Entry], expected_bytes: usize) -> Result<Bytes, Obstacle> {
+        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let number = |key: &str, default: usize| {
+            entry(key).map_or(Ok(default), |text| {
+                text.parse()
+                    .map_err(|_| format!("the {key} of its external data, {}, is no size", quoted(text)))
+            })
+        };
+        let location = entry("location").ok_or("its external data has no location")?;
+        let (offset, length) = (number("offset", 0)?, number("length", expected_bytes)?);
+        let failure = |cause: String| format!("external data {}: {cause}", quoted(location));
+        let file = self.file(location).map_err(failure)?;
+        match offset.checked_add(length).filter(|&end| end <= file.len()) {
+            Some(end) => Ok(file.slice(offset..end)),
+            None => Err(failure(format!("the file ends too early, after {} bytes", file.len())).into()),
+        }
+    }
+
+    fn file(&self, location: &str) -> Result<Bytes, String> {
+        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
+        if !mapped.contains_key(location) {
+            mapped.insert(location.into(), map(&self.resolve(Path::new(location))?)?);
+        }
+        Ok(mapped[location].clone())
+    }
+
+    /// A model from a stranger must not read the user's other files. A link may lead to the folder that the
+    /// model's own file links to, as all do in Hugging Face's cache.
+    fn resolve(&self, location: &Path) -> Result<PathBuf, String> {
+        const OUTSIDE: &str = "it lies outside the model's folder";
+        if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(OUTSIDE.into());
+        }
+        let real = |path: &Path| path.canonicalize().map_err(|error| error.to_string());
+        let folder = self.model.parent().ok_or(OUTSIDE)?;
+        let file = real(&folder.join(location))?;
+        let is_inside = file.starts_with(real(folder)?) || file.parent() == real(&self.model)?.parent();
+        if is_inside { Ok(file) } else { Err(OUTSIDE.into()) }
+    }
+}

@@ -1,0 +1,96 @@
+//! Activation functions, which ONNX defines by other operators.
+
+use wavefuse_ir::ops::{Function, Operand, Term};
+use wavefuse_ir::{Builder, NodeId};
+
+use super::{Operator, Output, widened, with_number};
+use crate::Node;
+
+const APPROXIMATE: &str = "approximate=none|tanh";
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::function("Relu", Function::Relu),
+    Operator::function("Sigmoid", Function::Sigmoid),
+    Operator::function("Softplus", Function::Softplus),
+    Operator::single("Celu", "alpha", |graph, node| {
+        let alpha = node.float("alpha", 1.0)?;
+        formula(graph, node, |x| x.unless(x.less(0.0), alpha * (x / alpha).expm1()))
+    }),
+    Operator::single("Elu", "alpha", |graph, node| {
+        let alpha = node.float("alpha", 1.0)?;
+        formula(graph, node, |x| x.unless(x.less(0.0), alpha * x.expm1()))
+    }),
+    Operator::single("GeGLU", APPROXIMATE, |graph, node| gated(graph, node, gelu)),
+    Operator::single("Gelu", APPROXIMATE, |graph, node| gelu(graph, node, node.input(0)?)),
+    Operator::single("HardSigmoid", "alpha beta", |graph, node| {
+        let (alpha, beta) = (node.float("alpha", 0.2)?, node.float("beta", 0.5)?);
+        formula(graph, node, |x| hard_sigmoid(x, alpha, beta))
+    }),
+    Operator::single("HardSwish", "", |graph, node| {
+        formula(graph, node, |x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5))
+    }),
+    Operator::single("LeakyRelu", "alpha", |graph, node| {
+        let alpha = node.float("alpha", 0.01)?;
+        formula(graph, node, |x| x.unless(x.less(0.0), alpha * x))
+    }),
+    Operator::single("Mish", "", |graph, node| {
+        formula(graph, node, |x| x * x.then(|graph, x| graph.function(Function::Softplus, &[x])).tanh())
+    }),
+    Operator::single("PRelu", "", |graph, node| {
+        let x = node.input(0)?;
+        let slope = node.broadcast(graph, node.input(1)?, &graph.shape(x))?;
+        Ok(graph.formula([x, slope], |[x, slope]| x.unless(x.less(0.0), slope * x))?)
+    }),
+    Operator::single("Selu", "alpha gamma", |graph, node| {
+        let alpha = node.float("alpha", 1.673_263_192_176_818_8)?;
+        let gamma = node.float("gamma", 1.050_701_022_148_132_3)?;
+        formula(graph, node, |x| gamma * x.unless(x.less(0.0), alpha * x.expm1()))
+    }),
+    Operator::single("Shrink", "bias lambd", shrink),
+    Operator::single("Softsign", "", |graph, node| formula(graph, node, |x| x / (1.0 + x.abs()))),
+    Operator::single("SwiGLU", "alpha", |graph, node| gated(graph, node, swish)),
+    Operator::single("Swish", "alpha", |graph, node| swish(graph, node, node.input(0)?)),
+    Operator::single("ThresholdedRelu", "alpha", |graph, node| {
+        let alpha = node.float("alpha", 1.0)?;
+        formula(graph, node, |x| 0.0.beside(x).unless(alpha.beside(x).less(x), x))
+    }),
+];
+
+fn formula(graph: &mut Builder, node: &Node, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Output {
+    Ok(graph.float_formula(node.op_type(), [node.input(0)?], |[x]| formula(x))?)
+}
+
+fn hard_sigmoid(x: Term<'_>, alpha: f64, beta: f64) -> Term<'_> {
+    (alpha * x + beta).min(1.0).max(0.0)
+}
+
+fn gelu(graph: &mut Builder, node: &Node, x: NodeId) -> Output {
+    let is_exact = node.string("approximate", "none")? == "none";
+    Ok(graph.function(if is_exact { Function::Gelu } else { Function::GeluTanh }, &[x])?)
+}
+
+fn swish(graph: &mut Builder, node: &Node, x: NodeId) -> Output {
+    let alpha = node.float("alpha", 1.0)?;
+    if alpha == 1.0 {
+        return Ok(graph.function(Function::Silu, &[x])?);
+    }
+    let scaled = with_number(graph, Function::Multiply, x, alpha)?;
+    let gate = graph.function(Function::Sigmoid, &[scaled])?;
+    Ok(graph.function(Function::Multiply, &[x, gate])?)
+}
+
+/// The first input's activation times the second input.
+fn gated(graph: &mut Builder, node: &Node, activation: fn(&mut Builder, &Node, NodeId) -> Output) -> Output {
+    let ty = graph.ty(node.input(0)?).clone();
+    let (gate, value) = (widened(graph, node.input(0)?)?, widened(graph, node.input(1)?)?);
+    let operands = [activation(graph, node, gate)?, node.conform(graph, value, &ty.shape)?];
+    let product = graph.function(Function::Multiply, &operands)?;
+    Ok(graph.cast(product, ty.dtype)?)
+}
+
+fn shrink(graph: &mut Builder, node: &Node) -> Output {
+    let (bias, limit) = (node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+    Ok(graph.formula([node.input(0)?], |[x]| {
+        0.0.beside(x).unless(limit.beside(x).less(x), x - bias).unless(x.less(-limit), x + bias)
+    })?)
+}

@@ -1,0 +1,105 @@
+//! Reductions, and the softmaxes.
+
+use wavefuse_ir::index::{element_count, flatten};
+use wavefuse_ir::ops::{Function, Literal, Reduction};
+use wavefuse_ir::{Builder, DType, Expr, NodeId};
+
+use super::{Operator, Output};
+use crate::{Node, Obstacle};
+
+const REDUCE: &str = "axes keepdims noop_with_empty_axes";
+const POSITION: &str = "axis keepdims select_last_index";
+
+pub const OPERATORS: &[Operator] = &[
+    Operator::single("ArgMax", POSITION, |graph, node| position(graph, node, Reduction::ArgMax)),
+    Operator::single("ArgMin", POSITION, |graph, node| position(graph, node, Reduction::ArgMin)),
+    Operator::single("Hardmax", "axis", hardmax),
+    Operator::single("LogSoftmax", "axis", |graph, node| {
+        Ok(graph.log_softmax(node.input(0)?, &row(graph, node)?)?)
+    }),
+    Operator::single("Softmax", "axis", |graph, node| Ok(graph.softmax(node.input(0)?, &row(graph, node)?)?)),
+    Operator::single("ReduceL1", REDUCE, |graph, node| sum_of(graph, node, Some(Function::Abs), None)),
+    Operator::single("ReduceL2", REDUCE, |graph, node| {
+        sum_of(graph, node, Some(Function::Square), Some(Function::Sqrt))
+    }),
+    Operator::single("ReduceLogSum", REDUCE, |graph, node| sum_of(graph, node, None, Some(Function::Log))),
+    Operator::single("ReduceLogSumExp", REDUCE, |graph, node| {
+        in_floats(graph, node.input(0)?, |graph, x| reduce(graph, node, Reduction::LogSumExp, x))
+    }),
+    Operator::single("ReduceMax", REDUCE, |graph, node| reduce(graph, node, Reduction::Max, node.input(0)?)),
+    Operator::single("ReduceMean", REDUCE, mean),
+    Operator::single("ReduceMin", REDUCE, |graph, node| reduce(graph, node, Reduction::Min, node.input(0)?)),
+    Operator::single("ReduceProd", REDUCE, |graph, node| {
+        reduce(graph, node, Reduction::Product, node.input(0)?)
+    }),
+    Operator::single("ReduceSum", REDUCE, |graph, node| reduce(graph, node, Reduction::Sum, node.input(0)?)),
+    Operator::single("ReduceSumSquare", REDUCE, |graph, node| {
+        sum_of(graph, node, Some(Function::Square), None)
+    }),
+];
+
+fn axes(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
+    let moved = if node.op_type() == "ReduceSum" { 13 } else { 18 };
+    let axes = node.moved_ints(graph, "axes", moved, 1)?.unwrap_or_default();
+    let is_all = !node.flag("noop_with_empty_axes", false)? && axes.is_empty();
+    Ok(if is_all { (0..graph.ty(node.input(0)?).rank() as i64).collect() } else { axes })
+}
+
+fn reduce(graph: &mut Builder, node: &Node, reduction: Reduction, x: NodeId) -> Output {
+    Ok(graph.reduce(reduction, x, &axes(graph, node)?, node.flag("keepdims", true)?)?)
+}
+
+/// Applies `step` to `x` as floats, and casts the result back.
+fn in_floats(graph: &mut Builder, x: NodeId, step: impl FnOnce(&mut Builder, NodeId) -> Output) -> Output {
+    let dtype = graph.ty(x).dtype;
+    let floats = graph.cast(x, if dtype.is_float() { dtype } else { DType::F64 })?;
+    let result = step(graph, floats)?;
+    Ok(graph.cast(result, dtype)?)
+}
+
+/// `after(sum(before(x)))`, rounded once.
+fn sum_of(graph: &mut Builder, node: &Node, before: Option<Function>, after: Option<Function>) -> Output {
+    let dtype = graph.ty(node.input(0)?).dtype;
+    let x = graph.cast(node.input(0)?, dtype.widened())?;
+    let terms = before.map_or(Ok(x), |before| graph.function(before, &[x]))?;
+    let mut total = reduce(graph, node, Reduction::Sum, terms)?;
+    if let Some(after) = after {
+        total = in_floats(graph, total, |graph, total| Ok(graph.function(after, &[total])?))?;
+    }
+    Ok(graph.cast(total, dtype)?)
+}
+
+fn mean(graph: &mut Builder, node: &Node) -> Output {
+    in_floats(graph, node.input(0)?, |graph, x| reduce(graph, node, Reduction::Mean, x))
+}
+
+fn position(graph: &mut Builder, node: &Node, extreme: Reduction) -> Output {
+    let (x, axis, keep) = (node.input(0)?, node.int("axis", 0)?, node.flag("keepdims", true)?);
+    if !node.flag("select_last_index", false)? {
+        return Ok(graph.reduce(extreme, x, &[axis], keep)?);
+    }
+    let last = &graph.shape(x)[graph.axis(node.op_type(), x, axis)?] - 1;
+    let (last, flipped) = (graph.literal(&Literal::from(last), DType::I64)?, graph.flip(x, &[axis])?);
+    let from_end = graph.reduce(extreme, flipped, &[axis], keep)?;
+    Ok(graph.function(Function::Subtract, &[last, from_end])?)
+}
+
+/// The axes of a softmax's row. Before opset 13, they are all from `axis` on.
+fn row(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
+    let (x, is_flattened) = (node.input(0)?, node.opset < 13);
+    let axis = graph.axis(node.op_type(), x, node.int("axis", if is_flattened { 1 } else { -1 })?)? as i64;
+    Ok((axis..if is_flattened { graph.ty(x).rank() as i64 } else { axis + 1 }).collect())
+}
+
+fn hardmax(graph: &mut Builder, node: &Node) -> Output {
+    let (x, axes) = (node.input(0)?, row(graph, node)?);
+    let ty = graph.ty(x).clone();
+    let along = |items: &[Expr]| Vec::from_iter(axes.iter().map(|&axis| items[axis as usize].clone()));
+    if element_count(&along(&ty.shape)).high() == 0 {
+        return Ok(x);
+    }
+    let own = graph.iota(DType::I64, &ty.shape, |index| flatten(&along(index), &along(&ty.shape)))?;
+    let peak = graph.reduce(Reduction::ArgMax, x, &axes, true)?;
+    let is_peak = graph.function(Function::Equal, &[own, peak])?;
+    Ok(graph.cast(is_peak, ty.dtype)?)
+}

@@ -1,0 +1,226 @@
+//! Walks the nodes of a graph, subgraph or function, and goes on past obstacles to find the others.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use wavefuse_ir::graph::MAX_NODES;
+use wavefuse_ir::{Builder, NodeId, Tensor};
+
+use crate::files::Folder;
+use crate::known::Known;
+use crate::obstacle::quoted;
+use crate::operators::{self, LATEST_OPSET};
+use crate::order::{names, needed, place};
+use crate::{Node, Obstacle, data, proto};
+
+/// How deep subgraphs and calls of functions may lie within each other.
+const MAX_DEPTH: usize = 32;
+
+/// What a name in a graph stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Tensor(NodeId),
+    Sequence(Vec<NodeId>),
+    /// An input that was left out, or an empty optional.
+    Absent,
+}
+
+/// A value, unless an obstacle lies before it.
+pub type Reached = Option<Value>;
+
+/// What all scopes of one import share.
+pub struct Context<'a> {
+    pub folder: &'a Folder,
+    pub known: RefCell<Known>,
+    functions: HashMap<[&'a str; 3], &'a proto::Function>,
+    /// Nodes so far, in every call and iteration. Functions can multiply them beyond any bound.
+    visits: Cell<usize>,
+    /// Set once a limit is passed, which ends the walk.
+    is_exhausted: Cell<bool>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(model: &'a proto::Model, folder: &'a Folder, input_names: Vec<String>) -> Self {
+        let functions = model.functions.iter().map(|f| ([&*f.domain, &*f.name, &*f.overload], f)).collect();
+        let known = RefCell::new(Known::new(input_names));
+        Self { folder, known, functions, visits: Cell::new(0), is_exhausted: Cell::new(false) }
+    }
+
+    fn exhausted(&self, cause: String) -> Obstacle {
+        self.is_exhausted.set(true);
+        Obstacle::new(cause)
+    }
+}
+
+/// The names that one graph or function defines.
+pub struct Scope<'a> {
+    pub context: &'a Context<'a>,
+    parent: Option<&'a Scope<'a>>,
+    opsets: &'a [proto::OperatorSet],
+    /// Those of the function whose body this is.
+    attributes: &'a [(&'a str, &'a proto::Attribute)],
+    values: HashMap<&'a str, Reached>,
+    depth: usize,
+    /// Whether its nodes are only to be checked, as it is not known whether they would run.
+    is_unreached: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(context: &'a Context<'a>, opsets: &'a [proto::OperatorSet]) -> Self {
+        let values = HashMap::new();
+        Self { context, parent: None, opsets, attributes: &[], values, depth: 0, is_unreached: false }
+    }
+
+    /// A scope for a subgraph, which sees the names of this one.
+    pub fn inner(&'a self) -> Self {
+        Self { parent: Some(self), values: HashMap::new(), depth: self.depth + 1, ..*self }
+    }
+
+    /// The outputs of `body`. Its initializers stand in for the inputs that `arguments` leave out.
+    pub fn graph(
+        mut self,
+        graph: &mut Builder,
+        body: &'a proto::Graph,
+        arguments: impl IntoIterator<Item = (&'a str, Reached)>,
+    ) -> Result<Vec<Reached>, Obstacle> {
+        self.values.extend(arguments);
+        let outputs: Vec<&str> = names(&body.output).collect();
+        let (nodes, read) = needed(&body.node, &outputs)?;
+        let (mut obstacles, folder) = (Obstacle::default(), self.context.folder);
+        let mut define = |name: &'a str, tensor: &dyn Fn() -> Result<Tensor, Obstacle>| {
+            if read.contains(name) {
+                self.values.entry(name).or_insert_with(|| {
+                    let constant = tensor().and_then(|tensor| Ok(Value::Tensor(graph.constant(tensor)?)));
+                    obstacles
+                        .note(constant.map_err(|cause| cause.at(&format!("initializer {}", quoted(name)))))
+                });
+            }
+        };
+        body.initializer.iter().for_each(|stored| define(&stored.name, &|| data::dense(stored, folder)));
+        for stored in &body.sparse_initializer {
+            define(stored.values.as_ref().map_or("", |values| &values.name), &|| {
+                data::sparse(stored, folder)
+            });
+        }
+        self.walk(graph, &nodes, &outputs, obstacles)
+    }
+
+    fn walk(
+        mut self,
+        graph: &mut Builder,
+        nodes: &[&'a proto::Node],
+        outputs: &[&str],
+        mut obstacles: Obstacle,
+    ) -> Result<Vec<Reached>, Obstacle> {
+        let context = self.context;
+        context.visits.update(|visits| visits + nodes.len());
+        if self.depth > MAX_DEPTH {
+            return Err(context.exhausted(format!("calls are recursive, or nest more than {MAX_DEPTH} deep")));
+        }
+        if context.visits.get() > MAX_NODES {
+            return Err(context.exhausted(format!("the model expands to more than {MAX_NODES} nodes")));
+        }
+        for node in nodes {
+            let results = self.node(graph, node).map_err(|cause| cause.at(&place(node)));
+            let results =
+                obstacles.note(results).unwrap_or_default().into_iter().chain(std::iter::repeat(None));
+            if context.is_exhausted.get() {
+                return Err(obstacles);
+            }
+            self.values.extend(node.output.iter().map(String::as_str).zip(results));
+        }
+        let outputs = outputs.iter().map(|name| obstacles.note(self.value(name)).flatten()).collect();
+        obstacles.or(outputs)
+    }
+
+    fn value(&self, name: &str) -> Result<Reached, Obstacle> {
+        match (self.values.get(name), self.parent) {
+            _ if name.is_empty() => Ok(Some(Value::Absent)),
+            (Some(value), _) => Ok(value.clone()),
+            (None, Some(parent)) => parent.value(name),
+            (None, None) => Err(format!("nothing defines {}", quoted(name)).into()),
+        }
+    }
+
+    /// The node's outputs. They are fewer than it names only if an obstacle lies before it.
+    fn node(&self, graph: &mut Builder, node: &proto::Node) -> Result<Vec<Reached>, Obstacle> {
+        let mut obstacles = Obstacle::default();
+        let inputs: Vec<Reached> =
+            node.input.iter().map(|name| obstacles.note(self.value(name)).flatten()).collect();
+        let attributes = Vec::from_iter(node.attribute.iter().filter_map(|own| match &*own.ref_attr_name {
+            "" => Some((&*own.name, own)),
+            wanted => {
+                self.attributes.iter().find(|(name, _)| *name == wanted).map(|given| (&*own.name, given.1))
+            }
+        }));
+        if let Some(function) = self.context.functions.get(&[&*node.domain, &*node.op_type, &*node.overload])
+        {
+            let outputs = obstacles.note(self.call(graph, function, node, inputs, attributes));
+            return obstacles.or(outputs.unwrap_or_default());
+        }
+        let operator = obstacles.note(self.operator(node));
+        obstacles.note(operator.map_or(Ok(()), |(operator, _)| operator.admits(&attributes)));
+        match (operator, inputs.into_iter().collect::<Option<Vec<Value>>>()) {
+            (Some((operator, opset)), Some(inputs)) if obstacles.is_empty() && !self.is_unreached => {
+                let outputs = Node::new(node, opset, &attributes, inputs, self).import(graph, operator)?;
+                Ok(outputs.into_iter().map(Some).collect())
+            }
+            _ => {
+                for body in attributes.iter().filter_map(|(_, attribute)| attribute.g.as_deref()) {
+                    let inputs = names(&body.input).map(|name| (name, None));
+                    obstacles.note(Scope { is_unreached: true, ..self.inner() }.graph(graph, body, inputs));
+                }
+                obstacles.or(Vec::new())
+            }
+        }
+    }
+
+    /// The node's row in the table of operators, and the version of its domain.
+    fn operator(&self, node: &proto::Node) -> Result<(&'static operators::Operator, i64), Obstacle> {
+        let canonical = |domain: &'_ str| if domain == "ai.onnx" { "" } else { domain }.to_string();
+        let domain = canonical(&node.domain);
+        let name =
+            if domain.is_empty() { node.op_type.clone() } else { format!("{domain}.{}", node.op_type) };
+        let operator = operators::named(&name)
+            .ok_or_else(|| format!("the operator {} is not supported", quoted(&name)))?;
+        let opset = self.opsets.iter().find(|opset| canonical(&opset.domain) == domain);
+        let version = opset.ok_or("the model imports no version of this operator's domain")?.version;
+        if domain.is_empty() && !(operator.since..=LATEST_OPSET).contains(&version) {
+            let since = operator.since;
+            return Err(format!("opset {version} is not supported, only {since} to {LATEST_OPSET}").into());
+        }
+        Ok((operator, version))
+    }
+
+    /// Expands a function of the model's own.
+    fn call(
+        &'a self,
+        graph: &mut Builder,
+        function: &'a proto::Function,
+        node: &proto::Node,
+        inputs: Vec<Reached>,
+        mut attributes: Vec<(&'a str, &'a proto::Attribute)>,
+    ) -> Result<Vec<Reached>, Obstacle> {
+        if node.input.len() > function.input.len() || node.output.len() > function.output.len() {
+            return Err("it has more inputs or outputs than its function".into());
+        }
+        let defaults = function.attribute_proto.iter().map(|default| (&*default.name, default));
+        let is_declared = |name: &str| {
+            function.attribute.iter().any(|own| own == name) || defaults.clone().any(|own| own.0 == name)
+        };
+        if let Some((name, _)) = attributes.iter().find(|(name, _)| !is_declared(name)) {
+            return Err(format!("its function has no attribute {}", quoted(name)).into());
+        }
+        attributes.extend(defaults);
+        let inputs = inputs.into_iter().chain(std::iter::repeat(Some(Value::Absent)));
+        let scope = Scope {
+            parent: None,
+            opsets: if function.opset_import.is_empty() { self.opsets } else { &function.opset_import },
+            attributes: &attributes,
+            values: function.input.iter().map(String::as_str).zip(inputs).collect(),
+            ..self.inner()
+        };
+        let outputs: Vec<&str> = function.output[..node.output.len()].iter().map(String::as_str).collect();
+        scope.walk(graph, &needed(&function.node, &outputs)?.0, &outputs, Obstacle::default())
+    }
+}
