@@ -75,7 +75,7 @@ impl Error {
 
     pub(crate) fn runtime(error: RuntimeError) -> Self {
         match error {
-            RuntimeError::Unavailable(cause) => Error::Device(cause),
+            RuntimeError::Unavailable(_) | RuntimeError::NoHip => Error::Device(error.to_string()),
             RuntimeError::OutOfMemory { requested_bytes, free_bytes } => {
                 Error::OutOfMemory { requested_bytes, free_bytes }
             }

@@ -12,6 +12,11 @@ pub enum RuntimeError {
     /// There is no such device here, or no usable driver for it.
     #[error("{0}")]
     Unavailable(String),
+    #[error(
+        "no HIP library (libamdhip64.so) is under ROCM_PATH or HIP_PATH, on the loader's path or in /opt/rocm*. \
+         Install ROCm, or set WAVEFUSE_HIP_LIBRARY to the library's file"
+    )]
+    NoHip,
     #[error("{call} failed: {cause}")]
     Driver { call: &'static str, cause: String },
     /// `free_bytes` is what the driver says, if it does.

@@ -10,6 +10,7 @@ mod model_file;
 mod numpy;
 mod outputs;
 mod progress;
+mod restart;
 mod run;
 mod self_check;
 
@@ -36,6 +37,7 @@ enum Failure {
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
     let command = Command::parse();
+    restart::if_hip_needs_it();
     std::panic::set_hook(Box::new(|panic| {
         note(format_args!("error: this is a bug in wavefuse, which {panic}"))
     }));

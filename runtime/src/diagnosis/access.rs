@@ -17,7 +17,7 @@ pub fn check<'a>(
     findings: &mut Vec<Finding>,
 ) -> Vec<&'a Gpu> {
     if machine.is_wsl() && gpus.is_empty() {
-        findings.extend(wsl(hip));
+        findings.extend(wsl(machine, hip));
     }
     let has_nodes = gpus.iter().any(|gpu| gpu.node.is_some());
     let closed_to_all = has_nodes.then(|| device_file(machine, "/dev/kfd")).flatten();
@@ -37,12 +37,22 @@ pub fn check<'a>(
     reachable
 }
 
-fn wsl(hip: Option<&Survey>) -> Option<Finding> {
+fn wsl(machine: &Machine, hip: Option<&Survey>) -> Option<Finding> {
     let (severity, state) = match hip {
         Some(hip) if !hip.gpus.is_empty() => return None,
         Some(_) => (Problem, "it finds none"),
         None => (Note, "there is no usable HIP"),
     };
+    if machine.is_container() && !machine.has("/dev/dxg") {
+        let cure = "For an AMD GPU, start the container with `--device /dev/dxg`, and mount /usr/lib/wsl/lib/libdxcore.so \
+                    and the ROCm for WSL in it";
+        return Some(Finding::new(
+            severity,
+            Kind::Container,
+            "this container under WSL was not given /dev/dxg",
+            cure,
+        ));
+    }
     let cause = format!("this is WSL, where only HIP can find an AMD GPU, and {state}");
     let cure = "For an AMD GPU, install AMD's Windows driver and its ROCm for WSL, which supports fewer chips \
                 than ROCm on Linux does";

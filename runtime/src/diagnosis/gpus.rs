@@ -90,8 +90,14 @@ fn in_topology(machine: &Machine, number: u32) -> Option<Gpu> {
         unique_id: get("unique_id"),
         render_node,
     };
-    let address =
-        format!("{:04x}:{:02x}:{:02x}.{}", get("domain"), location >> 8, location >> 3 & 31, location & 7);
+    // Some kernels put a partition's number in the top bits, which HIP drops too.
+    let address = format!(
+        "{:04x}:{:02x}:{:02x}.{}",
+        get("domain"),
+        location >> 8 & 255,
+        location >> 3 & 31,
+        location & 7
+    );
     Some(Gpu { address, driver: Some("amdgpu".into()), node: Some(node) })
 }
 

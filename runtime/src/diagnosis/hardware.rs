@@ -1,4 +1,4 @@
-//! What surprises the owners of Ryzen APUs: the limit on the GPU's memory, and the NPU beside it.
+//! What surprises the owners of Ryzen APUs: the limit on the GPU's memory, the kernel's age, and the NPU beside it.
 
 use super::Severity::{Note, Warning};
 use super::{Finding, Gpu, Kind, Machine};
@@ -32,10 +32,38 @@ pub fn check_gtt(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
     let module = if machine.has("/sys/module/amdttm") { "amdttm" } else { "ttm" };
     let pages = ram_bytes / 4 * 3 / PAGE_BYTES;
     let cure = format!(
-        "If a model needs more, boot with `{module}.pages_limit={pages}`, which is three quarters, and without \
+        "If a model needs more for what is not aliased, boot with `{module}.pages_limit={pages}`, which is three quarters, and without \
          `amdgpu.gttsize`"
     );
     Some(Finding::new(severity, Kind::SmallGtt, cause, cure))
+}
+
+/// AMD's own build of the driver, which brings `amdttm`, is as new as its ROCm whatever the kernel.
+pub fn check_kernel(machine: &Machine, gpu: &Gpu) -> Option<Finding> {
+    let chip = gpu.chip().filter(|chip| APUS.contains(chip) && !machine.has("/sys/module/amdttm"))?;
+    let release = machine.kernel()?;
+    let numbers: Vec<u32> = release.split(['.', '-', '+']).map_while(|part| part.parse().ok()).collect();
+    let (severity, cause, cure) = match numbers[..] {
+        [] | [_] => return None,
+        // Ubuntu has the fixes in two older kernels (ROCm's "AMD RDNA3.5 system optimization").
+        [6, 17, 0, 19..1000] | [6, 14, 0, 1018..2000] => return None,
+        _ if chip == "gfx1151" && numbers[..] < [6, 18, 4][..] => (
+            Warning,
+            format!(
+                "Linux {release} may lack the driver's fixes for {gpu}, without which AMD calls it unstable"
+            ),
+            "Install Linux 6.18.4 or newer, or Ubuntu's 6.17.0-19 or 6.14.0-1018-oem, and with it ROCm 7.2, or 7.11 \
+             or newer",
+        ),
+        _ if numbers[..] < [6, 10][..] => (
+            Warning,
+            format!("Linux {release} lets {gpu} allocate only from its carve-out, whatever its GTT limit"),
+            "Aliased inputs, outputs and weights do not count against it. If a model needs more all the same, \
+             install Linux 6.10 or newer, or enlarge the carve-out in the firmware's settings",
+        ),
+        _ => return None,
+    };
+    Some(Finding::new(severity, Kind::OldKernel, cause, cure))
 }
 
 pub fn check_npu(machine: &Machine) -> Option<Finding> {

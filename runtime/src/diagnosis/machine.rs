@@ -26,11 +26,11 @@ impl Machine {
         }
     }
 
-    pub(super) fn path(&self, path: &str) -> PathBuf {
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
         self.root.join(path.trim_start_matches('/'))
     }
 
-    pub(super) fn has(&self, path: &str) -> bool {
+    pub(crate) fn has(&self, path: &str) -> bool {
         self.path(path).exists()
     }
 
@@ -39,7 +39,7 @@ impl Machine {
     }
 
     /// The names in a folder, sorted.
-    pub(super) fn list(&self, folder: &str) -> Vec<String> {
+    pub(crate) fn list(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
         let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort();
@@ -55,12 +55,18 @@ impl Machine {
         self.read(path).unwrap_or_default().lines().filter_map(entry).collect()
     }
 
-    pub(super) fn variable(&self, name: &str) -> Option<&str> {
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(name).map(String::as_str)
     }
 
+    /// The release of Linux.
+    pub(super) fn kernel(&self) -> Option<String> {
+        self.read("/proc/sys/kernel/osrelease")
+    }
+
+    /// A container under WSL has its kernel, but its device file only if that was passed in.
     pub(super) fn is_wsl(&self) -> bool {
-        self.has("/dev/dxg")
+        self.has("/dev/dxg") || self.kernel().is_some_and(|release| release.contains("microsoft-standard"))
     }
 
     /// By the marks that Docker, Podman, Apptainer, systemd and Kubernetes leave.

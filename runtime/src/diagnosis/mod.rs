@@ -6,6 +6,7 @@
 mod access;
 mod gpus;
 mod hardware;
+mod hip;
 mod libraries;
 mod machine;
 mod variables;
@@ -14,7 +15,7 @@ pub use gpus::{Gpu, Node};
 pub use machine::Machine;
 use serde::Serialize;
 
-use crate::error::Result;
+use crate::error::{Result, RuntimeError};
 use crate::hip::Survey;
 
 /// How much a finding matters.
@@ -47,6 +48,7 @@ pub enum Kind {
     Refused,
     NoBlasKernels,
     SmallGtt,
+    OldKernel,
     Npu,
     NoCompiler,
 }
@@ -90,15 +92,16 @@ impl Diagnosis {
     pub fn new(machine: &Machine, hip: Result<Survey>, compiler_failure: Option<String>) -> Self {
         let gpus = gpus::find(machine);
         let seen_by_hip = hip.as_ref().map_or(&[][..], |hip| &hip.gpus);
+        let has_hip = !matches!(hip, Err(RuntimeError::NoHip));
         // WSL does not tell whose GPU it passes in, so there an installed HIP is the sign.
-        let expects_gpu = !gpus.is_empty() || !seen_by_hip.is_empty() || machine.is_wsl() && hip.is_ok();
+        let expects_gpu = !gpus.is_empty() || !seen_by_hip.is_empty() || machine.is_wsl() && has_hip;
 
         let mut findings = Vec::new();
         let reachable = access::check(machine, &gpus, hip.as_ref().ok(), &mut findings);
         if expects_gpu {
             let visible = variables::check_visibility(machine, reachable, &mut findings);
             let offered = variables::check_overrides(machine, &gpus, &visible, &mut findings);
-            libraries::check_hip(&hip, &offered, &mut findings);
+            hip::check(&hip, &offered, &mut findings);
             if seen_by_hip.iter().any(|gpu| gpu.refusal.is_none()) {
                 // One GPU opens, so these concern the others, such as those that a container leaves out.
                 findings
@@ -108,16 +111,13 @@ impl Diagnosis {
             findings.extend(compiler_failure.map(libraries::no_compiler));
             findings.extend(hip.iter().flat_map(|hip| libraries::check_blas(machine, hip)));
             findings.extend(gpus.iter().filter_map(|gpu| hardware::check_gtt(machine, gpu)));
+            findings.extend(gpus.iter().filter_map(|gpu| hardware::check_kernel(machine, gpu)));
             findings.extend(hardware::check_npu(machine));
+        } else if has_hip {
+            findings.extend(hip.as_ref().err().map(|error| hip::unusable(Severity::Note, error)));
         }
         findings.sort_by_key(|finding| finding.severity);
-        Self {
-            kernel: machine.read("/proc/sys/kernel/osrelease"),
-            expects_gpu,
-            gpus,
-            hip: hip.ok(),
-            findings,
-        }
+        Self { kernel: machine.kernel(), expects_gpu, gpus, hip: hip.ok(), findings }
     }
 
     /// What to tell a user whose `auto` became the device `chosen`, because opening `hip` gave `refusal`.

@@ -1,5 +1,7 @@
 //! The environment's effect on HIP: which GPUs it is shown, and which chips they pose as.
 
+use std::collections::BTreeSet;
+
 use wavefuse_ir::{Target, comma_separated};
 
 use super::Severity::{Note, Problem, Warning};
@@ -24,39 +26,53 @@ pub fn check_visibility<'a>(
     findings: &mut Vec<Finding>,
 ) -> Vec<&'a Gpu> {
     if let Some(list) = machine.variable("ROCR_VISIBLE_DEVICES") {
-        gpus = filter("ROCR_VISIBLE_DEVICES", list, &gpus, findings);
+        gpus = keep("ROCR_VISIBLE_DEVICES", list, &gpus, chosen_by_rocr(list, &gpus), findings);
     }
-    for name in ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"] {
-        match machine.variable(name) {
-            None => {}
-            Some("") => findings.push(Finding::new(
-                Warning,
-                Kind::Hidden,
-                format!("{name} is set but empty, which some releases of HIP take to hide every GPU"),
-                format!("Run `unset {name}`"),
-            )),
-            Some(list) => return filter(name, list, &gpus, findings),
-        }
+    let names = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"];
+    match names.into_iter().find_map(|name| Some((name, machine.variable(name)?))) {
+        Some((name, list)) => keep(name, list, &gpus, chosen_by_hip(list, &gpus), findings),
+        None => gpus,
     }
-    gpus
 }
 
-fn filter<'a>(name: &str, list: &str, gpus: &[&'a Gpu], findings: &mut Vec<Finding>) -> Vec<&'a Gpu> {
+/// The positions of the GPUs whose id, `GPU-` and 16 hexadecimal digits, starts so.
+fn with_id(start: &str, gpus: &[&Gpu]) -> Vec<usize> {
+    let id = |gpu: &Gpu| gpu.node.as_ref().map(|node| node.unique_id).filter(|&id| id != 0);
+    let fits = |&index: &usize| id(gpus[index]).is_some_and(|id| format!("{id:016x}").starts_with(start));
+    (0..gpus.len()).filter(fits).collect()
+}
+
+/// As `amd_filter_device.cpp`: spaces and letter case are free, and a bad or repeated entry ends the list.
+fn chosen_by_rocr(list: &str, gpus: &[&Gpu]) -> Vec<usize> {
     let position = |entry: &str| match entry.trim().to_ascii_lowercase().strip_prefix("gpu-") {
-        Some(id) => gpus.iter().position(|gpu| {
-            gpu.node
-                .as_ref()
-                .is_some_and(|node| !id.is_empty() && format!("{:016x}", node.unique_id).starts_with(id))
-        }),
+        Some(start) => <[usize; 1]>::try_from(with_id(start, gpus))
+            .ok()
+            .filter(|_| !start.is_empty())
+            .map(|[index]| index),
         None => entry.trim().parse().ok().filter(|&index| index < gpus.len()),
     };
-    let mut kept = Vec::new();
-    // The list ends at the first entry that names no GPU.
-    for index in list.split(',').map_while(position) {
-        if !kept.contains(&index) {
-            kept.push(index);
-        }
-    }
+    let mut seen = BTreeSet::new();
+    list.split(',').map_while(position).take_while(|&index| seen.insert(index)).collect()
+}
+
+/// As CLR's `rocdevice.cpp`: an entry that is not spelt exactly ends the list, and a repeated one is skipped.
+/// Its `flags.cpp` drops quotes, and reads an empty variable as a space, which is such an entry.
+fn chosen_by_hip(list: &str, gpus: &[&Gpu]) -> Vec<usize> {
+    let position = |entry: &str| match entry.strip_prefix("GPU-") {
+        Some(start) => with_id(start, gpus).first().copied(),
+        None => (0..gpus.len()).find(|index| index.to_string() == entry),
+    };
+    let mut seen = BTreeSet::new();
+    list.trim_matches('"').split(',').map_while(position).filter(|&index| seen.insert(index)).collect()
+}
+
+fn keep<'a>(
+    name: &str,
+    list: &str,
+    gpus: &[&'a Gpu],
+    kept: Vec<usize>,
+    findings: &mut Vec<Finding>,
+) -> Vec<&'a Gpu> {
     let hidden: Vec<_> =
         (0..gpus.len()).filter(|index| !kept.contains(index)).map(|index| gpus[index]).collect();
     if !hidden.is_empty() {

@@ -1,9 +1,13 @@
 //! The HIP functions that we call, as a table that a symbol resolver fills.
 //!
 //! Handles and device addresses are pointers in C and `u64` here, which is the same on the 64-bit
-//! systems that HIP supports. Statuses stay numbers, because each release adds some.
+//! systems that HIP supports. Statuses stay numbers, because each release adds some. Each constant and
+//! field has HIP's name beside it, by which it is checked against the headers and against `hip-sys`.
 
 #![allow(dead_code, reason = "the table has all that placement and graph replay need")]
+
+#[cfg(test)]
+mod headers;
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
@@ -15,6 +19,15 @@ use crate::error::{Result, RuntimeError};
 macro_rules! constants {
     ($($(#[$doc:meta])* $name:ident: $type:ty = $value:literal, $in_hip:ident;)*) => {
         $($(#[$doc])* pub const $name: $type = $value;)*
+
+        #[cfg(test)]
+        const CONSTANTS: &[(&str, i64)] = &[$((stringify!($in_hip), $name as i64)),*];
+
+        #[cfg(feature = "hip-sys")]
+        const _: () = {
+            use hip_sys::hiprt::{hipError_t::*, hipMemcpyKind::*, hipStreamCaptureMode::*, *};
+            $(assert!($name as i64 == $in_hip as i64, concat!("hip-sys has another ", stringify!($in_hip)));)*
+        };
     };
 }
 
@@ -46,6 +59,25 @@ macro_rules! functions {
         #[expect(non_snake_case, reason = "the names are HIP's")]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
+        }
+
+        #[cfg(test)]
+        const SIGNATURES: &[(&str, &[&str], &str)] =
+            &[$((stringify!($name), &[$(stringify!($argument)),*], stringify!($result))),*];
+
+        /// A [`Resolver`] of the HIP that is linked. Only addresses are taken from `hip-sys`: its results are
+        /// enums, for which a status newer than its HIP 5.4 would be undefined behaviour.
+        #[cfg(feature = "hip-sys")]
+        pub fn linked(name: &str) -> Option<*const c_void> {
+            use hip_sys::hiprt::*;
+            // SAFETY: it is declared as in the table. It came with HIP 6, so `hip-sys` lacks it.
+            unsafe extern "C" {
+                fn hipGetDevicePropertiesR0600(properties: *mut c_void, ordinal: i32) -> i32;
+            }
+            match name {
+                $(stringify!($name) => Some($name as *const c_void),)*
+                _ => None,
+            }
         }
 
         impl Api {
@@ -104,20 +136,22 @@ impl Api {
     /// # Safety
     /// `resolve` must give HIP's functions, which must stay loaded.
     pub unsafe fn new(resolve: Resolver<'_>) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        unsafe { Self::fill(resolve) }.or_else(|missing| {
-            // An old HIP lacks functions, and its version is the better explanation.
-            if let Some(address) = resolve("hipRuntimeGetVersion") {
-                let mut version = Version(0);
-                // SAFETY: it has had this type in every release.
-                unsafe {
-                    std::mem::transmute::<*const c_void, unsafe extern "C" fn(*mut i32) -> i32>(address)(
-                        &mut version.0,
-                    )
-                };
+        // An old HIP may lack functions or see no GPU, and its version is the better explanation.
+        if let Some(address) = resolve("hipRuntimeGetVersion") {
+            let mut version = Version(0);
+            // SAFETY: it has had this type in every release.
+            let status = unsafe {
+                std::mem::transmute::<*const c_void, unsafe extern "C" fn(*mut i32) -> i32>(address)(
+                    &mut version.0,
+                )
+            };
+            if status == 0 {
                 version.require_supported()?;
             }
-            Err(RuntimeError::Unavailable(format!("the HIP library has no function `{missing}`")))
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::fill(resolve) }.map_err(|missing| {
+            RuntimeError::Unavailable(format!("the HIP library has no function `{missing}`"))
         })
     }
 
@@ -145,6 +179,9 @@ pub struct Properties([u8; 1472]);
 macro_rules! fields {
     ($($name:ident = $offset:literal + $bytes:literal, $in_hip:ident;)*) => {
         $(const $name: Range<usize> = $offset..$offset + $bytes;)*
+
+        #[cfg(test)]
+        const FIELDS: &[(&str, Range<usize>)] = &[$((stringify!($in_hip), $name)),*];
     };
 }
 

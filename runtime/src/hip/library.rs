@@ -1,40 +1,63 @@
 //! Finds and loads the HIP library of this machine.
 
 use std::env;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use libloading::Library;
+use libloading::os::unix::{Library, RTLD_LAZY};
 
+use super::Resolver;
 use crate::error::{Result, RuntimeError};
 
 /// The variable that names the library's file, in place of a search.
-const OVERRIDE: &str = "WAVEFUSE_HIP_LIBRARY";
-const NAMES: [&str; 3] = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"];
+pub const OVERRIDE: &str = "WAVEFUSE_HIP_LIBRARY";
+const CURRENT_NAMES: [&str; 2] = ["libamdhip64.so.7", "libamdhip64.so.6"];
+/// It may be of any version. Distributions have it as a link to a HIP 5.
+const BARE_NAME: &str = "libamdhip64.so";
 /// Tried last, so that its owner is told that it is too old and not that there is none.
 const OLD_NAME: &str = "libamdhip64.so.5";
+const CPP_LIBRARY: &str = "libstdc++.so.6";
 
-pub fn load() -> Result<Library> {
-    let chosen = variable(OVERRIDE);
-    let candidates = chosen.clone().map_or_else(candidates, |file| vec![file]);
-    let mut cause = None;
-    for file in &candidates {
+/// HIP's functions. It starts threads and registers exit handlers, so it is never unloaded.
+pub fn load() -> Result<Resolver<'static>> {
+    static LIBRARY: OnceLock<Library> = OnceLock::new();
+    #[cfg(feature = "hip-sys")]
+    if variable(OVERRIDE).is_none() {
+        return Ok(&super::api::linked);
+    }
+    if LIBRARY.get().is_none() {
+        _ = LIBRARY.set(open()?);
+    }
+    // SAFETY: a symbol is read as a bare address.
+    Ok(&|name| unsafe { Some(*LIBRARY.get()?.get::<*const c_void>(name).ok()?) })
+}
+
+fn open() -> Result<Library> {
+    let mut refusal = None;
+    for file in candidates() {
         // SAFETY: this runs HIP's initialisers, as linking it would.
-        match unsafe { Library::new(file) } {
+        let error = match unsafe { Library::new(&file) } {
             Ok(library) => return Ok(library),
-            Err(error) if cause.is_none() && (chosen.is_some() || file.exists()) => {
-                let detail = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-                cause = Some(format!("the HIP library {} does not load: {detail}", file.display()));
-            }
-            Err(_) => {}
+            Err(error) => error,
+        };
+        let detail = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+        // The loader's message starts with the file that is at fault, which may be one that HIP needs.
+        let is_absent =
+            detail.starts_with(&format!("{}: ", file.display())) && detail.contains("No such file");
+        if refusal.is_none() && (!is_absent || variable(OVERRIDE).is_some()) {
+            let cure = newer_cpp_library_beside(&file).map(|newer| {
+                format!(
+                    ". It needs its own C++ library: start the program with LD_PRELOAD={}",
+                    newer.display()
+                )
+            });
+            let cause = format!("the HIP library {} does not load: {detail}", file.display());
+            refusal = Some(RuntimeError::Unavailable(cause + &cure.unwrap_or_default()));
         }
     }
-    Err(RuntimeError::Unavailable(cause.unwrap_or_else(|| {
-        format!(
-            "no HIP library (libamdhip64.so) is under ROCM_PATH or HIP_PATH, on the loader's path or in \
-             /opt/rocm*. Install ROCm, or set {OVERRIDE} to the library's file"
-        )
-    })))
+    Err(refusal.unwrap_or(RuntimeError::NoHip))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
@@ -42,29 +65,58 @@ fn variable(name: &str) -> Option<PathBuf> {
 }
 
 fn candidates() -> Vec<PathBuf> {
-    let libraries = |root: PathBuf| root.join("lib");
     let named = ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(variable);
-    let installed = std::iter::once("/opt/rocm".into()).chain(versions(Path::new("/opt"), "rocm-"));
+    variable(OVERRIDE).map_or_else(|| search_order(named, Path::new("/opt")), |file| vec![file])
+}
+
+fn search_order(named: impl Iterator<Item = PathBuf>, opt: &Path) -> Vec<PathBuf> {
     let with_cores = |root: PathBuf| [vec![root.clone()], versions(&root, "core-")].concat();
+    let libraries = |root: PathBuf| [root.join("lib"), root.join("lib64")];
+    let named: Vec<_> = named.flat_map(with_cores).flat_map(libraries).collect();
+    let installed = std::iter::once(opt.join("rocm")).chain(versions(opt, "rocm-")).flat_map(with_cores);
     // A bare file name leaves the search to the system's loader.
-    let folders: Vec<PathBuf> = (named.flat_map(with_cores).map(libraries))
-        .chain([PathBuf::new()])
-        .chain(installed.flat_map(with_cores).map(libraries))
-        .collect();
-    let current = folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
-    current.chain(folders.iter().map(|folder| folder.join(OLD_NAME))).collect()
+    let usual: Vec<_> = [PathBuf::new()].into_iter().chain(installed.flat_map(libraries)).collect();
+    let files = |folders: &[PathBuf], names: &[&str]| -> Vec<PathBuf> {
+        folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name))).collect()
+    };
+    [
+        files(&named, &CURRENT_NAMES),
+        files(&named, &[BARE_NAME]),
+        files(&usual, &CURRENT_NAMES),
+        files(&usual, &[BARE_NAME]),
+        files(&[named, usual].concat(), &[OLD_NAME]),
+    ]
+    .concat()
 }
 
 /// The entries of a folder that are named `prefix` and a version, newest first.
 fn versions(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let versioned = folder.read_dir().into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name();
-        let parts = name.to_str()?.strip_prefix(prefix)?.split('.');
-        Some((parts.map(|part| part.parse().unwrap_or(0)).collect::<Vec<u32>>(), entry.path()))
-    });
-    let mut found: Vec<_> = versioned.collect();
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut found: Vec<_> = entries.filter_map(|path| Some((version(&path, prefix)?, path))).collect();
     found.sort();
     found.into_iter().rev().map(|(_, path)| path).collect()
+}
+
+fn version(file: &Path, prefix: &str) -> Option<Vec<u32>> {
+    let parts = file.file_name()?.to_str()?.strip_prefix(prefix)?.split('.');
+    Some(parts.map(|part| part.parse().unwrap_or(0)).collect())
+}
+
+/// The C++ library that this process should have been started with, for its HIP to load.
+///
+/// A process has one `libstdc++`, and LLVM brings in the system's. A HIP from conda has a newer one beside it.
+pub fn newer_cpp_library() -> Option<PathBuf> {
+    newer_cpp_library_beside(candidates().iter().find(|file| file.exists())?)
+}
+
+fn newer_cpp_library_beside(hip: &Path) -> Option<PathBuf> {
+    let beside = hip.canonicalize().ok()?.with_file_name(CPP_LIBRARY).canonicalize().ok()?;
+    // SAFETY: with this flag nothing is loaded, and the symbol is read as a bare address.
+    let loaded = unsafe {
+        let library = Library::open(Some(CPP_LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD).ok()?;
+        file_of(*library.get::<*const c_void>("__cxa_throw").ok()?)?
+    };
+    (version(&beside, CPP_LIBRARY)? > version(&loaded, CPP_LIBRARY)?).then_some(beside)
 }
 
 /// Only the system's loader knows where it found a library that was asked for by its bare name.
@@ -74,5 +126,31 @@ pub fn file_of(function: *const c_void) -> Option<PathBuf> {
         let mut found: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(function, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
     };
-    std::fs::canonicalize(name.to_str().ok()?).ok()
+    std::fs::canonicalize(OsStr::from_bytes(name.to_bytes())).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn named_folders_come_first_and_names_that_may_be_old_come_last() {
+        let opt = tempfile::tempdir().unwrap();
+        for folder in ["rocm/core-10.1", "rocm-6.4.1", "rocm-6.10.0"] {
+            std::fs::create_dir_all(opt.path().join(folder)).unwrap();
+        }
+        let order = search_order(["/mine".into()].into_iter(), opt.path());
+        let installed = |file| opt.path().join(file);
+        let expected = [
+            "/mine/lib64/libamdhip64.so.6".into(),
+            "/mine/lib/libamdhip64.so".into(),
+            "libamdhip64.so.7".into(),
+            installed("rocm/core-10.1/lib/libamdhip64.so.7"),
+            installed("rocm-6.10.0/lib/libamdhip64.so.6"),
+            installed("rocm-6.4.1/lib/libamdhip64.so.6"),
+            "libamdhip64.so".into(),
+            "/mine/lib/libamdhip64.so.5".into(),
+        ];
+        assert_eq!(Vec::from_iter(order.into_iter().filter(|file| expected.contains(file))), expected);
+    }
 }

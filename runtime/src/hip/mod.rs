@@ -5,13 +5,13 @@ mod host;
 pub(crate) mod library;
 mod survey;
 
-use std::ffi::c_void;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::Resolver;
 use api::{Api, Properties, Version};
+pub use library::{OVERRIDE, newer_cpp_library};
 pub use survey::{Survey, SurveyedGpu};
 use wavefuse_ir::Target;
 
@@ -88,12 +88,8 @@ impl Context {
 impl Hip {
     /// Opens a GPU of this machine.
     pub fn open(ordinal: i32) -> Result<Self> {
-        // HIP starts threads and registers exit handlers, so it is never unloaded.
-        let library = std::mem::ManuallyDrop::new(library::load()?);
-        // SAFETY: the library is HIP's, and a symbol is read as a bare address.
-        unsafe {
-            Self::with_symbols(&|name| Some(*library.get::<*const c_void>(name).ok()?), ordinal, |_| None)
-        }
+        // SAFETY: the functions are HIP's, which is never unloaded.
+        unsafe { Self::with_symbols(library::load()?, ordinal, |_| None) }
     }
 
     /// Opens a GPU of whatever stands behind `resolve`.
@@ -287,6 +283,8 @@ impl Device for Hip {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::c_void;
+
     use super::*;
 
     fn isas(chip: &str, version: i32) -> std::result::Result<Vec<&'static str>, String> {

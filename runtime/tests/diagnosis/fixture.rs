@@ -20,7 +20,7 @@ impl Fixture {
     pub fn bare() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let machine = Machine { root: folder.path().into(), environment: [].into(), ..Machine::this() };
-        let hip = Err(RuntimeError::Unavailable("no HIP library".into()));
+        let hip = Err(RuntimeError::NoHip);
         let fixture = Self { machine, hip, compiler_failure: None, _folder: folder };
         fixture.write("proc/meminfo", "MemTotal:       33554432 kB\nMemFree:         1000 kB")
     }
@@ -79,12 +79,28 @@ impl Fixture {
             .write("sys/class/drm/renderD128/device/mem_info_gtt_total", &gtt_bytes.to_string())
     }
 
+    /// Each is the kernel's first GPU of that chip or else its first of all, unless `@` and an address follow.
     pub fn hip_sees(mut self, chips: &[&str]) -> Self {
+        let known = self.diagnose().gpus;
+        let seen = |&text: &&str| {
+            let same = known
+                .iter()
+                .find(|gpu| gpu.node.as_ref().is_some_and(|node| node.chip.as_deref() == Some(text)));
+            let address = same.or(known.first()).map_or("", |gpu| &gpu.address);
+            let (chip, address) = text.split_once('@').unwrap_or((text, address));
+            SurveyedGpu {
+                address: address.into(),
+                integrated: false,
+                memory_bytes: GIB,
+                chip: chip.into(),
+                refusal: None,
+            }
+        };
         self.hip = Ok(Survey {
             file: "/opt/rocm/lib/libamdhip64.so.6".into(),
             version: "6.3".into(),
             failure: chips.is_empty().then(|| "hipErrorNoDevice (100)".into()),
-            gpus: chips.iter().map(|&chip| SurveyedGpu { chip: chip.into(), refusal: None }).collect(),
+            gpus: chips.iter().map(seen).collect(),
         });
         self
     }

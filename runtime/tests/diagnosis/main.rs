@@ -6,6 +6,7 @@ use std::io::Error;
 use std::os::unix::fs::MetadataExt;
 
 use fixture::{Fixture, GIB};
+use wavefuse_runtime::RuntimeError;
 use wavefuse_runtime::diagnosis::Kind::*;
 use wavefuse_runtime::diagnosis::Severity::{Note, Problem, Warning};
 
@@ -106,6 +107,13 @@ fn under_wsl_only_hip_can_tell() {
     assert_eq!(wsl().diagnose().fallback_warning("no HIP", "cpu"), None);
     wsl().hip_sees(&[]).finds(&[(Problem, Wsl, "finds none", "ROCm for WSL")]);
     wsl().hip_sees(&["gfx1100"]).finds(&[]);
+    let container = Fixture::bare().write("proc/sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2");
+    container.write(".dockerenv", "").hip_sees(&[]).finds(&[(
+        Problem,
+        Container,
+        "/dev/dxg",
+        "--device /dev/dxg",
+    )]);
 }
 
 #[test]
@@ -124,9 +132,77 @@ fn a_variable_that_hides_every_gpu_is_a_problem() {
         Fixture::laptop().set(name, value).finds(&[]);
     }
     Fixture::laptop().set(hip, "0").set(cuda, "1").finds(&[]);
-    blind_laptop()
-        .set(hip, "")
-        .finds(&[(Problem, Refused, "no GPU", "warnings"), (Warning, Hidden, "empty", hip)]);
+    blind_laptop().set(hip, "").set(cuda, "0").finds(&[(
+        Problem,
+        Hidden,
+        "HIP_VISIBLE_DEVICES=\"\" hides",
+        hip,
+    )]);
+    blind_laptop().set(cuda, "").finds(&[(Problem, Hidden, "hides", cuda)]);
+}
+
+#[test]
+fn each_runtime_reads_its_list_in_its_own_way() {
+    let pair =
+        |name, value| Fixture::laptop().gpu(2, 110000, 3).hip_sees(&["gfx1152", "gfx1100"]).set(name, value);
+    let (rocr, hip) = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES");
+    for (name, value) in [(rocr, "0, 1"), (hip, "0,0,1"), (hip, "\"1,0\""), (hip, "GPU-abcd,1")] {
+        pair(name, value).finds(&[]);
+    }
+    for (name, value) in [(hip, "0, 1"), (hip, "0,01"), (rocr, "0,0,1"), (rocr, "0,GPU-abcd")] {
+        pair(name, value).finds(&[(Note, Hidden, "hides the gfx1100", "0,1")]);
+    }
+}
+
+#[test]
+fn gpus_are_matched_by_their_pci_address() {
+    let twins = || Fixture::bare().gpu(1, 110000, 3).gpu(2, 110000, 4);
+    twins().hip_sees(&["gfx1100@0000:04:00.0", "gfx1100@0000:03:00.0"]).finds(&[]);
+    twins().hip_sees(&["gfx1100@0000:04:00.0"]).finds(&[(Warning, HipTooOld, "at 0000:03:00.0", "ROCm")]);
+    // An override makes the APU look like the card that HIP does see.
+    let posing = Fixture::laptop().gpu(2, 110000, 3).set(OVERRIDE, "11.0.0").hip_sees(&["gfx1100"]);
+    posing.finds(&[
+        (Warning, Override, "pose as", "unset"),
+        (Warning, Override, "does not see the gfx1152", "unset"),
+    ]);
+    // A partition's number is no part of its address.
+    let properties = format!(
+        "simd_count 152\ngfx_target_version 90402\ndrm_render_minor 128\nlocation_id {}",
+        1 << 28 | 0x300
+    );
+    let partitioned =
+        Fixture::bare().gpu(1, 90402, 3).write("sys/class/kfd/kfd/topology/nodes/2/properties", &properties);
+    partitioned.hip_sees(&["gfx942@0000:03:00.0"; 2]).finds(&[]);
+}
+
+#[test]
+fn an_apu_needs_a_recent_kernel() {
+    let on = |fixture: Fixture, release| fixture.write("proc/sys/kernel/osrelease", release);
+    on(Fixture::laptop(), "6.8.0-51-generic").finds(&[(
+        Warning,
+        OldKernel,
+        "only from its carve-out",
+        "6.10",
+    )]);
+    on(Fixture::laptop(), "6.8.0-51-generic").write("sys/module/amdttm/refcnt", "1").finds(&[]);
+    on(Fixture::laptop(), "6.10.0").finds(&[]);
+    on(Fixture::bare().gpu(1, 110000, 3).hip_sees(&["gfx1100"]), "5.15.0").finds(&[]);
+    let halo = || Fixture::bare().gpu(1, 110501, 3).hip_sees(&["gfx1151"]);
+    for release in ["6.18.3-arch1-1", "6.17.0-14-generic", "6.14.0-37-generic"] {
+        on(halo(), release).finds(&[(Warning, OldKernel, "unstable", "6.18.4")]);
+    }
+    for release in ["6.18.4", "7.0.0-rc1", "6.17.0-19-generic", "6.14.0-1018-oem", "unknown"] {
+        on(halo(), release).finds(&[]);
+    }
+}
+
+#[test]
+fn an_unusable_hip_is_told_of_even_with_no_gpu() {
+    let mut machine = Fixture::bare();
+    machine.hip = Err(RuntimeError::Unavailable("HIP 5.7 is too old".into()));
+    machine.finds(&[(Note, NoHip, "too old", "6.2")]);
+    let warning = machine.write("dev/dxg", "").diagnose().fallback_warning("", "cpu");
+    assert!(warning.unwrap().contains("too old"));
 }
 
 #[test]

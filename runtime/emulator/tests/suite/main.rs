@@ -4,8 +4,11 @@
 mod support;
 
 mod arithmetic;
+mod controls;
 mod foreign;
+mod graphs;
 mod hip;
+mod host_memory;
 mod ir_model;
 mod lanes;
 mod loader;

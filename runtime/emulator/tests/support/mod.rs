@@ -178,6 +178,10 @@ impl Gpu {
 
     /// Queues a launch whose argument buffer is these words, and returns HIP's status.
     pub fn launch(&self, function: Handle, geometry: Geometry, arguments: &[u64]) -> i32 {
+        self.launch_on(NULL_STREAM, function, geometry, arguments)
+    }
+
+    pub fn launch_on(&self, stream: Handle, function: Handle, geometry: Geometry, arguments: &[u64]) -> i32 {
         let length = size_of_val(arguments);
         let extra =
             [1, arguments.as_ptr().expose_provenance(), 2, (&raw const length).expose_provenance(), 3];
@@ -191,7 +195,7 @@ impl Gpu {
             j,
             k,
             shared_bytes,
-            NULL_STREAM,
+            stream,
             null::<c_void>(),
             extra.as_ptr()
         ))
