@@ -8,11 +8,12 @@ use wavefuse_ir::{Signature, comma_separated};
 use wavefuse_runtime::cpu::{self, Cpu};
 use wavefuse_runtime::cuda::Cuda;
 use wavefuse_runtime::hip::Hip;
+use wavefuse_runtime::placement::Placer;
 use wavefuse_runtime::routing::{Libraries, Router};
 use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Weights, cache, fallback, libraries};
+use crate::{Error, Graph, Model, Options, Program, Weights, bandwidth, cache, fallback, libraries};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -22,6 +23,8 @@ pub struct Device {
     name: String,
     /// `None` for the reference interpreter.
     driver: Option<Driver>,
+    /// The reference interpreter has that of the CPU.
+    pub(crate) placer: Placer,
     router: Arc<Router>,
     /// Its number in the emulator.
     #[cfg(feature = "emulator")]
@@ -71,9 +74,12 @@ impl Device {
     }
 
     fn new(name: String, driver: Option<Driver>) -> Self {
+        let mut placer = Placer::new(driver.clone().unwrap_or_else(|| Arc::new(Cpu::default())));
+        placer.rules.bandwidth = bandwidth::stored(placer.device.description());
         Self {
             name,
             driver,
+            placer,
             router: Arc::default(),
             #[cfg(feature = "emulator")]
             emulated: None,
@@ -116,6 +122,16 @@ impl Device {
     /// The name that opens it, such as `hip:0`. It tells what `auto` chose.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether both have the same memory. Each opening of an emulated chip is a device of its own.
+    pub(crate) fn is(&self, other: &Device) -> bool {
+        Arc::ptr_eq(&self.placer.device, &other.placer.device)
+            || self.name == other.name && !self.is_emulated()
+    }
+
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.name.starts_with("emu:")
     }
 
     /// The targets whose code it loads, best first: a chip's own, then its family's generic or older PTX.
@@ -191,7 +207,13 @@ impl Device {
         })?;
         // SAFETY: our compiler made the code, now or for a file that the user was told they must trust.
         let model = unsafe {
-            wavefuse_runtime::Model::load(driver.clone(), self.router.clone(), program, executable, weights)
+            wavefuse_runtime::Model::load(
+                self.placer.clone(),
+                self.router.clone(),
+                program,
+                executable,
+                weights,
+            )
         };
         let (model, isa) = (Box::new(model.map_err(Error::runtime)?), executable.isa.clone());
         Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time, is_cached }))

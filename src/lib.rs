@@ -18,6 +18,7 @@
 //! ```
 //!
 //! [`Weights`] are bound once, by name. A [`Program`] is compiled ahead of time, and runs without LLVM.
+//! An APU works on your memory where it lies: see [`Input`], [`Model::run_into`] and [`Placement`].
 //!
 //! | Feature, on by default | Gives |
 //! |---|---|
@@ -25,6 +26,7 @@
 //! | `emulator` | The `emu:` devices, which need LLVM 22 |
 //! | `cli` | The `wavefuse` command |
 
+mod bandwidth;
 mod builder;
 mod cache;
 #[cfg(feature = "cli")]
@@ -36,10 +38,14 @@ mod fallback;
 mod files;
 mod graph;
 mod libraries;
+mod memory;
 mod model;
+mod operands;
 mod options;
+mod placement;
 mod program;
 mod report;
+mod run;
 mod weights;
 
 pub use builder::{Argument, Builder, Combine, Dim, Value};
@@ -47,10 +53,13 @@ pub use device::Device;
 pub use error::Error;
 pub use graph::{Graph, Parameter};
 pub use half::{bf16, f16};
+pub use memory::{DeviceTensor, HostBuffer};
 pub use model::Model;
+pub use operands::{Input, Output};
 pub use options::{Options, RuleSet};
+pub use placement::Placement;
 pub use program::Program;
-pub use report::{Gemm, Report};
+pub use report::{Gemm, Report, TensorPlace};
 pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
 pub use wavefuse_macros::graph;
 pub use weights::Weights;

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wavefuse_ir::Signature;
-use wavefuse_ir::interpret::interpret;
 use wavefuse_runtime::HostTensor;
+use wavefuse_runtime::placement::Decision;
 
-use crate::{Device, Error, Gemm, Parameter, Report, Tensor, TensorView};
+use crate::{Device, Gemm, Parameter, Report, TensorPlace};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
 pub struct Model {
-    device: Device,
-    signature: Signature,
+    pub(crate) device: Device,
+    pub(crate) signature: Signature,
     pub(crate) engine: Engine,
 }
 
@@ -26,37 +26,6 @@ pub(crate) enum Engine {
 impl Model {
     pub(crate) fn new(device: &Device, signature: &Signature, engine: Engine) -> Self {
         Self { device: device.clone(), signature: signature.clone(), engine }
-    }
-
-    /// Computes the outputs from a tensor for each input that is no weight, in order. The tensors may be
-    /// `&Tensor`s, or [`TensorView`]s of your own slices.
-    pub fn run<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = impl Into<TensorView<'a>>>,
-    ) -> Result<Vec<Tensor>, Error> {
-        let inputs: Vec<TensorView<'_>> = inputs.into_iter().map(Into::into).collect();
-        match &self.engine {
-            Engine::Compiled { model, .. } => model.run(&inputs).map_err(Error::runtime),
-            Engine::Reference { graph, weights } => self.interpret(graph, weights, &inputs),
-        }
-    }
-
-    fn interpret(
-        &self,
-        graph: &wavefuse_ir::Graph,
-        weights: &[Arc<dyn HostTensor>],
-        inputs: &[TensorView<'_>],
-    ) -> Result<Vec<Tensor>, Error> {
-        self.signature
-            .bind_some(|input| !input.is_weight, inputs, &mut Default::default())
-            .map_err(Error::bind)?;
-        let (mut weights, mut inputs) = (weights.iter().map(|weight| weight.view()), inputs.iter().cloned());
-        let all = self
-            .signature
-            .inputs
-            .iter()
-            .filter_map(|input| if input.is_weight { weights.next() } else { inputs.next() });
-        interpret(graph, &all.collect::<Vec<_>>()).map_err(Error::interpreter)
     }
 
     /// What [`Self::run`] takes: the inputs that are no weights, in order.
@@ -84,6 +53,12 @@ impl Model {
             k,
             route: route.into(),
         };
+        let placed = |(name, bytes, Decision { place, reason })| TensorPlace {
+            name,
+            bytes,
+            place: place.name().into(),
+            reason: reason.into(),
+        };
         Report {
             device,
             isa: isa.clone(),
@@ -95,6 +70,7 @@ impl Model {
             aliased_bytes: load.aliased_bytes + run.aliased_bytes,
             device_bytes: load.device_bytes + run.device_bytes,
             arena_bytes: run.arena_bytes,
+            placements: model.placements().into_iter().map(placed).collect(),
             gemms: gemms.into_iter().map(gemm).collect(),
             emulator: self.device.counters().into_iter().map(|(name, count)| (name.into(), count)).collect(),
         }

@@ -28,11 +28,34 @@ pub struct Report {
     pub device_bytes: u64,
     /// The part of `device_bytes` that the run's intermediate results needed.
     pub arena_bytes: u64,
+    /// Where each weight, constant, input and output that was used lay, and why.
+    pub placements: Vec<TensorPlace>,
     /// The run's matrix products, in order.
     pub gemms: Vec<Gemm>,
     /// On an `emu:` device: instructions by class and global memory traffic, since it was opened.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub emulator: BTreeMap<String, u64>,
+}
+
+/// The place of a tensor in a [`Report`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TensorPlace {
+    /// The parameter's name, or such as `constant 0`.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    /// `aliased`, `staged` (copied in each run), `uploaded` (copied at load) or `device` (it was there).
+    pub place: String,
+    /// Why. If aliasing failed, this has the cause.
+    pub reason: String,
+}
+
+impl TensorPlace {
+    /// Whether the device used it where it lies in host memory.
+    pub fn is_shared(&self) -> bool {
+        self.place == wavefuse_runtime::placement::Place::Aliased.name()
+    }
 }
 
 /// A matrix product in a [`Report`].

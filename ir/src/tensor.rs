@@ -74,23 +74,26 @@ pub struct TensorView<'a> {
     bytes: &'a [u8],
 }
 
-fn byte_length(dtype: DType, shape: &[usize]) -> Option<usize> {
-    match shape.contains(&0) {
-        true => Some(0),
-        false => shape.iter().try_fold(dtype.bytes(), |bytes, &extent| bytes.checked_mul(extent)),
-    }
-}
-
 impl Tensor {
     /// A tensor with a copy of `elements`, which must fill `shape`.
     pub fn new<T: Element>(shape: &[usize], elements: &[T]) -> Result<Self, TensorError> {
         TensorView::new(shape, elements)?.to_tensor()
     }
 
+    /// The size of such a tensor, unless that overflows.
+    #[doc(hidden)]
+    pub fn byte_length(dtype: DType, shape: &[usize]) -> Option<usize> {
+        match shape.contains(&0) {
+            true => Some(0),
+            false => shape.iter().try_fold(dtype.bytes(), |bytes, &extent| bytes.checked_mul(extent)),
+        }
+    }
+
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self, TensorError> {
         let shape = shape.to_vec();
-        let words = byte_length(dtype, &shape).map(|bytes| bytemuck::try_zeroed_vec(bytes.div_ceil(8)));
+        let words =
+            Tensor::byte_length(dtype, &shape).map(|bytes| bytemuck::try_zeroed_vec(bytes.div_ceil(8)));
         match words {
             Some(Ok(words)) => Ok(Self { dtype, shape, storage: Storage::Owned(words) }),
             _ => Err(TensorError::OutOfMemory { dtype, shape }),
@@ -265,7 +268,7 @@ impl<'a> TensorView<'a> {
     /// A view of little-endian `bytes`, which must fill `shape` and need no alignment.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &'a [u8]) -> Result<Self, TensorError> {
         let shape = shape.to_vec();
-        match byte_length(dtype, &shape) == Some(bytes.len()) {
+        match Tensor::byte_length(dtype, &shape) == Some(bytes.len()) {
             true => Ok(Self { dtype, shape, bytes }),
             false => Err(TensorError::Length { dtype, shape, bytes: bytes.len() }),
         }

@@ -20,6 +20,8 @@ pub struct Description {
     pub chip: String,
     /// Its compute units (pairs of them on RDNA), multiprocessors or threads.
     pub compute_units: u32,
+    /// HIP's version, as major * 10^7 + minor * 10^5 + patch, or 0 for other drivers.
+    pub driver_version: i32,
     /// How its memory relates to the host's.
     pub sharing: Sharing,
     /// The instruction sets that it loads, best first. There is at least one.
@@ -78,6 +80,8 @@ pub struct Function {
     pub handle: u64,
     /// The lanes in each workgroup.
     pub workgroup_size: u32,
+    /// The shared memory that each launch asks for.
+    pub shared_bytes: u32,
 }
 
 /// A processor with its driver.
@@ -111,8 +115,8 @@ pub trait Device: Send + Sync {
     /// Loads one of an executable's modules, which must be a whole one.
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource>;
 
-    /// The handle of a kernel in a module.
-    unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64>;
+    /// The handle of a kernel in a module, whose launches will ask for so much shared memory.
+    unsafe fn function(&self, module: &Resource, name: &str, shared_bytes: u32) -> Result<u64>;
 
     /// A new queue of work.
     fn create_stream(&self) -> Result<Resource>;

@@ -41,14 +41,13 @@ impl Model {
     /// # Safety
     /// The machine code must do what the program says of it, as it does when wavefuse's compiler made it.
     pub unsafe fn load(
-        placer: impl Into<Placer>,
+        placer: Placer,
         router: Arc<Router>,
         program: &Program,
         executable: &Executable,
         weights: &[Arc<dyn HostTensor>],
     ) -> Result<Self> {
         program.verify()?;
-        let placer: Placer = placer.into();
         let device = placer.device.clone();
         if !device.runs(executable) {
             let product = &device.description().product;
@@ -62,9 +61,10 @@ impl Model {
         let modules = executable.modules.iter().map(|image| unsafe { device.load_module(image) });
         let modules = modules.collect::<Result<Vec<_>>>()?;
         let functions = executable.kernels.iter().map(|kernel| {
+            let (workgroup_size, shared_bytes) = (kernel.workgroup_size, kernel.launch_shared_bytes);
             // SAFETY: the module is this device's.
-            let handle = unsafe { device.function(&modules[kernel.module], &kernel.name)? };
-            Ok(Function { handle, workgroup_size: kernel.workgroup_size })
+            let handle = unsafe { device.function(&modules[kernel.module], &kernel.name, shared_bytes)? };
+            Ok(Function { handle, workgroup_size, shared_bytes })
         });
         let functions = functions.collect::<Result<_>>()?;
         let positions = signature

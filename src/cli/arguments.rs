@@ -9,6 +9,7 @@ use super::compile::Compile;
 use super::completions::Completions;
 use super::model_file::ModelFile;
 use super::run::Run;
+use crate::{Device, Error, Placement};
 
 /// Compiles compute graphs into fused kernels for AMD GPUs, NVIDIA GPUs and the CPU, and runs them.
 #[derive(Parser)]
@@ -44,6 +45,9 @@ pub struct Execution {
     /// auto, hip[:N], cuda[:N], cpu, reference, or an emulated AMD chip such as emu:gfx1152
     #[arg(long, value_name = "D", default_value = "auto")]
     pub device: String,
+    /// Whether the device works on tensors where they lie in host memory, or on copies
+    #[arg(long, value_name = "P", default_value = "auto", ignore_case = true)]
+    pub placement: Placement,
     /// A .safetensors or .npz file of inputs and weights, by the model's names; may be repeated
     #[arg(long, value_name = "FILE")]
     pub inputs: Vec<PathBuf>,
@@ -55,6 +59,12 @@ pub struct Execution {
     pub report: Option<PathBuf>,
     #[command(flatten)]
     pub model: ModelFile,
+}
+
+impl Execution {
+    pub fn open_device(&self) -> Result<Device, Error> {
+        Ok(Device::open(&self.device)?.with_placement(self.placement))
+    }
 }
 
 fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {

@@ -1,6 +1,7 @@
 //! NumPy's files: `.npy` holds one array, and `.npz` is a zip archive of those.
 
-use std::io::{self, Cursor, Read, Write};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -119,10 +120,11 @@ pub fn read_array(path: &Path) -> Result<Arc<Tensor>, Error> {
 
 /// The arrays in a `.npz` file. Those that are not wanted are listed, but not read.
 pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Weights, Error> {
-    let file = files::map(path)?;
+    // The mapping only vets the file: to read through it would hold each array in memory twice.
+    files::map(path)?;
+    let file = BufReader::new(File::open(path).map_err(|error| Error::file(path, error))?);
     let refused = |error| Error::file(path, format!("this is not a whole .npz file: {error}"));
-    let (mut archive, mut tensors) =
-        (ZipArchive::new(Cursor::new(&file[..])).map_err(refused)?, Weights::new());
+    let (mut archive, mut tensors) = (ZipArchive::new(file).map_err(refused)?, Weights::new());
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(refused)?;
         let (name, bytes) = (entry.name().map_err(refused)?.into_owned(), entry.size());
@@ -146,13 +148,16 @@ pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     options.shape(&shape).writer(file).write_header_only()?.write_all(tensor.bytes())
 }
 
-/// The bytes of a `.npz` file.
-pub fn archive<'a>(tensors: impl Iterator<Item = (&'a str, &'a Tensor)>) -> io::Result<Vec<u8>> {
-    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+/// Writes a `.npz` file.
+pub fn write_archive<'a>(
+    file: impl Write,
+    tensors: impl Iterator<Item = (&'a str, &'a Tensor)>,
+) -> io::Result<()> {
+    let mut archive = ZipWriter::new_stream(file);
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
     for (name, tensor) in tensors {
         archive.start_file(format!("{name}.npy"), options)?;
         write_array(&mut archive, tensor)?;
     }
-    Ok(archive.finish()?.into_inner())
+    Ok(archive.finish().map(drop)?)
 }

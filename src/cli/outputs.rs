@@ -1,8 +1,10 @@
 //! Saves a model's outputs, by their names, in the format that a file's extension asks for.
 
-use std::io;
+use std::cmp::Reverse;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use safetensors::tensor::{Metadata, TensorInfo};
 use wavefuse_ir::{Parameter, Signature};
 
 use super::{extension, numpy};
@@ -42,27 +44,33 @@ impl<'a> OutputFile<'a> {
         Ok(Self { path, format, outputs })
     }
 
+    /// The elements go straight from the tensors to the file.
     pub fn write(&self, tensors: &[Tensor]) -> Result<(), Error> {
-        files::write(self.path, &self.encode(tensors).map_err(|error| Error::file(self.path, error))?)
-    }
-
-    fn encode(&self, tensors: &[Tensor]) -> io::Result<Vec<u8>> {
         let named = self.outputs.iter().map(|output| output.name.as_str()).zip(tensors);
-        match self.format {
-            Format::Safetensors => {
-                let views = named.map(|(name, tensor)| {
-                    let (dtype, shape) = (safetensors_dtype(tensor.dtype()), tensor.shape().to_vec());
-                    safetensors::tensor::TensorView::new(dtype, shape, tensor.bytes())
-                        .map(|view| (name, view))
-                });
-                let views: Result<Vec<_>, _> = views.collect();
-                views.and_then(|views| safetensors::serialize(views, None)).map_err(io::Error::other)
+        files::write_with(self.path, |file| {
+            let mut file = BufWriter::new(file);
+            match self.format {
+                Format::Safetensors => write_safetensors(&mut file, named.collect())?,
+                Format::Npz => numpy::write_archive(&mut file, named)?,
+                Format::Npy => numpy::write_array(&mut file, &tensors[0])?,
             }
-            Format::Npz => numpy::archive(named),
-            Format::Npy => {
-                let mut bytes = Vec::new();
-                numpy::write_array(&mut bytes, &tensors[0]).map(|()| bytes)
-            }
-        }
+            file.flush()
+        })
     }
+}
+
+/// The crate's own writers either copy everything into memory or insist on a path.
+fn write_safetensors(file: &mut impl Write, mut tensors: Vec<(&str, &Tensor)>) -> io::Result<()> {
+    // With the widest types first, and a padded header, each tensor is aligned, and so can be aliased.
+    tensors.sort_by_key(|(name, tensor)| (Reverse(tensor.dtype().bytes()), *name));
+    let entries = tensors.iter().scan(0, |end, (name, tensor)| {
+        let data_offsets = (std::mem::replace(end, *end + tensor.bytes().len()), *end);
+        let (dtype, shape) = (safetensors_dtype(tensor.dtype()), tensor.shape().to_vec());
+        Some((name.to_string(), TensorInfo { dtype, shape, data_offsets }))
+    });
+    let mut header = serde_json::to_vec(&Metadata::new(None, entries.collect()).map_err(io::Error::other)?)?;
+    header.resize(header.len().next_multiple_of(size_of::<u64>()), b' ');
+    file.write_all(&(header.len() as u64).to_le_bytes())?;
+    file.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| file.write_all(tensor.bytes()))
 }

@@ -8,7 +8,7 @@ use super::arguments::Execution;
 use super::model_file::Contents;
 use super::outputs::OutputFile;
 use super::{Failure, deliver_report, inputs, note};
-use crate::{Device, Error, Model, Options, Report, TensorView, Weights};
+use crate::{Error, Model, Options, Report, TensorView, Weights};
 
 /// Run a model on tensors from files
 #[derive(Args)]
@@ -39,13 +39,13 @@ pub fn load(execution: &Execution, contents: &Contents, tensors: &Weights) -> Re
     match contents {
         Contents::Source(graph) => {
             let (graph, options) = (file.specialize(graph.clone())?, file.options(Options::default()));
-            Ok(Device::open(&execution.device)?.compile_with(&graph, tensors, &options)?)
+            Ok(execution.open_device()?.compile_with(&graph, tensors, &options)?)
         }
         Contents::Compiled(_) if file.rules.is_some() || file.no_fuse => Err(Failure::Usage(
             "a .wfp file is already compiled, so --rules and --no-fuse cannot apply".into(),
         )),
         Contents::Compiled(program) => {
-            let model = Device::open(&execution.device)?.load(program, tensors)?;
+            let model = execution.open_device()?.load(program, tensors)?;
             let Report { compile_ms, isa, .. } = model.report();
             if compile_ms > 0.0 {
                 let path = file.path.display();

@@ -1,11 +1,13 @@
-//! A device in; whether it computes a product and a fused reduction rightly out.
+//! A device in; whether it computes a product, a fused reduction and an aliased round trip rightly, and its
+//! bandwidths, out.
 //!
 //! The right values come from plain loops on the CPU, which share nothing with the compiler. So the device
 //! `cpu` can fail too.
 
 use serde::Serialize;
 
-use crate::{Device, Error, Graph, Tensor};
+use crate::bandwidth::Rates;
+use crate::{Device, Error, Graph, Placement, Tensor};
 
 const SIDE: usize = 2048;
 /// For devices that interpret. It is more than one tile, and a multiple of none.
@@ -15,6 +17,10 @@ const LARGEST_FACTORS: [i16; 2] = [2047, 3];
 const REDUCED_SHAPE: [usize; 2] = [13, 4099];
 /// Some times f32's rounding over a row, and a sixth of what the loss of its smallest term would do.
 const TOLERANCE: f64 = 2e-5;
+/// The elements of each side of the round trip: some pages, and parts of two more.
+const ROUND_TRIP_ELEMENTS: usize = 5003;
+/// Untouched elements around them. They keep the 16-byte alignment that NVIDIA needs.
+const MARGIN: usize = 4;
 
 #[derive(Serialize)]
 pub struct Check {
@@ -30,12 +36,17 @@ impl Check {
 }
 
 pub fn run(device: &Device) -> Vec<Check> {
-    let interprets = device.name() == "reference" || device.name().starts_with("emu:");
+    let interprets = device.name() == "reference" || device.is_emulated();
     let (side, [rows, columns]) = (if interprets { INTERPRETED_SIDE } else { SIDE }, REDUCED_SHAPE);
-    vec![
+    let mut checks = vec![
         Check::new(format!("{side} x {side} product"), product(device, side)),
         Check::new(format!("{rows} x {columns} fused reduction"), reduction(device)),
-    ]
+    ];
+    if device.name() != "reference" {
+        checks.push(Check::new("aliased round trip".into(), round_trip(device)));
+        checks.push(Check::new("bandwidth".into(), bandwidth(device)));
+    }
+    checks
 }
 
 /// The output's elements, and the target of the code that made them.
@@ -100,6 +111,50 @@ fn verify_reduction(x: &[f32], sums: &[f32]) -> Result<f64, Error> {
             Err(Error::Run(format!("the sum of row {row} is {sum}, not {right}")))
         }
     })
+}
+
+/// The host writes, the device reads and writes in the host's memory, and the host reads: twice, so that a
+/// stale cache on either side shows. The input and the output share a page.
+fn round_trip(device: &Device) -> Result<String, Error> {
+    let graph = Graph::parse("pub fn round_trip(x: i32[n]) { x * 3 + 1 }", None)?;
+    let model = device.clone().with_placement(Placement::Alias).compile(&graph)?;
+    let half = (MARGIN + ROUND_TRIP_ELEMENTS).next_multiple_of(MARGIN);
+    let (mut memory, inner) = (vec![-1; 2 * half + MARGIN], MARGIN..MARGIN + ROUND_TRIP_ELEMENTS);
+    for round in 0..2 {
+        memory[inner.clone()].iter_mut().zip(round * 7919..).for_each(|(element, value)| *element = value);
+        let mut expected = memory.clone();
+        inner.clone().for_each(|position| expected[half + position] = memory[position] * 3 + 1);
+        let (x, y) = memory.split_at_mut(half);
+        model.run_into([&x[inner.clone()]], [&mut y[inner.clone()]])?;
+        if let Some(at) = memory.iter().zip(&expected).position(|(found, right)| found != right) {
+            return Err(Error::Run(format!(
+                "word {at} of the memory is {}, not {}",
+                memory[at], expected[at]
+            )));
+        }
+    }
+    let report = model.report();
+    match report.placements.iter().find(|tensor| !tensor.is_shared()) {
+        None => Ok(format!("exact, with {} bytes aliased and none copied", report.aliased_bytes)),
+        Some(copied) if device.shares_memory() => {
+            Err(Error::Run(format!("exact, but `{}` was copied, as {}", copied.name, copied.reason)))
+        }
+        Some(copied) => Ok(format!("exact by copies, which suit this card, as {}", copied.reason)),
+    }
+}
+
+fn bandwidth(device: &Device) -> Result<String, Error> {
+    let Rates { aliased_read, buffer_read, device_read, copy } = device.measure_rates()?;
+    let shown = |rate: Result<f64, String>| {
+        rate.map_or_else(|cause| format!("never ({cause})"), |rate| format!("at {rate:.1} GB/s"))
+    };
+    let caveat = if device.is_emulated() { " (emulated, so they say nothing of the chip)" } else { "" };
+    Ok(format!(
+        "kernels read aliased memory {}, host buffers {} and copied memory at {device_read:.1} GB/s; the copy \
+         runs at {copy:.1} GB/s{caveat}",
+        shown(aliased_read),
+        shown(buffer_read)
+    ))
 }
 
 #[cfg(test)]

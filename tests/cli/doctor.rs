@@ -12,7 +12,19 @@ fn the_self_check_passes_on_each_kind_of_device() {
         assert!(text.contains(&format!("Self-check on {device}")), "{text}");
         assert!(text.contains(&format!("passed  {size} product: exact")), "{text}");
         assert!(text.contains("passed  13 x 4099 fused reduction"), "{text}");
+        let has_memory = ["passed  aliased round trip: exact, with 40024 bytes aliased", "passed  bandwidth"];
+        assert_eq!(has_memory.map(|line| text.contains(line)), [device != "reference"; 2], "{text}");
     }
+}
+
+#[test]
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+fn an_apu_that_cannot_alias_fails_the_round_trip_with_the_cause() {
+    let output = Sandbox::new().command("doctor --device emu:gfx1152:fail=hipHostRegister").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(text.contains("FAILED  aliased round trip: exact, but `x` was copied"), "{text}");
+    assert!(text.contains("aliased memory never (it could not be aliased: hipHostRegister failed"), "{text}");
+    assert_eq!(output.status.code(), Some(1));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod cases;
 mod harness;
 
 use harness::Rig;
+use wavefuse::Placement;
 
 macro_rules! tests {
     ($rig:expr; $($file:ident: $($case:ident)*;)*) => {$($(
@@ -49,6 +50,7 @@ suites! {
     cpu => Some(Rig::open("cpu"));
     cpu_plain => Some(Rig::open("cpu").plain());
     cuda => Rig::gpu("cuda");
+    cuda_aliased => Rig::gpu("cuda").map(|rig| rig.placed(Placement::Alias));
     hip => Rig::gpu("hip");
 }
 
@@ -57,7 +59,7 @@ mod emu {
     use wavefuse_ir::Target;
     use wavefuse_ir::target::Vendor;
 
-    use super::Rig;
+    use super::{Placement, Rig};
 
     suites! {
         gfx90c => Some(Rig::emulated("gfx90c"));
@@ -67,8 +69,8 @@ mod emu {
         gfx1201 => Some(Rig::emulated("gfx1201"));
         gfx9_generic => Some(Rig::generic_on("gfx90c"));
         gfx9_4_generic => Some(Rig::generic_on("gfx942"));
-        gfx10_3_generic => Some(Rig::generic_on("gfx1032"));
-        gfx11_generic => Some(Rig::generic_on("gfx1152"));
+        gfx10_3_generic_aliased => Some(Rig::generic_on("gfx1032").placed(Placement::Alias));
+        gfx11_generic_aliased => Some(Rig::generic_on("gfx1152").placed(Placement::Alias));
         gfx12_generic => Some(Rig::generic_on("gfx1201"));
     }
 

@@ -81,6 +81,7 @@ pub fn generate(kernels: &[Kernel], target: &'static Target) -> Result<Code, Cod
         name: kernel.name.clone(),
         module: number / group_size,
         workgroup_size: kernel.workgroup_size,
+        launch_shared_bytes: kernel.launch_shared_bytes(target) as u32,
     };
     Ok(Code {
         modules: modules.into_iter().collect::<Result<_, _>>()?,

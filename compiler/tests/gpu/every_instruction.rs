@@ -117,8 +117,11 @@ impl Trial {
                 .zip(&buffers)
                 .try_for_each(|(memory, bytes)| device.upload(&stream, memory.handle, bytes))?;
             let arguments: Vec<u64> = memory.iter().map(|memory| memory.handle).chain([ARGUMENT]).collect();
-            let function =
-                Function { handle: device.function(&module, "trial")?, workgroup_size: self.lanes() };
+            let function = Function {
+                handle: device.function(&module, "trial", 0)?,
+                workgroup_size: self.lanes(),
+                shared_bytes: 0,
+            };
             device.launch(
                 &stream,
                 function,

@@ -60,6 +60,8 @@ pub struct EntryPoint {
     pub module: usize,
     /// The lanes in each workgroup.
     pub workgroup_size: u32,
+    /// The shared memory that a launch must ask for, as the kernel does not declare it.
+    pub launch_shared_bytes: u32,
 }
 
 /// A buffer's place in its executable.

@@ -28,6 +28,7 @@ impl Default for Cpu {
             product: format!("{} processor", std::env::consts::ARCH),
             chip: model_name().unwrap_or(std::env::consts::ARCH.into()),
             compute_units: rayon::current_num_threads() as u32,
+            driver_version: 0,
             sharing: Sharing::Host,
             isas: vec![&Target::CPU],
             caveat: None,
@@ -91,7 +92,7 @@ impl Device for Cpu {
         Ok(Resource::new(code.as_ptr() as u64, move || drop(code)))
     }
 
-    unsafe fn function(&self, module: &Resource, _name: &str) -> Result<u64> {
+    unsafe fn function(&self, module: &Resource, _name: &str, _shared_bytes: u32) -> Result<u64> {
         Ok(module.handle)
     }
 

@@ -112,6 +112,7 @@ impl Cuda {
             product,
             chip: format!("sm_{major}{minor}"),
             compute_units: multiprocessors as u32,
+            driver_version: 0,
             sharing: if integrated == 0 { Sharing::Discrete } else { Sharing::Integrated },
             isas,
             caveat: None,
@@ -196,12 +197,19 @@ impl Device for Cuda {
         Ok(self.context.own(module as u64, |module| unsafe { sys::cuModuleUnload(module as _) }))
     }
 
-    unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64> {
+    unsafe fn function(&self, module: &Resource, name: &str, shared_bytes: u32) -> Result<u64> {
         let (name, mut function) = (terminated(name.as_bytes()), null_mut());
         // SAFETY: the caller's promise.
         unsafe {
-            call!(self.context, cuModuleGetFunction(&mut function, module.handle as _, name.as_ptr().cast()))?
-        };
+            call!(
+                self.context,
+                cuModuleGetFunction(&mut function, module.handle as _, name.as_ptr().cast())
+            )?;
+            if shared_bytes > 0 {
+                let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                call!(cuFuncSetAttribute(function, limit, shared_bytes as i32))?;
+            }
+        }
         Ok(function as u64)
     }
 
@@ -249,10 +257,13 @@ impl Device for Cuda {
         let (bytes, [buffer, size, end]) = (size_of_val(arguments), LAUNCH_MARKERS);
         let mut extra = [buffer, arguments.as_ptr() as usize, size, &raw const bytes as usize, end];
         let (kernel, lanes, [x, y]) = (function.handle as _, function.workgroup_size, grid.map(|n| n as u32));
-        let (stream, extra) = (stream.handle as _, extra.as_mut_ptr().cast());
+        let (shared, stream, extra) = (function.shared_bytes, stream.handle as _, extra.as_mut_ptr().cast());
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
-            call!(self.context, cuLaunchKernel(kernel, x, y, 1, lanes, 1, 1, 0, stream, null_mut(), extra))
+            call!(
+                self.context,
+                cuLaunchKernel(kernel, x, y, 1, lanes, 1, 1, shared, stream, null_mut(), extra)
+            )
         }
     }
 

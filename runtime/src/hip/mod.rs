@@ -33,7 +33,6 @@ pub struct Hip {
     context: Arc<Context>,
     description: Description,
     pinning: Pinning,
-    version: Version,
 }
 
 struct Context {
@@ -121,7 +120,7 @@ impl Hip {
         };
         let context = Arc::new(context);
         let pinning = Pinning::new(context.clone(), context.api.hipHostRegister as usize);
-        Ok(Self { context, description, pinning, version })
+        Ok(Self { context, description, pinning })
     }
 
     /// Makes it this thread's current device, as a library's calls need.
@@ -136,7 +135,7 @@ impl Hip {
 
     /// HIP's version, as major * 10^7 + minor * 10^5 + patch.
     pub fn version(&self) -> i32 {
-        self.version.0
+        self.description.driver_version
     }
 
     /// The file of the HIP library.
@@ -159,8 +158,18 @@ fn describe(product: String, chip: &str, version: Version) -> Result<Description
     }
     // The dispatch packet counts lanes along each axis in 32 bits.
     let (max_grid, max_lanes) = ([i32::MAX as u64, 65535], u32::MAX.into());
-    let (chip, compute_units, sharing) = (chip.into(), 0, Sharing::Discrete);
-    Ok(Description { product, chip, compute_units, sharing, isas, caveat, max_grid, max_lanes })
+    let (chip, compute_units, driver_version, sharing) = (chip.into(), 0, version.0, Sharing::Discrete);
+    Ok(Description {
+        product,
+        chip,
+        compute_units,
+        driver_version,
+        sharing,
+        isas,
+        caveat,
+        max_grid,
+        max_lanes,
+    })
 }
 
 impl Device for Hip {
@@ -200,7 +209,7 @@ impl Device for Hip {
         Ok(self.context.own(module, self.context.api.hipModuleUnload, image))
     }
 
-    unsafe fn function(&self, module: &Resource, name: &str) -> Result<u64> {
+    unsafe fn function(&self, module: &Resource, name: &str, _shared_bytes: u32) -> Result<u64> {
         let (name, mut function) = (terminated(name.as_bytes()), 0);
         // SAFETY: the caller's promise.
         unsafe { call!(self.context, hipModuleGetFunction(&mut function, module.handle, name.as_ptr()))? };
@@ -246,14 +255,26 @@ impl Device for Hip {
     ) -> Result<()> {
         let (bytes, [buffer, size, end]) = (size_of_val(arguments), api::LAUNCH_MARKERS);
         let extra = [buffer, arguments.as_ptr() as usize, size, &raw const bytes as usize, end];
-        let (Function { handle, workgroup_size: lanes }, [x, y]) =
+        let (Function { handle, workgroup_size: lanes, shared_bytes }, [x, y]) =
             (function, grid.map(|extent| extent as u32));
         let (stream, none) = (stream.handle, std::ptr::null());
         // SAFETY: the caller's promise. HIP copies the arguments before it returns.
         unsafe {
             call!(
                 self.context,
-                hipModuleLaunchKernel(handle, x, y, 1, lanes, 1, 1, 0, stream, none, extra.as_ptr())
+                hipModuleLaunchKernel(
+                    handle,
+                    x,
+                    y,
+                    1,
+                    lanes,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    none,
+                    extra.as_ptr()
+                )
             )
         }
     }

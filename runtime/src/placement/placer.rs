@@ -33,13 +33,16 @@ pub struct RawTensor {
     pub location: Location,
     /// Where the elements lie.
     pub bytes: Range<usize>,
+    /// Whether it is itself a copy, of a tensor that was not dense.
+    pub is_packed: bool,
 }
 
 impl RawTensor {
     /// A tensor in host memory, which may be written if the pointer allows that.
     pub fn host(dtype: DType, shape: &[usize], bytes: *const [u8]) -> Self {
         let start = bytes.expose_provenance();
-        Self { dtype, shape: shape.to_vec(), location: Location::Host, bytes: start..start + bytes.len() }
+        let bytes = start..start + bytes.len();
+        Self { dtype, shape: shape.to_vec(), location: Location::Host, bytes, is_packed: false }
     }
 
     /// A tensor that is to be read.
@@ -51,6 +54,16 @@ impl RawTensor {
     pub fn writing(tensor: &mut Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
         Self::host(dtype, &shape, &raw mut *tensor.bytes_mut())
+    }
+
+    /// Its elements.
+    ///
+    /// # Safety
+    /// They must be in the host's reach, and stay as they are while the view lives.
+    pub unsafe fn view(&self) -> TensorView<'_> {
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { std::slice::from_raw_parts(self.bytes.start as *const u8, self.bytes.len()) };
+        TensorView::from_bytes(self.dtype, &self.shape, bytes).expect("its bytes fill its shape")
     }
 
     pub(crate) fn overlaps(&self, other: &RawTensor) -> bool {
@@ -76,12 +89,6 @@ pub struct Placer {
     /// What decides.
     pub rules: Rules,
     pub(super) uploads: Arc<Uploads>,
-}
-
-impl From<Arc<dyn Device>> for Placer {
-    fn from(device: Arc<dyn Device>) -> Self {
-        Self::new(device)
-    }
 }
 
 impl Placer {
@@ -115,6 +122,9 @@ impl Placer {
         }
         if decision.place != Place::Aliased {
             return (decision, None);
+        }
+        if tensor.is_packed {
+            decision = need.copied("it is not in row-major order, so the host packed it into a copy");
         }
         let alignment = self.rules.alignment.max(tensor.dtype.bytes());
         if !tensor.bytes.start.is_multiple_of(alignment) {
@@ -157,6 +167,7 @@ impl Placer {
     pub unsafe fn would_alias(&self, input: &RawTensor) -> bool {
         let need = Need::Input { reads: 1 };
         match (input.location, input.bytes.is_empty()) {
+            _ if input.is_packed => false,
             (Location::Device, _) => false,
             (Location::Host, true) => self.rules.decide(need).place == Place::Aliased,
             // SAFETY: the caller's promise; the alias ends here, unused.
@@ -164,20 +175,20 @@ impl Placer {
         }
     }
 
-    /// Zeroed host memory that the device reaches with no further registration.
+    /// Zeroed host memory that the device reaches with no further registration. `bytes` is not 0.
     pub fn host_zeros(&self, bytes: usize) -> Result<Resource> {
-        let Some(pinning) = self.device.pinning() else { return cpu::allocate(bytes.max(1) as u64) };
-        let memory = pinning.allocate(bytes.max(1))?;
+        let Some(pinning) = self.device.pinning() else { return cpu::allocate(bytes as u64) };
+        let memory = pinning.allocate(bytes)?;
         // SAFETY: the memory is new, and has this size.
         unsafe { (memory.handle as *mut u8).write_bytes(0, bytes) };
         Ok(memory)
     }
 
-    /// Device memory that holds zeros.
+    /// Device memory that holds zeros. `bytes` is not 0.
     pub fn device_zeros(&self, bytes: usize) -> Result<Resource> {
-        let memory = self.device.allocate(bytes.max(1) as u64)?;
+        let memory = self.device.allocate(bytes as u64)?;
         // SAFETY: the memory has this size, and outlives the wait.
-        self.alone(|_, stream| unsafe { self.device.zero(stream, memory.handle, bytes.max(1) as u64) })?;
+        self.alone(|_, stream| unsafe { self.device.zero(stream, memory.handle, bytes as u64) })?;
         Ok(memory)
     }
 

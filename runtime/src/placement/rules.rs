@@ -46,6 +46,18 @@ pub struct Bandwidth {
     pub copy: f64,
 }
 
+impl Bandwidth {
+    /// The text in which it is kept.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("it has only numbers") + "\n"
+    }
+
+    /// Reads [`Self::to_json`]'s text.
+    pub fn from_json(text: &[u8]) -> Option<Self> {
+        serde_json::from_slice(text).ok()
+    }
+}
+
 /// Where a buffer lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {

@@ -86,7 +86,7 @@ impl Device for Mock {
         self.call().map(|_| Resource::unowned(0))
     }
 
-    unsafe fn function(&self, _module: &Resource, _name: &str) -> Result<u64> {
+    unsafe fn function(&self, _module: &Resource, _name: &str, _shared_bytes: u32) -> Result<u64> {
         self.call().map(|_| add as *const () as u64)
     }
 

@@ -35,7 +35,12 @@ fn program(
         isa: "cpu".into(),
         cpu_features: vec![std::env::consts::ARCH.into()],
         modules: vec![vec![0]],
-        kernels: vec![EntryPoint { name: "add".into(), module: 0, workgroup_size: 1 }],
+        kernels: vec![EntryPoint {
+            name: "add".into(),
+            module: 0,
+            workgroup_size: 1,
+            launch_shared_bytes: 0,
+        }],
         buffers: [flag].into_iter().chain(buffers).map(|(role, ty)| Buffer { role, ty }).collect(),
         prepare,
         steps,

@@ -6,7 +6,7 @@ mod tolerance;
 
 use std::io::Write;
 
-use wavefuse::{DType, Device, Error, Graph, Model, Options, Program, Report, RuleSet, Weights};
+use wavefuse::{DType, Device, Error, Graph, Model, Options, Placement, Program, Report, RuleSet, Weights};
 use wavefuse_ir::{Bindings, Signature, Target};
 
 pub use data::{Data, seeded};
@@ -18,11 +18,18 @@ pub struct Rig {
     options: Options,
     /// The target to compile for, where it is not the device's best.
     target: Option<&'static str>,
+    /// Whether a copy is a failure.
+    must_alias: bool,
 }
 
 impl Rig {
     pub fn open(device: &str) -> Self {
-        Self { device: Device::open(device).unwrap(), options: Options::default(), target: None }
+        Self {
+            device: Device::open(device).unwrap(),
+            options: Options::default(),
+            target: None,
+            must_alias: false,
+        }
     }
 
     /// A real GPU, if the machine has one.
@@ -36,8 +43,17 @@ impl Rig {
         None
     }
 
+    /// It copies even on an APU, as the emulator guards its own memory by the byte, and the host's by the page.
     pub fn emulated(chip: &'static str) -> Self {
-        Self { target: Some(chip), ..Self::open(&format!("emu:{chip}")) }
+        Self { target: Some(chip), ..Self::open(&format!("emu:{chip}")).placed(Placement::Copy) }
+    }
+
+    pub fn placed(self, placement: Placement) -> Self {
+        Self {
+            device: self.device.with_placement(placement),
+            must_alias: placement == Placement::Alias,
+            ..self
+        }
     }
 
     /// An emulated chip that is given only its family's generic code.
@@ -191,6 +207,8 @@ impl Case<'_> {
             }
             reports.extend(model.iter().filter(|_| outputs.is_ok()).map(Model::report));
         }
+        let mut placements = reports.iter().flat_map(|report| &report.placements);
+        assert_eq!(placements.find(|tensor| self.rig.must_alias && !tensor.is_shared()), None, "{text}");
         reports
     }
 }
