@@ -12,7 +12,7 @@ use wavefuse_ir::{Expr, Target};
 use super::model_file::ModelFile;
 use super::{Failure, deliver, deliver_report, deliver_with, extension, numpy, progress};
 use crate::program::named_targets;
-use crate::{Error, Graph, Options, Program, Weights};
+use crate::{Device, Error, Graph, Options, Placement, Program, Weights, placement};
 
 /// Compile a model ahead of time, or show a stage of its compilation
 #[derive(Args)]
@@ -27,6 +27,12 @@ pub struct Compile {
     /// What to compile for: a chip (gfx942), a family (gfx11-generic), sm_80 and up, cpu or cpu-generic
     #[arg(long, value_name = "T[,T...]", value_delimiter = ',')]
     pub target: Vec<String>,
+    /// Compile for this device's own target by default, and show its places in --emit plan
+    #[arg(long, value_name = "D")]
+    pub device: Option<String>,
+    /// The placement that --emit plan shows for the device
+    #[arg(long, value_name = "P", default_value = "auto", ignore_case = true, requires = "device")]
+    pub placement: Placement,
     /// The file to write, or - for standard output, where text goes by default
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -58,7 +64,7 @@ pub enum Emit {
     Llvm,
     /// Assembly, or PTX
     Asm,
-    /// Buffers and launches
+    /// Buffers and launches, and the place of each buffer with the reason
     Plan,
     /// The graph with its fused kernels boxed, for Graphviz
     Dot,
@@ -74,7 +80,9 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
         }
         (None, _) => Path::new("-"),
     };
-    let targets = targets(arguments)?;
+    let device = arguments.device.as_deref().map(Device::open).transpose()?;
+    let device = device.map(|device| device.with_placement(arguments.placement));
+    let targets = targets(arguments, device.as_ref())?;
     // A .wfp file may be compiled onto itself, as the new one has all that the old one gave.
     let is_source = |path: &&PathBuf| extension(path) != "wfp" || arguments.emit != Emit::Program;
     for source in arguments.weights.iter().chain([&arguments.model.path]).filter(is_source) {
@@ -91,6 +99,12 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
             deliver_with(output, |file| progress::during("writing", || program.0.write(file)))?;
             Some(report)
         }
+        Some(Stage::Plan) => {
+            let (program, report) = build(&graph, &targets, &options)?;
+            let places = placement::describe(&program.0.program, device.as_ref());
+            deliver(output, format!("{program}{places}").as_bytes())?;
+            Some(report)
+        }
         Some(stage) => {
             let bytes = progress::during("compiling", || emit(&graph, &targets, &options, stage))?;
             let built = arguments.report.is_some().then(|| build(&graph, &targets, &options)).transpose()?;
@@ -101,8 +115,12 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
     Ok(deliver_report(arguments.report.as_deref(), &report)?)
 }
 
-fn targets(Compile { target, emit, .. }: &Compile) -> Result<Vec<&'static Target>, Failure> {
+fn targets(
+    Compile { target, emit, .. }: &Compile,
+    device: Option<&Device>,
+) -> Result<Vec<&'static Target>, Failure> {
     match (emit, &target[..]) {
+        (_, []) if let Some(device) = device => Ok(device.placer.device.description().isas[..1].into()),
         (Emit::Graph | Emit::Optimized, []) => Ok(vec![&Target::CPU]),
         (_, []) => {
             Err(Failure::Usage("--target must say what to compile for, as in --target gfx1152,cpu".into()))
