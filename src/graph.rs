@@ -1,5 +1,8 @@
 //! A computation on tensors, ready to be compiled for a device.
 
+#[cfg(feature = "onnx")]
+pub(crate) mod onnx;
+
 use std::fmt;
 use std::path::Path;
 
@@ -31,9 +34,19 @@ impl Graph {
         wavefuse_lang::from_text(text, "<text>", entry).map(Self).map_err(Error::graph)
     }
 
-    /// Reads a `.wf` file, as [`Self::parse`] reads text.
+    /// Reads a `.wf` file, as [`Self::parse`] reads text, or imports a `.onnx` model, which has no `entry`.
+    /// An ONNX model's files must not be changed in place while the graph, or a model made from it, exists.
     pub fn open(path: impl AsRef<Path>, entry: Option<&str>) -> Result<Self, Error> {
         let path = path.as_ref();
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+            #[cfg(not(feature = "onnx"))]
+            return Err(Error::file(path, "wavefuse was built without its `onnx` feature"));
+            #[cfg(feature = "onnx")]
+            return match entry {
+                None => Self::open_onnx(path, &[], &Weights::new()),
+                Some(_) => Err(Error::file(path, "an ONNX model has no entry to choose")),
+            };
+        }
         let bytes = files::map(path)?;
         let text =
             str::from_utf8(&bytes).map_err(|error| Error::file(path, format!("not UTF-8 text: {error}")))?;

@@ -7,11 +7,12 @@ use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
 
 use super::{Failure, extension};
-use crate::{Error, Graph, Options, Program, RuleSet};
+use crate::graph::onnx::OnnxFile;
+use crate::{Error, Graph, Options, Program, RuleSet, Weights};
 
 #[derive(Args)]
 pub struct ModelFile {
-    /// A .wf file, or a compiled .wfp file
+    /// A .wf file, an .onnx model, or a compiled .wfp file
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
     /// The function to use, if not the file's one `pub fn`
@@ -48,20 +49,46 @@ impl Contents {
 
 impl ModelFile {
     pub(super) fn read(&self) -> Result<Contents, Failure> {
-        match &*extension(&self.path) {
-            "wf" => Ok(Contents::Source(Graph::open(&self.path, self.entry.as_deref())?)),
-            "wfp" if self.entry.is_some() => Err(Failure::Usage("--entry is for .wf files".into())),
+        Ok(self.read_with(|_| Ok(Weights::new()))?.0)
+    }
+
+    /// The model, and the tensors that `gather` reads for its inputs. They may shape an ONNX model's graph.
+    pub(super) fn read_with(
+        &self,
+        gather: impl FnOnce(&Signature) -> Result<Weights, Error>,
+    ) -> Result<(Contents, Weights), Failure> {
+        let contents = match &*extension(&self.path) {
+            "wf" => Contents::Source(Graph::open(&self.path, self.entry.as_deref())?),
+            "wfp" | "onnx" if self.entry.is_some() => {
+                return Err(Failure::Usage("--entry is for .wf files".into()));
+            }
+            "onnx" => {
+                let file = OnnxFile::open(&self.path)?;
+                let declared = file.model.declared();
+                let (sizes, tensors) = (self.sizes(&declared)?, gather(&declared)?);
+                return Ok((Contents::Source(file.import(&sizes, &tensors)?), tensors));
+            }
             "wfp" => {
                 let mut program = Program::open(&self.path)?;
                 program.0.source.iter_mut().for_each(|(_, options)| options.cache = !self.no_cache);
-                Ok(Contents::Compiled(program))
+                Contents::Compiled(program)
             }
-            _ => Err(Error::file(&self.path, "a model is a .wf file, or a compiled .wfp file").into()),
-        }
+            _ => {
+                return Err(
+                    Error::file(&self.path, "a model is a .wf file, an .onnx file or a .wfp file").into()
+                );
+            }
+        };
+        let tensors = gather(contents.signature())?;
+        Ok((contents, tensors))
     }
 
-    /// The sizes that `--dim` gives to the signature's symbols.
+    /// The sizes that `--dim` gives to the signature's symbols. An ONNX model was imported with them.
     pub(super) fn dimensions(&self, signature: &Signature) -> Result<Bindings, Failure> {
+        if extension(&self.path) == "onnx" { Ok(Bindings::new()) } else { self.sizes(signature) }
+    }
+
+    fn sizes(&self, signature: &Signature) -> Result<Bindings, Failure> {
         let (symbols, mut bindings) = (signature.symbols_bound_by(|_| true), Bindings::new());
         for (name, size) in &self.dim {
             let symbol = symbols.get(name.as_str()).ok_or_else(|| {
@@ -111,7 +138,7 @@ impl ModelFile {
 }
 
 fn dimension(text: &str) -> Result<(String, i64), String> {
-    let (name, size) = text.split_once('=').ok_or("write it as NAME=SIZE")?;
+    let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=SIZE")?;
     let size = size.trim().parse().ok().filter(|size| (0..=MAX_EXTENT).contains(size));
     Ok((name.trim().into(), size.ok_or(format!("the size must be a whole number from 0 to {MAX_EXTENT}"))?))
 }
