@@ -8,6 +8,7 @@ mod data;
 mod files;
 mod inputs;
 mod known;
+mod layers;
 mod node;
 mod obstacle;
 mod operators;
@@ -25,10 +26,8 @@ use known::MAX_KNOWN_ELEMENTS;
 use node::Node;
 pub use obstacle::Obstacle;
 use obstacle::quoted;
-use operators::Operator;
 pub use operators::operator_names;
-#[allow(unused_imports)]
-use operators::{Output, Outputs};
+use operators::{Operator, Output, Outputs};
 use scope::{Context, Scope, Value};
 use wavefuse_ir::{Bindings, Builder, DType, Graph, Parameter, Signature, Tensor, TensorType, TensorView};
 

@@ -66,16 +66,16 @@ impl Builder {
     /// Repeats each head of `x` until it has as many as `query`.
     fn shared_heads(&mut self, x: NodeId, query: NodeId) -> Built {
         let Some(axis) = self.ty(x).rank().checked_sub(3) else { return Ok(x) };
-        self.repeat_heads(x, axis, &self.ty(query).shape[axis].clone())
+        self.repeat_evenly(x, axis, &self.ty(query).shape[axis].clone())
     }
 
-    /// Repeats each of the heads along `axis` until there are so many.
-    pub fn repeat_heads(&mut self, x: NodeId, axis: usize, heads: &Expr) -> Built {
+    /// Repeats each element along `axis` equally often, until there are so many `heads`.
+    pub fn repeat_evenly(&mut self, x: NodeId, axis: usize, heads: &Expr) -> Built {
         let (shape, own) = (self.shape(x), self.ty(x).shape[axis].clone());
         if own == *heads {
             return Ok(x);
         }
-        let message = || format!("{heads} heads cannot share {own} evenly");
+        let message = || format!("{heads} is not a multiple of the {own} heads or groups that it shares");
         self.require_positive(&own, message)?;
         self.require(-(heads % &own), message)?;
         self.view(x, &replaced(&shape, axis, std::slice::from_ref(heads)), None, |at| {

@@ -56,7 +56,7 @@ impl Builder {
     }
 
     /// The distinct `axes` of a tensor of this `rank` that `operator` makes from `x`, in the order given.
-    fn axes_among(
+    pub fn axes_among(
         &self,
         operator: &str,
         x: NodeId,

@@ -42,7 +42,8 @@ impl Builder {
         })
     }
 
-    pub(super) fn broadcast_together(
+    /// The operands, broadcast to one shape.
+    pub fn broadcast_together(
         &mut self,
         operator: &str,
         operands: &[NodeId],

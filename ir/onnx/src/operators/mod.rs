@@ -122,7 +122,13 @@ static OPERATORS: LazyLock<BTreeMap<&str, &Operator>> = LazyLock::new(|| {
         sequences::OPERATORS,
         sources::OPERATORS,
     ];
-    groups.into_iter().flatten().map(|operator| (operator.name, operator)).collect()
+    groups
+        .iter()
+        .chain(crate::layers::OPERATORS)
+        .copied()
+        .flatten()
+        .map(|operator| (operator.name, operator))
+        .collect()
 });
 
 pub fn named(name: &str) -> Option<&'static Operator> {
