@@ -1,10 +1,12 @@
 //! `wavefuse doctor`: this machine in, a report that its owner can act on or send us out.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde::Serialize;
 use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Machine, Severity};
-use wavefuse_runtime::hip::Survey;
+use wavefuse_runtime::hip::{Hip, Survey};
+use wavefuse_runtime::routing::rocm::{self, Tried};
 
 use super::arguments::Doctor;
 use super::self_check::{self, Check};
@@ -16,6 +18,7 @@ struct Report {
     wavefuse: &'static str,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    libraries: Vec<Tried>,
     self_check: SelfCheck,
 }
 
@@ -32,6 +35,8 @@ pub fn doctor(Doctor { json, device }: &Doctor) -> Result<(), Failure> {
     let diagnosis = Diagnosis::new(&Machine::this(), Survey::take(), compiler_failure());
     // A fault on a GPU can abort the process, so the findings go out before any kernel runs.
     print(format!("wavefuse {wavefuse}{}", diagnosis_text(&diagnosis)))?;
+    let libraries = diagnosis.hip.as_ref().map(try_libraries).unwrap_or_default();
+    print(libraries.iter().map(library_text).collect())?;
 
     // The findings take the place of the warning with which `auto` would send the user here.
     let is_auto = device.trim().eq_ignore_ascii_case("auto");
@@ -43,7 +48,7 @@ pub fn doctor(Doctor { json, device }: &Doctor) -> Result<(), Failure> {
     let passed = checks.iter().all(|check| check.passed);
     let self_check = SelfCheck { device, passed, checks };
     print(self_check_text(&self_check, diagnosis.expects_gpu))?;
-    deliver_report(json.then_some(standard_output), &Report { wavefuse, diagnosis, self_check })?;
+    deliver_report(json.then_some(standard_output), &Report { wavefuse, diagnosis, libraries, self_check })?;
     if passed { Ok(()) } else { Err(Error::Run("the self-check failed".into()).into()) }
 }
 
@@ -52,6 +57,25 @@ fn compiler_failure() -> Option<String> {
     let graph = Graph::parse("pub fn negate(x: f32[1]) { -x }", None);
     let program = graph.and_then(|graph| Program::compile(&graph, &["gfx942"], &Options::default()));
     program.err().map(|error| error.to_string())
+}
+
+/// Tries rocBLAS and hipBLASLt on the first GPU of each chip.
+fn try_libraries(Survey { gpus, .. }: &Survey) -> Vec<Tried> {
+    let (mut chips, verdicts) = (BTreeSet::new(), crate::libraries::verdicts());
+    let firsts = (0..).zip(gpus).filter(|(_, gpu)| chips.insert(&gpu.chip));
+    firsts
+        .filter_map(|(ordinal, _)| Hip::open(ordinal).ok())
+        .flat_map(|hip| rocm::retry(&hip, verdicts.as_deref()))
+        .collect()
+}
+
+fn library_text(Tried { library, device, version, cause, .. }: &Tried) -> String {
+    match (version, cause) {
+        (Some(version), _) => format!("\n{library} {version} passed its trial on {device}.\n"),
+        (_, cause) => {
+            format!("\n{library} is not used on {device}, as {}.\n", cause.as_deref().unwrap_or_default())
+        }
+    }
 }
 
 fn diagnosis_text(Diagnosis { kernel, expects_gpu, gpus, hip, findings }: &Diagnosis) -> String {

@@ -1,6 +1,7 @@
 //! Routes each matrix product to whoever computes it fastest: one of our kernels, or a library.
 
 mod provider;
+pub mod rocm;
 
 use std::sync::{Arc, LazyLock};
 

@@ -261,6 +261,8 @@ fn blas_without_kernels_is_only_a_note() {
         )]);
         with(library, "TensileLibrary_lazy_gfx1152.dat").finds(&[]);
         with(library, "gfx1152/TensileLibrary_lazy_gfx1152.dat.zlib").finds(&[]);
+        let as_on_debian = format!("opt/rocm/lib/{library}/5.1.0/library/TensileLibrary_lazy_gfx1152.dat");
+        with(library, "README").write(&as_on_debian, "").finds(&[]);
     }
     let moved = with("rocblas", "TensileLibrary_gfx1152.dat").set("ROCBLAS_TENSILE_LIBPATH", "/mine");
     moved.finds(&[(Note, NoBlasKernels, "in /mine", "gfx1152")]);
