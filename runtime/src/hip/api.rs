@@ -4,8 +4,6 @@
 //! systems that HIP supports. Statuses stay numbers, because each release adds some. Each constant and
 //! field has HIP's name beside it, by which it is checked against the headers and against `hip-sys`.
 
-#![allow(dead_code, reason = "the table has all that placement and graph replay need")]
-
 #[cfg(test)]
 mod headers;
 
@@ -17,8 +15,8 @@ use crate::device::until_zero;
 use crate::error::{Result, RuntimeError};
 
 macro_rules! constants {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $value:literal, $in_hip:ident;)*) => {
-        $($(#[$doc])* pub const $name: $type = $value;)*
+    ($($(#[$attribute:meta])* $name:ident: $type:ty = $value:literal, $in_hip:ident;)*) => {
+        $($(#[$attribute])* pub const $name: $type = $value;)*
 
         #[cfg(test)]
         const CONSTANTS: &[(&str, i64)] = &[$((stringify!($in_hip), $name as i64)),*];
@@ -32,14 +30,12 @@ macro_rules! constants {
 }
 
 constants! {
-    INVALID_VALUE: i32 = 1, hipErrorInvalidValue;
     OUT_OF_MEMORY: i32 = 2, hipErrorOutOfMemory;
-    ALREADY_REGISTERED: i32 = 712, hipErrorHostMemoryAlreadyRegistered;
-    NOT_REGISTERED: i32 = 713, hipErrorHostMemoryNotRegistered;
     HOST_TO_DEVICE: i32 = 1, hipMemcpyHostToDevice;
     DEVICE_TO_HOST: i32 = 2, hipMemcpyDeviceToHost;
     DEVICE_TO_DEVICE: i32 = 3, hipMemcpyDeviceToDevice;
     STREAM_NON_BLOCKING: u32 = 1, hipStreamNonBlocking;
+    #[allow(dead_code, reason = "nothing replays graphs yet")]
     CAPTURE_THREAD_LOCAL: i32 = 1, hipStreamCaptureModeThreadLocal;
     REGISTER_MAPPED: u32 = 2, hipHostRegisterMapped;
     /// Lets the GPU cache the memory. HIP up to 7.0 accepts it and ignores it.
@@ -57,6 +53,7 @@ pub type Resolver<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         #[expect(non_snake_case, reason = "the names are HIP's")]
+        #[allow(dead_code, reason = "nothing replays graphs yet")]
         pub struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
         }
@@ -121,7 +118,6 @@ functions! {
     hipStreamDestroy(u64) -> i32;
     hipEventCreateWithFlags(*mut u64, u32) -> i32;
     hipEventRecord(u64, u64) -> i32;
-    hipEventSynchronize(u64) -> i32;
     hipEventElapsedTime(*mut f32, u64, u64) -> i32;
     hipEventDestroy(u64) -> i32;
     hipStreamBeginCapture(u64, i32) -> i32;
