@@ -34,6 +34,8 @@ macro_rules! suites {
                     map_sizes broadcasting;
                 reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
                     negated_extremes softmax_and_norms;
+                statistics: one_pass_variance variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
+                neighbours: stencils transposes near_elements;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
                 order: scans scan_sizes sorts sort_sizes;
                 products: product_types product_sizes product_forms rewritten_products;

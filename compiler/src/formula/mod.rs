@@ -113,6 +113,8 @@ pub struct Fused {
     pub writes: Vec<Write>,
     /// The message of each way in which it can fail.
     pub faults: Vec<String>,
+    /// Whether a schedule may round at other places than the formulas do.
+    pub may_regroup: bool,
 }
 
 impl Formula {
@@ -155,8 +157,12 @@ impl Fused {
             _ => None,
         };
         let in_formulas = fused.entries.iter_mut().flat_map(|entry| entry.formula.expressions_mut());
-        let in_writes = fused.writes.iter_mut().map(|write| &mut write.offset);
-        for expr in fused.extents.iter_mut().chain(in_domain).chain(in_formulas).chain(in_writes) {
+        let in_reads = fused.reads.iter_mut().flat_map(|ty| &mut ty.shape);
+        let in_writes =
+            fused.writes.iter_mut().flat_map(|write| write.ty.shape.iter_mut().chain([&mut write.offset]));
+        for expr in
+            fused.extents.iter_mut().chain(in_domain).chain(in_formulas).chain(in_reads).chain(in_writes)
+        {
             *expr = expr.with_symbols(values);
         }
         fused

@@ -49,6 +49,7 @@ impl<'a> Tracer<'a> {
             reads: vec![],
             writes: vec![],
             faults: vec![],
+            may_regroup: false,
         };
         Self {
             region,
@@ -150,8 +151,12 @@ impl<'a> Tracer<'a> {
                 self.next_variable += 1;
                 let mut inner = index.to_vec();
                 inner[*axis] = Expr::variable(variable as u32, &extent);
-                let (index, source) =
-                    (self.visit(*indices, index)?, self.visit_conditionally(*source, &inner)?);
+                let index = self.visit(*indices, index)?;
+                // A row's reductions do not depend on the position, so they can be done before it is known.
+                let source = match self.fused.domain {
+                    Domain::Reduce => self.visit(*source, &inner)?,
+                    _ => self.visit_conditionally(*source, &inner)?,
+                };
                 Formula::Gather { index, variable, fault: self.fault("gather", &extent), extent, source }
             }
             Op::Reduce { op, source, axes } => return self.visit_reduce(*op, *source, axes, index),
@@ -176,9 +181,14 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    /// Whether a node is a product that goes unrounded into its sum.
+    fn is_contracted(&self, id: NodeId) -> bool {
+        (self.region.may_contract)(id) && !(self.region.is_loaded)(id)
+    }
+
     fn visit_map(&mut self, op: MapOp, operands: &[NodeId], index: &[Expr]) -> Result<Formula, Refusal> {
         let dtype = self.node(operands[0]).ty.dtype;
-        let is_product = |&id: &NodeId| (self.region.may_contract)(id) && !(self.region.is_loaded)(id);
+        let is_product = |&id: &NodeId| self.is_contracted(id);
         let product = operands.iter().position(is_product).filter(|_| matches!(op, MapOp::Add | MapOp::Sub));
         let Some(side) = product else {
             return Ok(Formula::Map(
@@ -222,9 +232,19 @@ impl<'a> Tracer<'a> {
         let wide = ty.dtype.widened();
         let mut total = self.intern(Formula::Constant(op.identity(ty.dtype).cast(wide)), wide);
         for position in 0..extent {
-            let element = self.visit(source, &interleave(index, &position.into(), &ty.shape, axes))?;
+            let at = interleave(index, &position.into(), &ty.shape, axes);
+            if position > 0 && op == ReduceOp::Sum && self.is_contracted(source) {
+                let factors = self.node(source).op.operands();
+                let parts = [self.visit(factors[0], &at)?, self.visit(factors[1], &at)?, total];
+                total = self.intern(Formula::MultiplyAdd(parts), wide);
+                continue;
+            }
+            let element = self.visit(source, &at)?;
             let element = self.cast(element, wide);
-            total = self.intern(Formula::Map(op.combiner(), vec![total, element]), wide);
+            total = match position {
+                0 => element,
+                _ => self.intern(Formula::Map(op.combiner(), vec![total, element]), wide),
+            };
         }
         Ok(self.cast(total, ty.dtype))
     }

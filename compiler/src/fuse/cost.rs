@@ -30,6 +30,9 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
         instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
         true
     });
+    if fused.domain == Domain::Map {
+        instructions *= crate::schedule::unshared_work(fused, target);
+    }
     if let Some([left, right, _]) = fused.contraction() {
         let operand =
             |id, own: f64, other: f64| fused.instructions(&[id]) as f64 * own * (other / machine.tile).ceil();

@@ -127,8 +127,9 @@ impl<'a> Fuser<'a> {
             may_contract: &may_contract,
         };
         let timed = region.trace()?.into_iter().map(|traced| (cost::time_ns(&traced.0, self.target), traced));
-        let (time_ns, (fused, reads)) =
+        let (time_ns, (mut fused, reads)) =
             timed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a trace has a domain");
+        fused.may_regroup = self.options.rules == RuleSet::Reassociate;
         let is_prepare = members.first().is_some_and(|&id| self.roles.of(id) == Role::Prepare);
         Ok(Group { members, reads, writes, fused, is_prepare, time_ns })
     }

@@ -47,7 +47,7 @@ fn join<'a>(n: Term<'a>, f: Term<'a>, tail: Option<Term<'a>>) -> Term<'a> {
 pub fn log(x: Term, dtype: DType) -> Term {
     // Near 1, NVIDIA bounds only the absolute error of its logarithm, by 2^-22.
     if x.has_hardware() && (dtype != DType::F32 || x.target().vendor == Vendor::Amd) {
-        if dtype == DType::F16 {
+        if dtype == DType::F16 || x.is_never_subnormal() {
             return x.unary(HardwareLog2) * LN_2;
         }
         let (is_subnormal, normal) = x.raise_subnormal(raise_by(x));
@@ -97,7 +97,7 @@ pub fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 pub fn rsqrt(x: Term, dtype: DType) -> Term {
     match dtype {
         _ if !x.has_hardware() => x.like(1.0) / x.unary(Sqrt),
-        DType::F16 => x.unary(HardwareRsqrt),
+        _ if dtype == DType::F16 || x.is_never_subnormal() => x.unary(HardwareRsqrt),
         _ => {
             let (is_subnormal, normal) = x.raise_subnormal(raise_by(x));
             let root = normal.unary(HardwareRsqrt);

@@ -38,6 +38,22 @@ impl KernelBuilder {
             _ => unrounded,
         }
     }
+
+    /// `e^x`, with a relative error of 2^-16 at most where that is quicker.
+    pub fn coarse_exp(&mut self, x: Value) -> Value {
+        self.formula(x, |x| exponential::exp(x, DType::BF16))
+    }
+
+    /// `e^x` for an `x` that is not positive, as a term of a sum that has 1 among its terms. Its error is
+    /// small beside 1, though not beside itself.
+    pub fn exp_beside_one(&mut self, x: Value) -> Value {
+        self.formula(x, |x| exponential::exp(x, DType::F16))
+    }
+
+    /// The quotient to a few ULP, for a divisor whose reciprocal is normal.
+    pub fn quick_div(&mut self, dividend: Value, divisor: Value) -> Value {
+        self.formula(dividend, |dividend| dividend.quick_div(dividend.sibling(divisor)))
+    }
 }
 
 fn may_leave_type(op: MapOp, dtype: DType) -> bool {

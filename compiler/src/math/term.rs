@@ -6,7 +6,7 @@ use std::ops;
 
 use wavefuse_ir::{DType, Scalar, Target};
 
-use crate::kernel::{Binary, Comparison, KernelBuilder, Unary, Value};
+use crate::kernel::{Binary, Comparison, Instruction, KernelBuilder, Unary, Value};
 
 /// A value, and the kernel that operations on it are written to.
 #[derive(Clone, Copy)]
@@ -125,6 +125,18 @@ impl<'a> Term<'a> {
 
     pub fn as_constant(self) -> Option<Scalar> {
         self.builder.borrow().as_constant(self.value)
+    }
+
+    /// Whether it is a sum with a constant so large that the last place of any result is a normal number.
+    pub fn is_never_subnormal(self) -> bool {
+        let builder = self.builder.borrow();
+        let is_large =
+            |&term: &Value| builder.as_constant(term).is_some_and(|term| term.to_f64().abs() >= 1e-18);
+        match builder.definition(self.value) {
+            Some(&Instruction::Binary(Binary::Add | Binary::Sub, a, b)) => [a, b].iter().any(is_large),
+            Some(Instruction::MultiplyAdd(.., addend)) => is_large(addend),
+            _ => false,
+        }
     }
 
     pub fn unary(self, op: Unary) -> Self {

@@ -1,13 +1,14 @@
 //! Combines the partial results of the lanes that share a row: by shuffles within a wave, and through
 //! shared memory between waves. Every lane ends with the same total, and the order is always the same.
 
-use std::collections::BTreeMap;
-
-use wavefuse_ir::{DType, Expr, ReduceOp};
+use wavefuse_ir::{Expr, ReduceOp};
 
 use super::Writer;
 use super::index::vector_at;
-use crate::kernel::{Instruction, Memory, Value};
+use crate::kernel::{Memory, Type, Value};
+
+/// About how much shared memory partial results take between two barriers.
+const BATCH_BYTES: usize = 4096;
 
 /// Which lanes of a workgroup share a row: `lanes` of them, `stride` apart. Both are powers of two, and
 /// the stride is at most a wave.
@@ -15,12 +16,14 @@ pub struct Team {
     pub lanes: i64,
     pub stride: i64,
     workgroup_lanes: i64,
-    arrays: BTreeMap<DType, Memory>,
+    /// The shared arrays that some wave may still be reading, and the others.
+    used: Vec<(Type, Memory)>,
+    free: Vec<(Type, Memory)>,
 }
 
 impl Team {
     pub fn new(lanes: i64, stride: i64, workgroup_lanes: i64) -> Self {
-        Self { lanes, stride, workgroup_lanes, arrays: BTreeMap::new() }
+        Self { lanes, stride, workgroup_lanes, used: Vec::new(), free: Vec::new() }
     }
 
     /// A lane's position in its team.
@@ -33,47 +36,73 @@ impl Team {
         lane / (self.stride * self.lanes) * self.stride + lane % self.stride
     }
 
-    /// The team's total. The whole workgroup must get here, with values of the same width each time.
+    /// The team's total. The whole workgroup must get here.
     pub fn combine(&mut self, writer: &mut Writer<'_>, op: ReduceOp, partial: Value) -> Value {
+        self.combine_each(writer, &[(op, partial)])[0]
+    }
+
+    /// The team's total of each of several partial results, with as few barriers as shared memory allows.
+    pub fn combine_each(&mut self, writer: &mut Writer<'_>, partials: &[(ReduceOp, Value)]) -> Vec<Value> {
         let in_wave = self.lanes.min(i64::from(writer.code.target().wave_width) / self.stride);
-        let (waves, total) = (self.lanes / in_wave, self.shuffle(writer, op, partial, in_wave));
-        if waves == 1 {
-            return total;
+        let partials: Vec<(ReduceOp, Value)> =
+            partials.iter().map(|&(op, partial)| (op, self.shuffle(writer, op, partial, in_wave))).collect();
+        if in_wave == self.lanes {
+            return partials.into_iter().map(|(_, total)| total).collect();
         }
-        let (ty, teams) = (writer.code.type_of(total), self.workgroup_lanes / self.lanes);
-        if self.arrays.contains_key(&ty.dtype) {
-            // Another wave may still be reading the totals of the reduction before.
+        let slots = (self.workgroup_lanes / in_wave) as usize;
+        let largest =
+            partials.iter().map(|&(_, value)| slots * writer.code.type_of(value).bytes()).fold(1, usize::max);
+        let batches = partials.chunks((BATCH_BYTES / largest).max(1));
+        batches.flat_map(|batch| self.between_waves(writer, batch, in_wave)).collect()
+    }
+
+    fn between_waves(
+        &mut self,
+        writer: &mut Writer<'_>,
+        partials: &[(ReduceOp, Value)],
+        in_wave: i64,
+    ) -> Vec<Value> {
+        let (waves, teams) = (self.lanes / in_wave, self.workgroup_lanes / self.lanes);
+        let slots = (waves * teams) as usize;
+        if self.used.iter().map(|&(ty, _)| slots * ty.bytes()).sum::<usize>() >= BATCH_BYTES {
+            // Another wave may still be reading the totals before.
             writer.code.barrier();
+            self.free.append(&mut self.used);
         }
-        let length = (waves * teams) as usize * ty.width;
-        let array = *self.arrays.entry(ty.dtype).or_insert_with(|| writer.code.shared(ty.dtype, length));
+        let mut array_for = |&(_, partial): &(ReduceOp, Value)| {
+            let ty = writer.code.type_of(partial);
+            self.used.push(match self.free.iter().position(|&(other, _)| other == ty) {
+                Some(place) => self.free.remove(place),
+                None => (ty, writer.code.shared(ty.dtype, slots * ty.width)),
+            });
+            self.used[self.used.len() - 1]
+        };
+        let arrays: Vec<(Type, Memory)> = partials.iter().map(&mut array_for).collect();
         let (member, number) = (self.member(&writer.lane), self.number(&writer.lane));
-        let slot = |wave: Expr| vector_at(&(wave * teams + &number), ty.width as i64);
+        let slot = |wave: Expr, ty: Type| vector_at(&(wave * teams + &number), ty.width as i64);
 
         let is_first = writer.is_below(&(&member % in_wave), &1.into());
-        writer.when(is_first, |writer| writer.store(array, &slot(&member / in_wave), total));
+        writer.when(is_first, |writer| {
+            for (&(_, partial), &(ty, array)) in partials.iter().zip(&arrays) {
+                writer.store(array, &slot(&member / in_wave, ty), partial);
+            }
+        });
         writer.code.barrier();
         let readers = in_wave.min(waves);
-        let parts: Vec<Value> = (0..waves / readers)
-            .map(|k| writer.load(array, &slot(&member % readers + k * readers)))
-            .collect();
-        let total = writer.combine_all(op, &parts);
-        self.shuffle(writer, op, total, readers)
+        let total = |(&(op, _), (ty, array)): (&(ReduceOp, Value), _)| {
+            let parts: Vec<Value> = (0..waves / readers)
+                .map(|k| writer.load(array, &slot(&member % readers + k * readers, ty)))
+                .collect();
+            let total = writer.combine_all(op, &parts);
+            self.shuffle(writer, op, total, readers)
+        };
+        partials.iter().zip(arrays).map(total).collect()
     }
 
     /// Combines over the first `members` neighbours, which lie in one wave.
     fn shuffle(&self, writer: &mut Writer<'_>, op: ReduceOp, value: Value, members: i64) -> Value {
-        let width = writer.code.type_of(value).width;
         (0..members.ilog2()).fold(value, |value, bit| {
-            let other = |element| {
-                let own = writer.code.extract(value, element);
-                writer.code.define(
-                    writer.code.type_of(own),
-                    Instruction::ShuffleXor(own, (self.stride as u32) << bit),
-                )
-            };
-            let others: Vec<Value> = (0..width).map(other).collect();
-            let others = writer.code.build(&others);
+            let others = writer.code.shuffle_xor(value, (self.stride as u32) << bit);
             writer.combine_all(op, &[value, others])
         })
     }
@@ -92,8 +121,7 @@ impl Writer<'_> {
 
     /// Combines the elements of a vector.
     pub fn combine_elements(&mut self, op: ReduceOp, vector: Value) -> Value {
-        let elements: Vec<Value> =
-            (0..self.code.type_of(vector).width).map(|k| self.code.extract(vector, k)).collect();
+        let elements = self.code.elements(vector);
         self.combine_all(op, &elements)
     }
 }

@@ -8,7 +8,7 @@ use wavefuse_ir::{DType, Expr, MapOp, Scalar};
 use super::Writer;
 use super::index::{consecutive_from, dtype_for, element_of, width_of};
 use crate::formula::{AXES, Formula, FormulaId, Write};
-use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
+use crate::kernel::{Binary, Comparison, Unary, Value};
 
 /// The point at which the given variables have the given values, and the others are 0.
 pub fn point<const N: usize>(coordinates: [(usize, &Expr); N]) -> Vec<Expr> {
@@ -26,6 +26,11 @@ impl Writer<'_> {
     /// Says what a reduction or contraction is at a point, given its total in the type that it was kept in.
     pub fn provide(&mut self, id: FormulaId, at: &[Expr], total: Value) {
         let value = self.cast(total, self.fused.entries[id].dtype);
+        self.remember(id, at, value);
+    }
+
+    /// Says what a formula is at a point, in its widened type.
+    pub fn remember(&mut self, id: FormulaId, at: &[Expr], value: Value) {
         self.values.insert(self.key(id, at), value);
     }
 
@@ -57,8 +62,12 @@ impl Writer<'_> {
                 self.cast(positions, entries[id].dtype)
             }
             Formula::Load { read, offset } => {
-                let stored = self.load(Memory::Buffer(*read), &offset.at(at));
+                let stored = self.read(*read, &offset.at(at));
                 self.code.widen(stored)
+            }
+            Formula::Map(_, operands) if self.is_coarse[id] => {
+                let exponent = self.value(operands[0], at);
+                self.code.coarse_exp(exponent)
             }
             Formula::Map(op, operands) => {
                 let values: Vec<Value> = operands.iter().map(|&operand| self.value(operand, at)).collect();

@@ -4,15 +4,17 @@
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
 
 mod blocks;
+mod chunks;
 mod combine;
 mod contract;
 mod evaluate;
 mod index;
-mod layout;
 mod map;
+mod precision;
 mod reduce;
 mod scan;
 mod scatter;
+mod sharing;
 mod sort;
 mod sweep;
 mod writer;
@@ -20,6 +22,7 @@ mod writer;
 use std::collections::BTreeMap;
 
 use index::VECTOR_BYTES;
+pub use map::unshared_work;
 use wavefuse_ir::{Expr, Target, TensorType};
 pub use writer::Launch;
 use writer::Writer;
@@ -125,13 +128,13 @@ fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> 
 
 fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
-        Domain::Map => map::schedule(fused, target).into(),
+        Domain::Map => map::schedule(fused, target),
         Domain::Reduce => reduce::schedule(fused, target),
         Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),
         Domain::Scatter { .. } => {
-            let launches = vec![map::schedule(fused, target), scatter::schedule(fused, target)];
+            let launches = vec![map::flat(fused, target), scatter::schedule(fused, target)];
             Schedule::Launches { launches, scratch: Vec::new() }
         }
     }
@@ -161,6 +164,14 @@ fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
     let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()) as i64);
     1 << by_size.min(by_registers).clamp(1, 4).ilog2()
+}
+
+fn power_below(n: i64) -> i64 {
+    1 << n.max(1).ilog2()
+}
+
+fn power_above(n: i64) -> i64 {
+    power_below(n.saturating_mul(2) - 1)
 }
 
 impl Writer<'_> {

@@ -4,7 +4,7 @@
 use wavefuse_ir::Expr;
 
 use super::Writer;
-use super::index::vector_at;
+use super::index::{vector_at, width_of};
 use crate::kernel::Value;
 
 /// What a lane does at once: a vector or an element, which counts only where its condition holds.
@@ -14,10 +14,16 @@ pub struct Piece {
     pub condition: Option<Value>,
 }
 
+impl Piece {
+    pub fn width(&self) -> usize {
+        width_of(std::slice::from_ref(&self.position))
+    }
+}
+
 /// What to do with some pieces, and with the values that the ones before handed on.
 pub type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Writer<'a>, &[Piece], Vec<Value>) -> Vec<Value>;
 
-/// `count` positions from `start`, which is a multiple of `width`, shared by `lanes` lanes.
+/// `count` positions from `start`, where a vector of `width` may begin, shared by `lanes` lanes.
 #[derive(Clone)]
 pub struct Sweep {
     pub start: Expr,
@@ -29,6 +35,8 @@ pub struct Sweep {
     pub width: i64,
     /// How many vectors a lane takes in one round of the loop.
     pub unroll: i64,
+    /// The first and the number of some positions before `start` that belong to it too.
+    head: (Expr, Expr),
     /// The vectors and the leftover elements, once [`Self::hold`] has written the loops out.
     held: Option<[Vec<Piece>; 2]>,
 }
@@ -45,6 +53,7 @@ impl Sweep {
             lanes,
             width,
             unroll,
+            head: (0.into(), 0.into()),
             held: None,
         }
     }
@@ -55,6 +64,21 @@ impl Sweep {
         let is_exact = self.count.clone() % span == 0.into();
         let count = if is_exact { span.clone() } else { (&self.count - &start).minimum(span).maximum(0) };
         Self { start, count, ..self }
+    }
+
+    /// Starts the vectors where `origin` plus the position is a multiple of the width. The elements before that
+    /// are left over too.
+    pub fn aligned(self, writer: &mut Writer<'_>, origin: &Expr) -> Self {
+        let start = (origin + &self.start).div_ceil(self.width) * self.width - origin;
+        let head = writer.index(&(&start - &self.start).minimum(&self.count));
+        let head = writer.bind(head, &self.width.into());
+        Self {
+            start,
+            count: (&self.count - &head).maximum(0),
+            is_whole: false,
+            head: (self.start.clone(), head),
+            ..self
+        }
     }
 
     /// Writes the loops out, so that every pass meets the same pieces and finds their values in registers.
@@ -111,9 +135,13 @@ impl Sweep {
             _ if self.is_whole => carried,
             Some([_, pieces]) => visit(writer, pieces, carried),
             None => {
-                let first = &self.start + &self.count / self.width * self.width + &self.lane;
-                let piece = |element: Expr| Piece { position: &first + element, condition: None };
-                self.singly(writer, &(&self.count % self.width), carried, &piece, visit)
+                let tail = &self.start + &self.count / self.width * self.width;
+                let ends = [(self.head.0.clone(), self.head.1.clone()), (tail, &self.count % self.width)];
+                ends.into_iter().fold(carried, |carried, (first, count)| {
+                    let piece =
+                        |element: Expr| Piece { position: &first + &self.lane + element, condition: None };
+                    self.singly(writer, &count, carried, &piece, visit)
+                })
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The state of one kernel while a schedule writes it: its arguments, its grid and what it has computed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
@@ -28,6 +28,10 @@ pub struct Writer<'a> {
     pub(super) variables: Vec<Value>,
     pub(super) indices: HashMap<Expr, Value>,
     pub(super) values: HashMap<(FormulaId, Vec<Expr>), Value>,
+    /// What was loaded, by read and offset.
+    pub(super) reads: BTreeMap<(usize, Expr), Value>,
+    /// For each formula: whether it is one of the [coarse exponentials](Fused::coarse_exponentials).
+    pub(super) is_coarse: Vec<bool>,
     pub(super) scalars: Vec<Expr>,
     pub(super) narrowed: usize,
 }
@@ -40,9 +44,10 @@ impl<'a> Writer<'a> {
             outputs.chain(fused.faults.iter().map(|_| DType::U32)).chain(scratch.iter().map(|ty| ty.dtype));
         let buffers = reads.chain(writes.map(|dtype| BufferArgument { dtype, is_written: true })).collect();
         let code = KernelBuilder::new(target, lanes as u32, buffers);
-        let (variables, indices, values, scalars) = Default::default();
+        let (variables, indices, values, reads, scalars) = Default::default();
+        let (lane, is_coarse) = (0.into(), fused.coarse_exponentials());
         let mut writer =
-            Self { fused, code, lane: 0.into(), variables, indices, values, scalars, narrowed: 0 };
+            Self { fused, code, lane, variables, indices, values, reads, is_coarse, scalars, narrowed: 0 };
         if lanes > 1 {
             let lane = writer.code.define(Type::scalar(DType::I32), Instruction::Lane);
             writer.lane = writer.bind(lane, &lanes.into());

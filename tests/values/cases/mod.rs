@@ -3,11 +3,13 @@
 pub mod elementwise;
 pub mod launches;
 pub mod movement;
+pub mod neighbours;
 pub mod order;
 pub mod pitfalls;
 pub mod products;
 pub mod random;
 pub mod reductions;
+pub mod statistics;
 
 use wavefuse::DType::{self, *};
 

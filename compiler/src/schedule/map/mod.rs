@@ -1,10 +1,15 @@
-//! The map schedule: each workgroup takes a run of positions, and each lane a few vectors of it.
+//! The map schedule: each workgroup takes a run of positions, and each lane a few vectors of it. Stencils and
+//! transposes go by [patches](patch) instead.
 
+mod patch;
+mod shape;
+
+use shape::Shape;
 use wavefuse_ir::{Expr, Target};
 
 use super::evaluate::point;
 use super::sweep::Sweep;
-use super::{Launch, WORKGROUP_LANES, Writer, unroll_limit, vector_width};
+use super::{Launch, Schedule, WORKGROUP_LANES, Writer, unroll_limit, vector_width};
 use crate::formula::{BATCH, Fused};
 
 /// The positions in a CPU's workgroup: enough to hide the call, few enough to share among threads.
@@ -14,7 +19,25 @@ const BYTES_IN_FLIGHT: i64 = 32;
 /// With fewer elements, more workgroups are worth more than more loads in each lane.
 const MIN_ELEMENTS_TO_UNROLL: i64 = 1 << 21;
 
-pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
+pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+    let mut shape = Shape::choose(fused, target, shape::MAX_POINTS);
+    while let Some(tried) = shape {
+        let launch = patch::kernel(fused, target, &tried);
+        if launch.kernel.peak_live_words() <= patch::MAX_LIVE_WORDS {
+            return Schedule::choose(tried.room(fused), || launch.into(), || flat(fused, target).into());
+        }
+        shape = Shape::choose(fused, target, tried.points() / 2);
+    }
+    flat(fused, target).into()
+}
+
+/// The share of its instructions that a map is left with, once neighbours share their work.
+pub fn unshared_work(fused: &Fused, target: &Target) -> f64 {
+    Shape::choose(fused, target, shape::MAX_POINTS).map_or(1.0, |shape| shape.unshared_work(fused))
+}
+
+/// The kernel that takes no notice of the output's axes.
+pub fn flat(fused: &Fused, target: &'static Target) -> Launch {
     let (count, width) = (&fused.extents[BATCH], vector_width(fused, target));
     let (lanes, unroll, span) = if target.has_lanes() {
         let is_large = |elements: Expr| elements.estimate() * 2.0 >= count.estimate();

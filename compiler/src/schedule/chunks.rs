@@ -1,0 +1,72 @@
+//! Reads elements that lie near each other, but not in one aligned vector, out of the aligned vectors around
+//! them. The kernel builder loads each of those once.
+
+use wavefuse_ir::{DType, Expr};
+
+use super::Writer;
+use super::index::{VECTOR_BYTES, consecutive_from, element_of, fitting_width, vector_at, width_of};
+use crate::formula::position_or_push;
+use crate::kernel::{Binary, Memory, Value};
+
+impl Writer<'_> {
+    /// The elements of a read at `offset`, in the type that memory holds.
+    pub fn read(&mut self, read: usize, offset: &Expr) -> Value {
+        let key = (read, offset.clone());
+        let known = self.reads.get(&key).copied().filter(|&value| self.code.is_visible(value));
+        let value = known.unwrap_or_else(|| self.read_anew(read, offset));
+        self.reads.insert(key, value);
+        value
+    }
+
+    /// Lets go of all that was worked out along `variable`, but for the elements as they were read. Those get a 0
+    /// added that comes with the launch, or the back end would keep the earlier results after all.
+    pub fn keep_only_reads(&mut self, variable: usize) {
+        self.values.retain(|(id, _), _| !self.fused.entries[*id].uses(variable));
+        let zero = self.code.argument(position_or_push(&mut self.scalars, 0.into()));
+        let zero = self.code.convert(zero, DType::U32);
+        for stored in self.reads.values_mut() {
+            let ty = self.code.type_of(*stored);
+            if ty.dtype.bytes() == 2 && ty.width > 1 && self.code.is_visible(*stored) {
+                let words = self.code.bitcast(*stored, DType::U32);
+                let words = self.code.binary(Binary::Add, words, zero);
+                *stored = self.code.bitcast(words, ty.dtype);
+            }
+        }
+    }
+
+    fn read_anew(&mut self, read: usize, offset: &Expr) -> Value {
+        let width = width_of(std::slice::from_ref(offset));
+        let offsets: Vec<Expr> = (0..width).map(|element| element_of(offset, element)).collect();
+        let chunk = self.chunk_width(read, &offsets[0]);
+        let is_near =
+            |other: &Expr| (other - &offsets[0]).as_constant().is_some_and(|d| d.abs() < 4 * width as i64);
+        let is_plain = consecutive_from(offset, width).is_some_and(|start| {
+            self.code.target().unaligned_vectors() || start.is_multiple_of(chunk.min(width as i64))
+        });
+        if is_plain || !self.code.target().has_lanes() || chunk == 1 || !offsets.iter().all(is_near) {
+            return self.load(Memory::Buffer(read), offset);
+        }
+        let elements: Vec<Value> =
+            offsets.iter().map(|offset| self.read_element(read, offset, false)).collect();
+        self.code.build(&elements)
+    }
+
+    /// One element of a read. If it `may_be_outside` the tensor, which must not be empty, it is then any other.
+    pub fn read_element(&mut self, read: usize, offset: &Expr, may_be_outside: bool) -> Value {
+        let width = self.chunk_width(read, offset);
+        let element = offset.constant_term().rem_euclid(width);
+        let mut chunk = (offset - element) / width;
+        if may_be_outside {
+            chunk = chunk.maximum(0).minimum(self.fused.reads[read].elements() / width - 1).maximum(0);
+        }
+        let chunk = self.load(Memory::Buffer(read), &vector_at(&chunk, width));
+        self.code.extract(chunk, element as usize)
+    }
+
+    /// The widest vector that tiles the tensor, and in which the element's place is known.
+    fn chunk_width(&self, read: usize, offset: &Expr) -> i64 {
+        let ty = &self.fused.reads[read];
+        let tiling = fitting_width((VECTOR_BYTES / ty.dtype.bytes()) as i64, &ty.elements());
+        fitting_width(tiling, &(offset - offset.constant_term()))
+    }
+}

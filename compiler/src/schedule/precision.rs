@@ -1,0 +1,31 @@
+//! Finds the exponentials of a softmax whose results are rounded to 16 bits, which need no more than 17.
+
+use wavefuse_ir::{DType, MapOp, ReduceOp};
+
+use crate::formula::{Formula, Fused};
+
+impl Fused {
+    /// For each formula: whether it is an f32 exponential that is summed, and reaches the outputs only through
+    /// that sum, products, quotients and a rounding to 16 bits. None of these magnifies a relative error.
+    pub fn coarse_exponentials(&self) -> Vec<bool> {
+        let is_exponential = |id: usize| {
+            matches!(self.entries[id].formula, Formula::Map(MapOp::Exp, _))
+                && self.entries[id].dtype == DType::F32
+        };
+        let [mut is_summed, mut must_be_precise] = [0; 2].map(|_| vec![false; self.entries.len()]);
+        self.roots().into_iter().for_each(|root| must_be_precise[root] = true);
+        for (id, entry) in self.entries.iter().enumerate().rev() {
+            let operands_too = match entry.formula {
+                Formula::Map(MapOp::Cast(DType::F16 | DType::BF16), _) => false,
+                Formula::Map(MapOp::Mul | MapOp::Div, _) => must_be_precise[id],
+                Formula::Reduce(ReduceOp::Sum, source) if is_exponential(source) => {
+                    is_summed[source] = true;
+                    must_be_precise[id]
+                }
+                _ => true,
+            };
+            entry.formula.operands().into_iter().for_each(|operand| must_be_precise[operand] |= operands_too);
+        }
+        (0..self.entries.len()).map(|id| self.may_regroup && is_summed[id] && !must_be_precise[id]).collect()
+    }
+}

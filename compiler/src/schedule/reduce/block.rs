@@ -1,0 +1,97 @@
+//! Rows that one team takes together, because they have work in common: in a sum over all pairs, such as forces
+//! or distances, neighbouring rows read the same columns, and the rows of a tiny last axis differ in little else.
+
+use wavefuse_ir::Expr;
+use wavefuse_ir::index::Atom;
+
+use crate::formula::{COLUMN, Entry, Fused, ROW};
+use crate::kernel::Value;
+use crate::schedule::Writer;
+use crate::schedule::sharing::{grow, indices, sample};
+
+const MAX_ROWS: i64 = 16;
+/// For one column of all its rows.
+const MAX_INSTRUCTIONS: usize = 256;
+/// An inner axis up to this long is taken whole.
+const TINY_EXTENT: i64 = 8;
+/// Every tensor is this many times smaller than the domain, or else memory decides the time.
+const MIN_REUSE: i64 = 8;
+
+/// The rows are seen as a matrix, of which a team takes a block.
+#[derive(Clone, Debug)]
+pub struct Block {
+    extents: [Expr; 2],
+    sides: [i64; 2],
+}
+
+impl Block {
+    /// One row, or one vector of rows, for each team.
+    pub fn single(rows: Expr) -> Block {
+        Block { extents: [rows, 1.into()], sides: [1, 1] }
+    }
+
+    /// A block of several rows, if that saves a fifth of the instructions.
+    pub fn shared(fused: &Fused) -> Option<Block> {
+        let rows = &fused.extents[ROW];
+        let most = sample(&(rows * &fused.extents[COLUMN]), &[]) / MIN_REUSE;
+        let mut tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
+        tensors.all(|ty| sample(&ty.elements(), &[]) <= most).then_some(())?;
+
+        let inner = inner_extent(fused).unwrap_or(1.into());
+        let extents = [rows / &inner, inner];
+        let instructions = |sides: &[i64]| {
+            let row = |index: &Vec<i64>| vec![0, index[0] * sample(&extents[1], &[]) + index[1], 100];
+            let is_in_loop = |entry: &Entry| entry.uses(COLUMN) || entry.level > 0;
+            let is_inside = sides.iter().zip(&extents).all(|(side, extent)| *side <= extent.high());
+            (is_inside && sides[0] * sides[1] <= MAX_ROWS)
+                .then(|| {
+                    fused.shared_instructions(&Vec::from_iter(indices(sides).iter().map(row)), is_in_loop)
+                })
+                .filter(|&instructions| instructions <= MAX_INSTRUCTIONS)
+        };
+        let sides =
+            grow(vec![1, extents[1].as_constant().filter(|&n| n <= TINY_EXTENT).unwrap_or(1)], instructions);
+        let pays =
+            5 * instructions(&sides)? as i64 <= 4 * instructions(&[1, 1])? as i64 * sides[0] * sides[1];
+        pays.then_some(Block { sides: [sides[0], sides[1]], extents })
+    }
+
+    pub fn rows(&self) -> i64 {
+        self.sides[0] * self.sides[1]
+    }
+
+    /// How many blocks there are.
+    pub fn count(&self) -> Expr {
+        self.extents[0].div_ceil(self.sides[0]) * self.extents[1].div_ceil(self.sides[1])
+    }
+
+    /// Each row of the block of this number, and the condition that it exists. If not, it is some other row.
+    pub fn locate(&self, writer: &mut Writer<'_>, number: &Expr) -> Vec<(Expr, Option<Value>)> {
+        let across = self.extents[1].div_ceil(self.sides[1]);
+        let corner = [number / &across, number % &across];
+        let [outer, inner] = [0, 1].map(|axis| {
+            let place = |step| writer.clamp(&(&corner[axis] * self.sides[axis] + step), &self.extents[axis]);
+            Vec::from_iter((0..self.sides[axis]).map(place))
+        });
+        let pairs = outer.iter().flat_map(|outer| inner.iter().map(move |inner| (outer, inner)));
+        pairs
+            .map(|(outer, inner)| (&outer.0 * &self.extents[1] + &inner.0, writer.both(outer.1, inner.1)))
+            .collect()
+    }
+}
+
+/// The extent of the rows' last axis, where loads take a row's number apart.
+fn inner_extent(fused: &Fused) -> Option<Expr> {
+    let rows = &fused.extents[ROW];
+    let atoms = fused.loads_using(&[ROW]).flat_map(|(_, offset)| offset.terms()).flat_map(|term| &term.atoms);
+    let extents = atoms.filter_map(|atom| match atom {
+        Atom::Div(row, extent) | Atom::Mod(row, extent) if *row == Expr::variable(ROW as u32, rows) => {
+            Some(extent)
+        }
+        _ => None,
+    });
+    extents
+        .filter(|&extent| rows / extent * extent == *rows)
+        .min_by_key(|extent| sample(extent, &[]))
+        .cloned()
+}

@@ -1,0 +1,71 @@
+//! How much work neighbouring points of a domain have in common, and so what a lane saves by taking several.
+
+use std::collections::HashMap;
+use std::mem::discriminant;
+
+use wavefuse_ir::Expr;
+use wavefuse_ir::index::Atom;
+
+use crate::formula::{Entry, Formula, Fused};
+
+/// The value of an expression at a point, with every symbol large enough for a block of points to fit.
+pub fn sample(expr: &Expr, point: &[i64]) -> i64 {
+    expr.evaluate_with(&|leaf| match leaf {
+        Atom::Variable(id, _) => point.get(*id as usize).copied().unwrap_or(0),
+        _ => 1024,
+    })
+}
+
+impl Fused {
+    /// About how many instructions the `counted` formulas take at all the points, if equal values are worked
+    /// out once.
+    pub fn shared_instructions(&self, points: &[Vec<i64>], counted: impl Fn(&Entry) -> bool) -> usize {
+        let (mut numbers, mut total) = (HashMap::new(), 0);
+        for point in points {
+            let mut values: Vec<i64> = Vec::new();
+            for (id, entry) in self.entries.iter().enumerate() {
+                let mut parts: Vec<i64> = entry.formula.operands().iter().map(|&id| values[id]).collect();
+                let mut operator = None;
+                match &entry.formula {
+                    Formula::Map(op, _) => operator = Some(*op),
+                    Formula::MultiplyAdd(_) => {}
+                    Formula::Index(value) => parts.push(sample(value, point)),
+                    Formula::Load { read, offset } => parts.extend([*read as i64, sample(offset, point)]),
+                    Formula::Padded { margins, .. } => parts.extend(margins.iter().map(|m| sample(m, point))),
+                    _ => parts.push(id as i64),
+                }
+                let (key, next) =
+                    ((discriminant(&entry.formula), operator, entry.dtype, parts), numbers.len());
+                values.push(*numbers.entry(key).or_insert(next) as i64);
+                total += if numbers.len() > next && counted(entry) { entry.instructions() } else { 0 };
+            }
+        }
+        total
+    }
+}
+
+/// Every index of a block with these sides, the last axis fastest.
+pub fn indices(sides: &[i64]) -> Vec<Vec<i64>> {
+    sides.iter().fold(vec![Vec::new()], |indices, &side| {
+        indices.iter().flat_map(|index| (0..side).map(move |at| [&index[..], &[at]].concat())).collect()
+    })
+}
+
+/// Doubles one side of a block after another, each time the one that leaves the fewest instructions for a
+/// point, while that saves a twentieth. `instructions` gives those of a whole block, if it is allowed.
+pub fn grow(mut sides: Vec<i64>, instructions: impl Fn(&[i64]) -> Option<usize>) -> Vec<i64> {
+    let mut current = instructions(&sides);
+    loop {
+        let doubled = (0..sides.len()).rev().filter_map(|axis| {
+            let mut larger = sides.clone();
+            larger[axis] *= 2;
+            Some((instructions(&larger)?, larger))
+        });
+        match (doubled.min_by_key(|(cost, _)| *cost), current) {
+            (Some((cost, larger)), Some(before)) if 10 * cost <= 19 * before => {
+                (sides, current) = (larger, Some(cost));
+            }
+            _ => return sides,
+        }
+    }
+}
