@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use wavefuse_ir::program::BufferId;
-use wavefuse_ir::{Graph, NodeId, Program, Target};
+use wavefuse_ir::program::{BufferId, Executable};
+use wavefuse_ir::{Graph, NodeId, Target};
 
-use crate::{CompileError, Options, assemble, fuse, lower, optimize};
+use crate::{CompileError, Options, fuse, lower, optimize};
 
-/// A program for one target, and where its parts come from.
+/// Where the parts of one target's executable come from.
 pub struct Explanation {
     /// The graph after rewrites, whose nodes the other fields name.
     pub graph: Graph,
-    /// What [`compile`](crate::compile) gives.
-    pub program: Program,
     /// The nodes that were fused, each group after those that it reads from.
     pub groups: Vec<Vec<NodeId>>,
     /// Each group that feeds another, that other, and why they are two.
@@ -21,7 +19,17 @@ pub struct Explanation {
     pub homes: BTreeMap<NodeId, BufferId>,
 }
 
-/// Compiles a graph, and keeps what the passes decided.
+impl Explanation {
+    /// Whether the executable has the buffers that this expects, as one from another build may not.
+    pub fn describes(&self, executable: &Executable) -> bool {
+        let has = |(&node, home): (_, &BufferId)| {
+            executable.buffers.get(home.0).is_some_and(|buffer| buffer.ty == self.graph[node].ty)
+        };
+        self.homes.iter().all(has)
+    }
+}
+
+/// What the passes decide for a graph, short of generating code.
 pub fn explain(
     graph: &Graph,
     target: &'static Target,
@@ -29,9 +37,8 @@ pub fn explain(
 ) -> Result<Explanation, CompileError> {
     let graph = optimize(graph, options)?;
     let fusion = fuse::fuse(&graph, target, options);
-    let lowered = lower::lower(&fusion, target);
-    let program = assemble(&graph, vec![lowered.generate()?])?;
+    let homes = lower::lower(&fusion, target).homes;
     let groups = fusion.groups.into_iter().map(|group| group.members).collect();
     let refusals = fusion.refusals.iter().map(|(from, to, why)| (*from, *to, why.to_string())).collect();
-    Ok(Explanation { graph, program, groups, refusals, homes: lowered.homes })
+    Ok(Explanation { graph, groups, refusals, homes })
 }

@@ -23,15 +23,25 @@ pub enum InterpretError {
 
 /// The outputs of `graph` for one tensor for each input, weights included.
 pub fn interpret(graph: &Graph, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>, InterpretError> {
+    interpret_observed(graph, inputs, &mut |_, _| {})
+}
+
+/// As [`interpret`]. `observe` sees each node's value.
+pub fn interpret_observed(
+    graph: &Graph,
+    inputs: &[TensorView<'_>],
+    observe: &mut dyn FnMut(NodeId, &Tensor),
+) -> Result<Vec<Tensor>, InterpretError> {
     let bindings = graph.signature().bind(inputs)?;
     let mut uses = vec![0_usize; graph.nodes().len()];
     let operands = graph.nodes().flat_map(|(_, node)| node.op.operands());
     operands.chain(graph.outputs().iter().copied()).for_each(|id| uses[id.index()] += 1);
 
     let mut values: Vec<Option<Tensor>> = Vec::new();
-    for (_, node) in graph.nodes() {
+    for (id, node) in graph.nodes() {
         let operands: Vec<&Tensor> = node.op.operands().into_iter().map(|id| held(&values, id)).collect();
         let value = evaluate(node, &operands, inputs, &bindings)?;
+        observe(id, &value);
         values.push(Some(value));
         for operand in node.op.operands() {
             uses[operand.index()] -= 1;

@@ -112,11 +112,18 @@ pub struct UnknownTarget {
 
 impl Target {
     /// The processor that the compiler runs on.
-    pub const CPU: Target = Target { vendor: Vendor::Cpu, shared_bytes: 0, ..amd("cpu", 1, None, None) };
+    pub const CPU: Target = member("cpu", Target::CPU_GENERIC);
+
+    /// Any processor of its architecture: on x86-64, one with SSE4.2.
+    pub const CPU_GENERIC: Target = generic(
+        Target { vendor: Vendor::Cpu, shared_bytes: 0, ..amd("cpu-generic", 1, None, None) },
+        "AVX and fused multiply-add",
+    );
 
     /// Every target.
     pub const ALL: &[Target] = &[
         Target::CPU,
+        Target::CPU_GENERIC,
         member("gfx900", GFX9),
         Target { dot: Some(Dot::F16I8), ..member("gfx906", GFX9) },
         member("gfx90c", GFX9),

@@ -9,11 +9,13 @@ mod device;
 pub mod diagnosis;
 mod error;
 pub mod hip;
+pub mod layout;
 mod model;
 mod pass;
 pub mod placement;
 mod plan;
 mod planner;
+pub mod profile;
 pub mod routing;
 mod timing;
 

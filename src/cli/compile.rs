@@ -1,18 +1,18 @@
 //! `wavefuse compile`.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use wavefuse_compiler::Stage;
 use wavefuse_ir::program::Step;
-use wavefuse_ir::{Expr, Target};
+use wavefuse_ir::{Expr, Signature, Target};
 
 use super::model_file::ModelFile;
 use super::{Failure, deliver, deliver_report, deliver_with, extension, numpy, progress};
 use crate::program::named_targets;
-use crate::{Device, Error, Graph, Options, Placement, Program, Weights, placement};
+use crate::{Device, Error, Graph, Options, Parameter, Placement, Program, Weights, placement};
 
 /// Compile a model ahead of time, or show a stage of its compilation
 #[derive(Args)]
@@ -36,8 +36,9 @@ pub struct Compile {
     /// The file to write, or - for standard output, where text goes by default
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// A .safetensors or .npz file of the model's weights, to be stored in the program; may be repeated
-    #[arg(long, value_name = "FILE")]
+    /// A .safetensors or .npz file of the model's weights, to be stored in the program, or of the inputs that
+    /// decide an ONNX model's shapes; may be repeated
+    #[arg(long, value_name = "FILE", visible_alias = "inputs")]
     pub weights: Vec<PathBuf>,
     /// What to write
     #[arg(long, value_name = "STAGE", default_value = "program", ignore_case = true)]
@@ -90,26 +91,29 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
             return Err(Failure::Usage(format!("-o would replace {}, which is read", source.display())));
         }
     }
-    let (graph, options) = arguments.model.source(&arguments.model.read()?)?;
-    let graph = with_weights(graph, &arguments.weights)?;
+    let (graph, options) = source(arguments)?;
+    let build = || {
+        let start = Instant::now();
+        build(&graph, &targets, &options).map(|program| (report(&program, start.elapsed()), program))
+    };
     let report = match stage(arguments.emit) {
         None => {
-            let (program, report) = build(&graph, &targets, &options)?;
+            let (report, program) = build()?;
             let program = if arguments.no_graph { program.without_graph() } else { program };
             deliver_with(output, |file| progress::during("writing", || program.0.write(file)))?;
             Some(report)
         }
         Some(Stage::Plan) => {
-            let (program, report) = build(&graph, &targets, &options)?;
+            let (report, program) = build()?;
             let places = placement::describe(&program.0.program, device.as_ref());
             deliver(output, format!("{program}{places}").as_bytes())?;
             Some(report)
         }
         Some(stage) => {
             let bytes = progress::during("compiling", || emit(&graph, &targets, &options, stage))?;
-            let built = arguments.report.is_some().then(|| build(&graph, &targets, &options)).transpose()?;
+            let built = arguments.report.is_some().then(build).transpose()?;
             deliver(output, &bytes)?;
-            built.map(|(_, report)| report)
+            built.map(|(report, _)| report)
         }
     };
     Ok(deliver_report(arguments.report.as_deref(), &report)?)
@@ -130,15 +134,22 @@ fn targets(
     }
 }
 
-fn with_weights(graph: Graph, paths: &[PathBuf]) -> Result<Graph, Error> {
-    if paths.is_empty() {
-        return Ok(graph);
+/// The graph with the weights in the files as part of it, and the options. An ONNX model has its own weights,
+/// and takes from the files the inputs that decide its shapes.
+fn source(Compile { model, weights: paths, .. }: &Compile) -> Result<(Graph, Options), Failure> {
+    let (contents, weights) = model.read_with(|signature| read_weights(paths, signature))?;
+    let (graph, options) = model.source(&contents)?;
+    if paths.is_empty() || extension(&model.path) == "onnx" {
+        return Ok((graph, options));
     }
-    let names =
-        Vec::from_iter(graph.0.signature().inputs.iter().filter(|it| it.is_weight).map(|it| &*it.name));
-    if names.is_empty() {
-        return Err(Error::Input(format!("`{}` has no `weight` parameters for --weights", graph.name())));
+    if !graph.inputs().iter().any(Parameter::is_weight) {
+        return Err(Error::file(&model.path, "it has no `weight` parameters for --weights").into());
     }
+    Ok((graph.with_weights(&weights)?, options))
+}
+
+pub fn read_weights(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
+    let names = Vec::from_iter(signature.inputs.iter().map(|input| &*input.name));
     let mut weights = Weights::new();
     for path in paths {
         let file = match &*extension(path) {
@@ -151,18 +162,16 @@ fn with_weights(graph: Graph, paths: &[PathBuf]) -> Result<Graph, Error> {
         }
         weights.merge(file);
     }
-    graph.with_weights(&weights)
+    Ok(weights)
 }
 
-/// The program and its report.
-fn build(graph: &Graph, targets: &[&'static Target], options: &Options) -> Result<(Program, Value), Error> {
-    let (start, bar) = (Instant::now(), progress::bar("rewriting the graph", targets.len()));
-    let program = Program::compile_observed(graph, targets, options, &|next| {
+/// Compiles under a progress bar.
+pub fn build(graph: &Graph, targets: &[&'static Target], options: &Options) -> Result<Program, Error> {
+    let bar = progress::bar("rewriting the graph", targets.len());
+    Program::compile_observed(graph, targets, options, &|next| {
         bar.set_position(targets.iter().take_while(|&&target| target != next).count() as u64);
         bar.set_message(format!("compiling for {next}"));
-    })?;
-    let report = report(&program, start.elapsed().as_secs_f64() * 1e3);
-    Ok((program, report))
+    })
 }
 
 fn stage(emit: Emit) -> Option<Stage> {
@@ -194,7 +203,7 @@ fn emit(
 }
 
 /// The fields of a run's report, for the first target. Nothing is on a device, and sizes may be symbolic.
-fn report(program: &Program, compile_ms: f64) -> Value {
+fn report(program: &Program, compile_time: Duration) -> Value {
     let executable = &program.0.program.executables[0];
     let launches = longest_path(&executable.steps);
     let extent = |extent: &Expr| extent.as_constant().map_or_else(|| json!(extent.to_string()), Value::from);
@@ -209,7 +218,7 @@ fn report(program: &Program, compile_ms: f64) -> Value {
     json!({
         "device": null,
         "isa": Vec::from_iter(program.targets()).join(","),
-        "compile_ms": compile_ms,
+        "compile_ms": compile_time.as_secs_f64() * 1e3,
         "launches": launches.len(),
         "load_launches": longest_path(&executable.prepare).len(),
         "copied_bytes": 0,

@@ -2,21 +2,29 @@
 
 mod arguments;
 mod bench;
+mod check;
 mod compile;
 mod completions;
+mod difference;
 mod doctor;
 mod inputs;
+mod inspect;
+mod memory_plan;
 mod model_file;
 mod numpy;
+mod onnx_tests;
+mod origins;
 mod outputs;
 mod progress;
+mod resources;
 mod restart;
 mod run;
 mod self_check;
+mod table;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use arguments::Command;
@@ -85,6 +93,13 @@ fn deliver_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>
 fn deliver_report(path: Option<&Path>, report: &impl serde::Serialize) -> Result<(), Error> {
     let json = || serde_json::to_string_pretty(report).expect("a report's keys are strings") + "\n";
     path.map_or(Ok(()), |path| deliver(path, json().as_bytes()))
+}
+
+/// Writes text for people to standard output, unless one of these files goes there.
+fn deliver_summary<const N: usize>(files: [&Option<PathBuf>; N], text: &str) -> Result<(), Error> {
+    let standard_output = Path::new("-");
+    let is_taken = files.iter().any(|file| file.as_deref() == Some(standard_output));
+    if is_taken { Ok(()) } else { deliver(standard_output, text.as_bytes()) }
 }
 
 /// A file's extension in lower case, which tells its format.

@@ -3,8 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use wavefuse::Tensor;
+use wavefuse::{Options, Tensor};
+use wavefuse_ir::program::ProgramFile;
 
 use crate::sandbox::{AFFINE, Sandbox, floats, npz};
 use crate::{FILES, check_affine};
@@ -31,7 +33,8 @@ fn weights_are_stored_once_at_the_start_of_a_page_and_under_the_checksum() {
     let sandbox = Sandbox::new();
     let table = with_table(&sandbox, 0);
     for name in ["a", "b"] {
-        sandbox.succeeds(&format!("compile pick.wf --weights table.npz --target cpu -o {name}.wfp"));
+        sandbox
+            .succeeds(&format!("compile pick.wf --weights table.npz --target cpu,cpu-generic -o {name}.wfp"));
     }
     let mut file = sandbox.read("a.wfp");
     assert_eq!(file, sandbox.read("b.wfp"));
@@ -46,6 +49,44 @@ fn weights_are_stored_once_at_the_start_of_a_page_and_under_the_checksum() {
     file[8] = 99;
     sandbox.write("a.wfp", &file);
     sandbox.fails("run a.wfp --input x=x.npy --outputs y.npz", 1, "version 99");
+}
+
+#[test]
+#[cfg(all(feature = "llvm", feature = "emulator"))]
+fn an_apu_reads_the_stored_weights_in_the_mapped_file() {
+    let sandbox = Sandbox::new();
+    with_table(&sandbox, 0);
+    sandbox.succeeds("compile pick.wf --weights table.npz --target gfx942 -o pick.wfp");
+    for (device, is_copied) in [("emu:mi300a", false), ("emu:gfx942", true)] {
+        sandbox.succeeds(&format!(
+            "run pick.wfp --device {device} --input x=x.npy --outputs y.safetensors --report r.json"
+        ));
+        check_pick(&sandbox, 0);
+        let [copied, aliased] =
+            ["copied_bytes", "aliased_bytes"].map(|key| sandbox.json("r.json")[key].clone());
+        assert_eq!([copied, aliased], if is_copied { [80_048, 0] } else { [0, 80_048] });
+    }
+}
+
+#[test]
+fn a_processor_that_lacks_an_extension_takes_generic_code_or_says_so() {
+    let sandbox = Sandbox::new();
+    let from_a_newer_machine = |options: &str| {
+        sandbox.succeeds(&format!("compile affine.wf {options} -o a.wfp"));
+        let mut file = ProgramFile::<Options>::read(&(Arc::new(sandbox.read("a.wfp")) as _)).unwrap();
+        file.program.executables[0].cpu_features.push("avx1024".into());
+        sandbox.write("a.wfp", file.to_bytes());
+        format!("run a.wfp --device cpu {FILES} --report report.json")
+    };
+    for (targets, isa) in [("cpu,cpu-generic", "cpu-generic"), ("cpu", "cpu")] {
+        sandbox.succeeds(&from_a_newer_machine(&format!("--target {targets}")));
+        check_affine(&sandbox);
+        assert_eq!(sandbox.json("report.json")["isa"], isa);
+    }
+    let line = from_a_newer_machine("--target cpu --no-graph");
+    sandbox.fails(&line, 1, "cpu (with avx1024, which this processor lacks)");
+    sandbox.fails(&line, 1, "--target cpu-generic");
+    assert!(!sandbox.succeeds("compile affine.wf --target cpu-generic --emit asm").contains("vfmadd"));
 }
 
 #[test]

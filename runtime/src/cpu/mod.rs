@@ -30,7 +30,7 @@ impl Default for Cpu {
             compute_units: rayon::current_num_threads() as u32,
             driver_version: 0,
             sharing: Sharing::Host,
-            isas: vec![&Target::CPU],
+            isas: vec![&Target::CPU, &Target::CPU_GENERIC],
             caveat: None,
             max_grid: [i64::MAX as u64, 1],
             max_lanes: u64::MAX,
@@ -74,7 +74,8 @@ impl Device for Cpu {
     }
 
     fn runs(&self, executable: &Executable) -> bool {
-        executable.isa == Target::CPU.name && missing_features(executable).is_empty()
+        self.description.isas.iter().any(|isa| isa.name == executable.isa)
+            && missing_features(executable).is_empty()
     }
 
     fn allocate(&self, bytes: u64) -> Result<Resource> {

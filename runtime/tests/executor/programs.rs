@@ -137,14 +137,14 @@ fn a_file_holds_a_shared_constant_once_and_reads_back() {
         source: Some((builder.finish([("y", sum)]).unwrap(), 7_u8)),
     };
     let bytes = file.to_bytes();
-    assert!((4000..5000).contains(&bytes.len()), "{}", bytes.len());
-    assert_eq!(ProgramFile::from_bytes(&bytes), Ok(file));
+    assert!(bytes.len() == 4096 + 4000, "{}", bytes.len());
+    assert_eq!(ProgramFile::read(&(Arc::new(bytes) as _)), Ok(file));
 }
 
 #[test]
 fn every_cut_and_every_changed_byte_is_refused() {
     let bytes = ProgramFile::<()> { program: weighted(), source: None }.to_bytes();
-    let read = |bytes: &[u8]| ProgramFile::<()>::from_bytes(bytes).unwrap_err();
+    let read = |bytes: &[u8]| ProgramFile::<()>::read(&(Arc::new(bytes.to_vec()) as _)).unwrap_err();
     for position in 0..bytes.len() {
         assert!(matches!(read(&bytes[..position]), FileError::Truncated { .. }));
         let mut changed = bytes.clone();

@@ -3,7 +3,7 @@
 use memmap2::MmapMut;
 use wavefuse_ir::{DType, Scalar, Target};
 
-use super::{generate, host_extensions};
+use super::{extensions, generate};
 use crate::kernel::{
     Address, Binary, BufferArgument, Instruction, Kernel, KernelBuilder, Memory, Type, Value,
 };
@@ -77,9 +77,8 @@ pub fn run_on_bytes(
     scalars: &[i64],
     workgroups: std::ops::Range<i64>,
 ) -> Vec<u8> {
-    let mut extensions = host_extensions();
-    extensions.retain(|(_, name)| matches!(processor, Processor::Host) || name.contains("sse"));
-    let code = generate(kernel, &extensions, false).unwrap();
+    let target = if matches!(processor, Processor::Host) { &Target::CPU } else { &Target::CPU_GENERIC };
+    let code = generate(kernel, &extensions(target), false).unwrap();
     let mut pages = MmapMut::map_anon(code.code_buffer().len()).unwrap();
     pages.copy_from_slice(code.code_buffer());
     let pages = pages.make_exec().unwrap();

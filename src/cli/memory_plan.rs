@@ -1,0 +1,106 @@
+//! The memory that a program's run needs, for `inspect`.
+
+use std::fmt;
+
+use serde::Serialize;
+use wavefuse_ir::program::{Buffer, Executable, Role};
+use wavefuse_ir::{Bindings, Signature, TensorView, comma_separated};
+use wavefuse_runtime::layout::{Slot, default_arena};
+
+use super::table::table;
+use crate::Error;
+
+/// The size of a dimension that `--dim` leaves open, unless the model requires another.
+const EXAMPLE_SIZE: i64 = 1;
+
+#[derive(Serialize)]
+pub struct MemoryPlan {
+    /// The sizes that the figures hold for.
+    sizes: Bindings,
+    input_bytes: u64,
+    weight_bytes: u64,
+    /// What is worked out from the weights at load.
+    prepared_bytes: u64,
+    output_bytes: u64,
+    arena_bytes: u64,
+    temporaries: Vec<Temporary>,
+}
+
+#[derive(Serialize)]
+struct Temporary {
+    /// As `--emit plan` names it.
+    buffer: String,
+    r#type: String,
+    offset: u64,
+    bytes: u64,
+    launches: [usize; 2],
+}
+
+impl MemoryPlan {
+    pub fn new(signature: &Signature, executable: &Executable, given: &Bindings) -> Result<Self, Error> {
+        let at = |open_size| {
+            let symbols = signature.symbols_bound_by(|_| true).into_iter();
+            Bindings::from_iter(symbols.map(|name| (name.clone(), *given.get(&name).unwrap_or(&open_size))))
+        };
+        let fits =
+            |sizes: &Bindings| signature.bind_some(|_| false, &[] as &[TensorView<'_>], &mut sizes.clone());
+        let sizes = (0..12).map(|doublings| at(EXAMPLE_SIZE << doublings)).find(|sizes| fits(sizes).is_ok());
+        let sizes = sizes.unwrap_or_else(|| at(EXAMPLE_SIZE));
+        if sizes == *given {
+            fits(&sizes).map_err(Error::bind)?;
+        }
+        let bytes = |chosen: &dyn Fn(&Role) -> bool| {
+            let buffers = executable.buffers.iter().filter(|buffer| chosen(&buffer.role));
+            buffers
+                .map(|Buffer { ty, .. }| ty.bytes().evaluate(&sizes).max(0) as u64)
+                .fold(0, u64::saturating_add)
+        };
+        let is_weight = |role: &Role| match *role {
+            Role::Input(number) => signature.inputs[number].is_weight,
+            _ => matches!(role, Role::Constant(_)),
+        };
+        let too_large = Error::OutOfMemory { requested_bytes: u64::MAX, free_bytes: None };
+        let (slots, arena_bytes) = default_arena(executable, &sizes).ok_or(too_large)?;
+        let temporary = |Slot { buffer, offset, bytes, launches }| {
+            let r#type = executable.buffers[buffer.0].ty.to_string();
+            Temporary { buffer: buffer.to_string(), r#type, offset, bytes, launches }
+        };
+        Ok(Self {
+            input_bytes: bytes(&|role| matches!(role, Role::Input(_)) && !is_weight(role)),
+            weight_bytes: bytes(&is_weight),
+            prepared_bytes: bytes(&|role| *role == Role::Prepared),
+            output_bytes: bytes(&|role| matches!(role, Role::Output(_))),
+            arena_bytes,
+            temporaries: slots.into_iter().map(temporary).collect(),
+            sizes,
+        })
+    }
+}
+
+impl fmt::Display for MemoryPlan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.sizes.is_empty() {
+            let sizes = comma_separated(self.sizes.iter().map(|(name, size)| format!("{name} = {size}")));
+            writeln!(f, "  with {sizes} (--dim chooses others)")?;
+        }
+        let totals = [
+            ("inputs", self.input_bytes),
+            ("weights and constants", self.weight_bytes),
+            ("prepared at load", self.prepared_bytes),
+            ("outputs", self.output_bytes),
+            ("arena of temporaries", self.arena_bytes),
+        ];
+        f.write_str(&table(
+            ["buffers", "bytes"],
+            totals.map(|(role, bytes)| [role.into(), bytes.to_string()]),
+        ))?;
+        if self.temporaries.is_empty() {
+            return Ok(());
+        }
+        let rows = self.temporaries.iter().map(|Temporary { buffer, r#type, offset, bytes, launches }| {
+            let launches = format!("{} to {}", launches[0], launches[1]);
+            [format!("{buffer}: {type}"), offset.to_string(), bytes.to_string(), launches]
+        });
+        write!(f, "\n{}", table(["temporary", "offset", "bytes", "live in launches"], rows))
+    }
+}
