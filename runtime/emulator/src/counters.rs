@@ -4,7 +4,7 @@ use std::ops::AddAssign;
 
 macro_rules! counters {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Instructions by class, and global memory traffic.
+        /// Instructions by class, and memory traffic.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
         pub struct Counters {
@@ -47,6 +47,8 @@ counters! {
     global_bytes_read,
     /// Bytes that active lanes wrote to global memory.
     global_bytes_written,
+    /// Cycles that shared memory instructions lose to bank conflicts, by a plain model of 32 banks.
+    shared_bank_conflicts,
 }
 
 impl Counters {

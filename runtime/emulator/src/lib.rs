@@ -13,6 +13,7 @@
 //! # Ok::<(), wavefuse_emulator::Error>(())
 //! ```
 
+mod banks;
 mod calls;
 mod chip;
 mod code_object;

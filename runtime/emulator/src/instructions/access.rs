@@ -14,7 +14,7 @@ use crate::shared::{SharedMemory, Touch};
 use crate::simd::{MAX_LANES, Row, active};
 use crate::syntax::{Syntax, Term, Unsupported};
 use crate::wave::{PRIVATE_APERTURE, SHARED_APERTURE, Wave};
-use crate::{Cause, Counters};
+use crate::{Cause, Counters, banks};
 
 /// The memories of a running workgroup, and room for one instruction's addresses.
 pub struct Memories<'a> {
@@ -181,6 +181,10 @@ impl Access {
                 self.addressing.compute(wave, part.offset, self.bytes, &mut memories.addresses)?;
             masks[index] = exec & in_range;
             let global_lanes = self.resolve(wave, memories, index, space, masks[index])?;
+            if space == Space::Shared {
+                let addresses = &memories.addresses[..wave.width.lanes()];
+                counters.shared_bank_conflicts += banks::conflicts(addresses, masks[index], self.bytes);
+            }
             let global_bytes = global_lanes * self.bytes as u64;
             counters.global_bytes_read += if self.touch == Touch::Write { 0 } else { global_bytes };
             counters.global_bytes_written += if self.touch == Touch::Read { 0 } else { global_bytes };

@@ -265,6 +265,32 @@ fn counters_count_by_class_and_add_up() {
         ("control_instructions", 20),
         ("global_bytes_read", 520),
         ("global_bytes_written", 60),
+        ("shared_bank_conflicts", 0),
     ];
     assert_eq!((gpu.counters().entries(), gpu.counters().instructions()), (expected.to_vec(), 110));
+}
+
+#[test]
+fn bank_conflicts_are_the_extra_cycles_of_each_group_of_lanes() {
+    // The instruction, the bytes from one lane's address to the next, and the cycles that 64 lanes lose.
+    let cases = [
+        ("ds_read_b32 v4, v1", 4, 0),
+        ("ds_read_b32 v4, v1", 0, 0),
+        ("ds_read_b32 v4, v1", 8, 2),
+        ("ds_read_b32 v4, v1", 132, 0),
+        ("ds_write_b32 v1, v4", 128, 62),
+        ("ds_read_u16 v4, v1", 2, 0),
+        ("ds_read2_b32 v[4:5], v1 offset1:1", 8, 4),
+        ("ds_read_b64 v[4:5], v1", 8, 0),
+        ("ds_read_b64 v[4:5], v1", 16, 4),
+        ("ds_read_b128 v[4:7], v1", 144, 0),
+        ("ds_read_b128 v[4:7], v1", 64, 24),
+        ("s_mov_b64 exec, 7\nds_read_b32 v4, v1", 128, 2),
+    ];
+    for (instruction, stride, expected) in cases {
+        let gpu = Gpu::new("gfx942");
+        let code = assemble("gfx942", 64, "", &format!("v_mul_u32_u24 v1, {stride}, v0\n{instruction}"));
+        gpu.run(gpu.kernel(&code), Geometry { shared_bytes: 16384, ..linear(1, 64) }, &[0]);
+        assert_eq!(gpu.counters().shared_bank_conflicts, expected, "{instruction} at a stride of {stride}");
+    }
 }
