@@ -48,6 +48,8 @@ pub struct Target {
     pub wave_width: u32,
     /// The shared memory that a workgroup may declare.
     pub shared_bytes: u32,
+    /// The vector registers that a workgroup shares with the others on its compute unit.
+    pub register_bytes: u32,
     /// Its matrix instructions.
     pub matrix: Option<Matrix>,
     /// Its dot instructions.
@@ -64,6 +66,11 @@ const fn amd(name: &'static str, wave_width: u32, matrix: Option<Matrix>, dot: O
         vendor: Vendor::Amd,
         wave_width,
         shared_bytes: 64 << 10,
+        // RDNA gives a workgroup a pair of compute units. CDNA doubled the file in its second generation.
+        register_bytes: match (wave_width, matrix) {
+            (32, _) | (_, Some(Matrix::Mfma { generation: 2.. })) => 512 << 10,
+            _ => 256 << 10,
+        },
         matrix,
         dot,
         generic: None,
@@ -81,7 +88,12 @@ const fn member(name: &'static str, family: Target) -> Target {
 
 /// Code for a chip also runs on later ones, so each gets the shared memory that all of them have.
 const fn nvidia(name: &'static str) -> Target {
-    Target { vendor: Vendor::Nvidia, shared_bytes: 99 << 10, ..amd(name, 32, Some(Matrix::Mma), None) }
+    let (shared_bytes, register_bytes) = (99 << 10, 256 << 10);
+    Target { vendor: Vendor::Nvidia, shared_bytes, register_bytes, ..amd(name, 32, Some(Matrix::Mma), None) }
+}
+
+const fn with_larger_file(chip: Target) -> Target {
+    Target { register_bytes: 768 << 10, ..chip }
 }
 
 const fn mfma(generation: u8) -> Option<Matrix> {
@@ -144,16 +156,16 @@ impl Target {
         member("gfx1034", GFX10_3),
         member("gfx1035", GFX10_3),
         member("gfx1036", GFX10_3),
-        member("gfx1100", GFX11),
-        member("gfx1101", GFX11),
+        with_larger_file(member("gfx1100", GFX11)),
+        with_larger_file(member("gfx1101", GFX11)),
         member("gfx1102", GFX11),
         member("gfx1103", GFX11),
         member("gfx1150", GFX11),
-        member("gfx1151", GFX11),
+        with_larger_file(member("gfx1151", GFX11)),
         member("gfx1152", GFX11),
         member("gfx1153", GFX11),
-        member("gfx1200", GFX12),
-        member("gfx1201", GFX12),
+        with_larger_file(member("gfx1200", GFX12)),
+        with_larger_file(member("gfx1201", GFX12)),
         GFX9,
         GFX9_4,
         GFX10_1,
@@ -200,6 +212,12 @@ impl Target {
     /// Whether a lane can have a buffer copied to shared memory, without passing through its registers.
     pub fn copies_asynchronously(&self) -> bool {
         self.vendor == Vendor::Nvidia
+    }
+
+    /// Whether one instruction gives the minimum or maximum of f32, with NaN if either is.
+    pub fn extremes_keep_nan(&self) -> bool {
+        self.vendor != Vendor::Amd
+            || matches!(self.matrix, Some(Matrix::Wmma | Matrix::Mfma { generation: 4.. }))
     }
 
     /// Whether a vector access needs no more than its element's alignment.

@@ -30,9 +30,6 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
         instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
         true
     });
-    if fused.domain == Domain::Map {
-        instructions *= crate::schedule::unshared_work(fused, target);
-    }
     if let Some([left, right, _]) = fused.contraction() {
         let operand =
             |id, own: f64, other: f64| fused.instructions(&[id]) as f64 * own * (other / machine.tile).ceil();
@@ -45,5 +42,10 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
     let bytes: f64 =
         tensors.map(|ty| ty.elements().estimate().min(most_elements) * ty.dtype.bytes() as f64).sum();
-    machine.launch_ns + f64::max(bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns)
+    let (memory_ns, mut work_ns) = (bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns);
+    // This is slow to find out, so it is only asked where it matters.
+    if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / 10.0) {
+        work_ns *= crate::schedule::unshared_work(fused, target);
+    }
+    machine.launch_ns + memory_ns.max(work_ns)
 }

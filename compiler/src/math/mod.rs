@@ -7,6 +7,7 @@ mod cast;
 mod coefficients;
 mod exact;
 mod exponential;
+mod extreme;
 mod float;
 mod logarithm;
 mod term;
@@ -37,6 +38,16 @@ impl KernelBuilder {
             _ if may_leave_type(op, dtype) => self.round(unrounded, dtype),
             _ => unrounded,
         }
+    }
+
+    /// The greatest or least of some f32, as `Max` and `Min` give it, by comparing their bits.
+    pub fn extreme_by_bits(&mut self, elements: &[Value], is_greatest: bool) -> Value {
+        self.formula(elements[0], |first| {
+            extreme::extreme(
+                &Vec::from_iter(elements.iter().map(|&element| first.sibling(element))),
+                is_greatest,
+            )
+        })
     }
 
     /// `e^x`, with a relative error of 2^-16 at most where that is quicker.

@@ -4,13 +4,13 @@
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
 
 mod blocks;
-mod chunks;
 mod combine;
 mod contract;
 mod evaluate;
 mod index;
 mod map;
 mod precision;
+mod reads;
 mod reduce;
 mod scan;
 mod scatter;

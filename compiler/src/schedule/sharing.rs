@@ -51,21 +51,20 @@ pub fn indices(sides: &[i64]) -> Vec<Vec<i64>> {
     })
 }
 
-/// Doubles one side of a block after another, each time the one that leaves the fewest instructions for a
+/// Lengthens one side of a block after another, each time the one that leaves the fewest instructions for a
 /// point, while that saves a twentieth. `instructions` gives those of a whole block, if it is allowed.
-pub fn grow(mut sides: Vec<i64>, instructions: impl Fn(&[i64]) -> Option<usize>) -> Vec<i64> {
-    let mut current = instructions(&sides);
-    loop {
-        let doubled = (0..sides.len()).rev().filter_map(|axis| {
+pub fn grow(sides: Vec<i64>, instructions: impl Fn(&[i64]) -> Option<usize>) -> Vec<i64> {
+    let Some(before) = instructions(&sides) else { return sides };
+    // Where only every other point shares anything, as on a chessboard, doubling is not enough.
+    let larger = [2, 4].into_iter().find_map(|factor| {
+        let candidates = (0..sides.len()).rev().filter_map(|axis| {
             let mut larger = sides.clone();
-            larger[axis] *= 2;
+            larger[axis] *= factor;
             Some((instructions(&larger)?, larger))
         });
-        match (doubled.min_by_key(|(cost, _)| *cost), current) {
-            (Some((cost, larger)), Some(before)) if 10 * cost <= 19 * before => {
-                (sides, current) = (larger, Some(cost));
-            }
-            _ => return sides,
-        }
-    }
+        candidates
+            .min_by_key(|(cost, _)| *cost)
+            .filter(|(cost, _)| 20 * cost <= 19 * factor as usize * before)
+    });
+    larger.map_or(sides, |(_, larger)| grow(larger, instructions))
 }

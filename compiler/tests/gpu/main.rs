@@ -4,6 +4,7 @@
 mod cases;
 mod code_object;
 mod every_instruction;
+mod examples;
 mod graphs;
 mod instructions;
 mod modules;

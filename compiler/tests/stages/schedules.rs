@@ -1,6 +1,7 @@
 //! Facts about the kernels that the schedules write.
 
-use wavefuse_compiler::Stage;
+use wavefuse_compiler::{Options, RuleSet, Stage};
+use wavefuse_ir::Target;
 
 use crate::emit;
 
@@ -12,9 +13,11 @@ fn kernels(source: &str, target: &str) -> String {
 fn a_row_that_fits_is_read_once_in_whole_vectors() {
     for target in ["gfx942", "gfx1152", "sm_90"] {
         let text = kernels("pub fn f(x: bf16[rows, 32768]) { softmax(x) }", target);
-        assert!(text.contains("lanes 1024") && !text.contains("loop"), "{target}: {text}");
-        assert_eq!(text.matches("load buffer").count(), 4, "{target}");
-        assert_eq!(text.matches("bf16x8 = load buffer").count(), 4, "{target}");
+        // With NVIDIA's fewer registers, two workgroups fit only if they hold their rows as bf16.
+        let lanes = if target == "sm_90" { 512 } else { 1024 };
+        assert!(text.contains(&format!("lanes {lanes}")) && !text.contains("loop"), "{target}: {text}");
+        assert_eq!(text.matches("load buffer").count(), 4096 / lanes, "{target}");
+        assert_eq!(text.matches("bf16x8 = load buffer").count(), 4096 / lanes, "{target}");
     }
 }
 
@@ -47,4 +50,44 @@ fn a_product_is_tiled_in_shared_memory_and_blocked_in_registers() {
         "{shared_loads} loads for {multiply_adds}"
     );
     assert_eq!(text.matches("load buffer").count(), text.matches("f32x4 = load buffer").count());
+}
+
+#[test]
+fn neighbours_share_their_loads_and_their_sums() {
+    let body = "for _ in 0..3 { u = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]; } u";
+    let text = kernels(&format!("pub fn f(mut u: f32[3006, 2006]) {{ {body} }}"), "gfx942");
+    let points = 4 * text.matches("store ").count();
+    // A point by itself has 16 loads, and 14 sums of four.
+    assert!(!text.contains("\nkernel ") && text.matches("load buffer").count() < 2 * points, "{text}");
+    assert!(text.matches("f32 = add").count() < 20 * points, "{text}");
+    let any_size = kernels(&format!("pub fn f(mut u: f32[n, m]) {{ {body} }}"), "sm_90");
+    assert!(any_size.contains("f32x2 = load buffer"), "{any_size}");
+}
+
+#[test]
+fn a_transpose_reads_and_writes_whole_vectors() {
+    let text = kernels("pub fn f(x: f16[64, 200, 96]) { x.mT }", "sm_90");
+    assert_eq!([text.matches("load buffer").count(), text.matches("store ").count()], [8, 8]);
+    assert_eq!(text.matches("f16x8 = load buffer").count(), 8);
+}
+
+#[test]
+fn statistics_take_one_pass_unless_the_rules_are_exact() {
+    for function in ["variance", "logsumexp"] {
+        let graph = crate::graph(&format!("pub fn f(x: f32[65536, 131072]) {{ {function}(x, 1) }}"));
+        let passes = |rules| {
+            let (target, options) =
+                (Target::named("gfx942").unwrap(), Options { rules, ..Options::default() });
+            let text = wavefuse_compiler::emit(&graph, target, &options, Stage::Kernels).unwrap();
+            String::from_utf8(text).unwrap().matches("load buffer").count()
+        };
+        assert_eq!(2 * passes(RuleSet::Reassociate), passes(RuleSet::Exact), "{function}");
+    }
+}
+
+#[test]
+fn the_rows_of_a_tiny_axis_share_their_work() {
+    let body = "let d = p[None] - p[:, None]; (d * ((d * d).sum(-1, keepdims = true) + 1).rsqrt()).sum(1)";
+    let text = kernels(&format!("pub fn f(p: f32[16384, 3]) {{ {body} }}"), "gfx942");
+    assert_eq!(3 * text.matches("rsqrt").count(), text.matches("store buffer").count(), "{text}");
 }

@@ -24,7 +24,9 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     while let Some(tried) = shape {
         let launch = patch::kernel(fused, target, &tried);
         if launch.kernel.peak_live_words() <= patch::MAX_LIVE_WORDS {
-            return Schedule::choose(tried.room(fused), || launch.into(), || flat(fused, target).into());
+            // Small outputs should have no say in which sizes get kernels of their own.
+            let small = || Launch { narrowed: 0, ..flat(fused, target) }.into();
+            return Schedule::choose(tried.room(fused), || launch.into(), small);
         }
         shape = Shape::choose(fused, target, tried.points() / 2);
     }

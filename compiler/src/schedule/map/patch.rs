@@ -57,7 +57,7 @@ pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
             }
         });
     });
-    launch.narrowed += usize::from(shape.is_narrowed);
+    launch.narrowed = shape.narrowed;
     launch
 }
 

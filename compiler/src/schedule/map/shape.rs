@@ -28,8 +28,8 @@ pub struct Shape {
     pub sides: Vec<i64>,
     /// Each axis, with how many of a workgroup's lanes lie along it. Neighbouring lanes differ in the first.
     pub lanes: Vec<(usize, i64)>,
-    /// Whether the sizes forced vectors to be narrower than the types allow.
-    pub is_narrowed: bool,
+    /// How many times the sizes forced vectors to be halved.
+    pub narrowed: usize,
 }
 
 impl Shape {
@@ -45,11 +45,11 @@ impl Shape {
         }
         let most = most.min((count.high() / ENOUGH_LANES).max(MAX_POINTS / 4));
         let widest = vector_width(fused, target).min(most).max(1);
-        let mut shape =
-            Shape { sides: vec![1; extents.len()], extents, lanes: Vec::new(), is_narrowed: false };
+        let mut shape = Shape { sides: vec![1; extents.len()], extents, lanes: Vec::new(), narrowed: 0 };
         shape.sides[last] =
             if target.unaligned_vectors() { widest } else { fitting_width(widest, &shape.extents[last]) };
-        shape.is_narrowed = !shape.extents[last].is_multiple_of(widest);
+        let halvings = |widest: i64, extent: &Expr| (widest / fitting_width(widest, extent)).ilog2() as usize;
+        shape.narrowed = halvings(widest, &shape.extents[last]);
         let fits = |shape: &Shape, sides: &[i64]| {
             let is_inside = sides.iter().zip(&shape.extents).all(|(side, extent)| *side <= extent.high());
             (is_inside && sides.iter().product::<i64>() <= most)
@@ -58,7 +58,7 @@ impl Shape {
         };
 
         let (across, first_lanes) = if let Some((axis, side)) = shape.transposed_axis(fused) {
-            shape.is_narrowed |= !shape.extents[axis].is_multiple_of(side);
+            shape.narrowed += halvings(side, &shape.extents[axis]);
             shape.sides[axis] = side.min(shape.extents[axis].high());
             while fits(&shape, &shape.sides).is_none() {
                 let longer = if shape.sides[axis] > shape.sides[last] { axis } else { last };
@@ -70,7 +70,8 @@ impl Shape {
             let row = shape.sides[last];
             shape.sides =
                 grow(shape.sides.clone(), |sides| fits(&shape, sides).filter(|_| sides[last] == row));
-            fits(&shape, &shape.sides).filter(|_| shape.unshared_work(fused) <= 0.8)?;
+            // Where rows are ragged, the flat schedule would take each element's position apart.
+            fits(&shape, &shape.sides).filter(|_| shape.narrowed > 0 || shape.unshared_work(fused) <= 0.8)?;
             ((0..last).rfind(|&axis| shape.sides[axis] > 1), target.wave_width.into())
         } else {
             return None;

@@ -66,6 +66,11 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
         }
         if layout.reading != Reading::Streamed {
             columns.hold(writer);
+            columns.for_each(writer, |writer, pieces| {
+                for (piece, exists) in pieces.iter().filter_map(|piece| Some((piece, piece.condition?))) {
+                    writer.read_only_if(exists, COLUMN, &rows[0].at(&piece.position));
+                }
+            });
         } else if layout.aligns_rows {
             columns = columns.aligned(writer, &(&rows[0].number * &fused.extents[COLUMN]));
         }

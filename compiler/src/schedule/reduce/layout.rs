@@ -125,7 +125,7 @@ impl Layout {
         let lanes = self.workgroup_lanes;
         let is_narrow = fused.loads_using(&[ROW, COLUMN]).all(|(ty, _)| ty.dtype.bytes() <= 2);
         // A workgroup that has a compute unit to itself leaves memory idle while it works.
-        let is_alone = lanes * 4 * 64 * 2 > register_bytes(target);
+        let is_alone = lanes * 4 * 64 * 2 > target.register_bytes.into();
         let choices = [
             (lanes == MAX_LANES && is_alone && is_narrow).then(|| (Reading::HeldAsStored, lanes / 2)),
             Some((Reading::Held, lanes)),
@@ -159,7 +159,7 @@ impl Layout {
     /// addresses. Back ends finish one element of a vector before the next, so two vectors of temporaries cost
     /// next to nothing.
     pub fn register_budget(&self, target: &Target) -> usize {
-        let registers = (register_bytes(target) / 4 / self.workgroup_lanes).min(160);
+        let registers = (i64::from(target.register_bytes) / 4 / self.workgroup_lanes).min(160);
         (registers * 7 / 8 + 2 * self.row_width * self.column_width) as usize
     }
 
@@ -177,9 +177,4 @@ impl Layout {
     pub fn workgroups(&self) -> Expr {
         self.block.count().div_ceil(self.teams())
     }
-}
-
-/// The vector registers that every GPU has for a workgroup.
-fn register_bytes(_: &Target) -> i64 {
-    256 << 10
 }

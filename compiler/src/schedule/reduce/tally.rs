@@ -146,6 +146,12 @@ pub fn pool<'a>(
 fn fold(writer: &mut Writer<'_>, op: ReduceOp, total: Value, elements: &[Value]) -> Value {
     let ty = writer.code.type_of(total);
     let is_wider = writer.code.type_of(elements[0]).width > ty.width;
+    let is_awkward = matches!(op, ReduceOp::Min | ReduceOp::Max) && !writer.code.target().extremes_keep_nan();
+    if is_awkward && is_wider && ty.dtype == DType::F32 {
+        let scalars = Vec::from_iter(elements.iter().flat_map(|&vector| writer.code.elements(vector)));
+        let fresh = writer.code.extreme_by_bits(&scalars, op == ReduceOp::Max);
+        return writer.combine_all(op, &[total, fresh]);
+    }
     let factors = |&element: &Value| match writer.code.definition(element) {
         Some(&Instruction::Binary(Binary::Mul, a, b)) => Some([a, b]),
         _ => None,

@@ -1,11 +1,11 @@
-//! Reads elements that lie near each other, but not in one aligned vector, out of the aligned vectors around
-//! them. The kernel builder loads each of those once.
+//! Reads from a kernel's inputs, each of which is made once. Elements that lie near each other, but not in one
+//! aligned vector, come out of the aligned vectors around them.
 
-use wavefuse_ir::{DType, Expr};
+use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::Writer;
 use super::index::{VECTOR_BYTES, consecutive_from, element_of, fitting_width, vector_at, width_of};
-use crate::formula::position_or_push;
+use crate::formula::{Formula, position_or_push};
 use crate::kernel::{Binary, Memory, Value};
 
 impl Writer<'_> {
@@ -16,6 +16,31 @@ impl Writer<'_> {
         let value = known.unwrap_or_else(|| self.read_anew(read, offset));
         self.reads.insert(key, value);
         value
+    }
+
+    /// Reads all that the formulas load along `variable` at a point, but only where `condition` holds. The other
+    /// lanes get zeros, so it does nothing where those could be taken for indices, or a load has a condition.
+    pub fn read_only_if(&mut self, condition: Value, variable: usize, at: &[Expr]) {
+        let entries = self.fused.entries.iter();
+        if entries
+            .clone()
+            .any(|entry| matches!(entry.formula, Formula::Gather { .. } | Formula::Padded { .. }))
+        {
+            return;
+        }
+        let loads = entries.filter(|entry| entry.uses(variable)).filter_map(|entry| match &entry.formula {
+            Formula::Load { read, offset } => Some((*read, offset.at(at))),
+            _ => None,
+        });
+        let loads: Vec<(usize, Expr)> = loads.collect();
+        let zero = |(read, offset): &(usize, Expr)| {
+            let zero = self.code.constant(Scalar::zero(self.fused.reads[*read].dtype));
+            self.code.splat(zero, width_of(std::slice::from_ref(offset)))
+        };
+        let zeros: Vec<Value> = loads.iter().map(zero).collect();
+        self.code.begin_if();
+        let pairs = Vec::from_iter(loads.iter().map(|(read, offset)| self.read(*read, offset)).zip(zeros));
+        self.reads.extend(loads.into_iter().zip(self.code.end_if(condition, &pairs)));
     }
 
     /// Lets go of all that was worked out along `variable`, but for the elements as they were read. Those get a 0
