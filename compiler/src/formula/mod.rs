@@ -4,6 +4,8 @@
 //! schedules then decide which lane evaluates which index. Views are gone by now: they have become the
 //! offsets of loads. Equal layers give equal values of this type, and so share their kernels.
 
+mod siblings;
+mod softmax;
 mod text;
 mod trace;
 mod visit;
@@ -11,6 +13,7 @@ mod visit;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use softmax::{Softmax, Weighting};
 pub use trace::{Refusal, Region};
 pub use visit::position_or_push;
 use wavefuse_ir::index::Atom;
@@ -21,7 +24,8 @@ pub const BATCH: usize = 0;
 pub const ROW: usize = 1;
 pub const COLUMN: usize = 2;
 pub const DEPTH: usize = 3;
-pub const AXES: usize = 4;
+pub const INNER: usize = 4;
+pub const AXES: usize = 5;
 
 /// A formula's place in its [`Fused`]; operands come first.
 pub type FormulaId = usize;
@@ -52,11 +56,11 @@ pub enum Formula {
         source: FormulaId,
         fault: usize,
     },
-    /// `source` combined over every column of this row.
+    /// `source` combined over every column of this row; in an attention, over the depth.
     Reduce(ReduceOp, FormulaId),
     /// What the domain's scan or sort makes of this row of `source`, at this column.
     Line(FormulaId),
-    /// The sum of `left * right` over the depth.
+    /// The sum of `left * right` over the depth; for the scores of an attention, over `INNER`.
     Contract {
         left: FormulaId,
         right: FormulaId,
@@ -81,8 +85,11 @@ pub enum Domain {
     Map,
     /// Reductions run along `COLUMN`. An output has an element for each `ROW`, or for each of both.
     Reduce,
-    /// One contraction over `DEPTH`; outputs have an element for each `BATCH`, `ROW` and `COLUMN`.
+    /// Contractions over `DEPTH`, all with one left or one right operand. Outputs have an element for each
+    /// `BATCH`, `ROW` and `COLUMN`.
     Contract,
+    /// One such contraction, whose left operand is a [`Softmax`] along `DEPTH` of another over `INNER`.
+    Attention,
     /// One scan along `COLUMN`; outputs have an element for each `ROW` and `COLUMN`.
     Scan(ReduceOp),
     /// The same for one sort.
@@ -174,6 +181,13 @@ impl Fused {
             Formula::Contract { left, right } if !entry.uses(DEPTH) => Some([left, right, id]),
             _ => None,
         })
+    }
+
+    /// The operands of every contraction, an attention's scores included.
+    pub fn operands_of_contractions(&self) -> impl Iterator<Item = FormulaId> {
+        let contractions =
+            self.entries.iter().filter(|entry| matches!(entry.formula, Formula::Contract { .. }));
+        contractions.flat_map(|entry| entry.formula.operands())
     }
 
     /// The first of [`Self::contractions`], if the domain has one.

@@ -13,6 +13,7 @@ impl Fused {
             Domain::Map => "map",
             Domain::Reduce => "reduce",
             Domain::Contract => "contract",
+            Domain::Attention => "attention",
             Domain::Scan(_) => "scan",
             Domain::Sort { .. } => "sort",
             Domain::Scatter { .. } => "scatter",

@@ -4,10 +4,14 @@ use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
 use super::visit::{MAX_INSTRUCTIONS, Tracer, interleave, is_tiny, pick};
-use super::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, ROW, Write};
+use super::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, INNER, ROW, Write};
 
 /// Bounds a kernel's arguments and its registers.
 const MAX_BUFFERS: usize = 32;
+/// The sums of all products in a kernel share the registers.
+const MAX_SIBLINGS: usize = 3;
+/// A tile of queries must fit on the chip.
+const MAX_QUERY_LENGTH: i64 = 128;
 
 /// Why nodes cannot, or should not, be one kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +28,14 @@ pub enum Refusal {
     Extents,
     #[error("a product is needed outside its own tile")]
     OutsideTile,
-    #[error("a product shares its kernel with no other product or long reduction")]
+    #[error(
+        "a product shares its kernel with no long reduction, and on a GPU alone with products of its size and operand"
+    )]
     TwoProducts,
+    #[error(
+        "an attention needs a softmax in up to 32 bits, and queries of a fixed length up to {MAX_QUERY_LENGTH}"
+    )]
+    Attention,
     #[error("a scatter has a kernel of its own")]
     Scatter,
     #[error("a scan or sort shares its kernel only with element-wise work at its own index")]
@@ -45,6 +55,8 @@ pub struct Region<'a> {
     pub outputs: &'a [NodeId],
     /// Whether it loads a node from memory.
     pub is_loaded: &'a dyn Fn(NodeId) -> bool,
+    /// Whether several products may share the kernel.
+    pub may_share: bool,
     /// Whether a product may go unrounded into the sum that uses it.
     pub may_contract: &'a dyn Fn(NodeId) -> bool,
 }
@@ -69,8 +81,19 @@ impl Region<'_> {
                 traced.map_err(|why| if why == Refusal::TooLarge { why } else { Refusal::Line })?,
             ]);
         }
-        if let Some(product) = find(|op| matches!(op, Op::Contract { .. })) {
-            return Ok(vec![Tracer::new(self).contract(product)?]);
+        let is_product = |&id: &NodeId| matches!(self.graph[id].op, Op::Contract { .. });
+        let products = Vec::from_iter(self.members.iter().copied().filter(is_product));
+        let has_softmax = self
+            .members
+            .iter()
+            .any(|&id| reduced_extent(self.graph, id).is_some_and(|extent| !is_tiny(&extent)));
+        match products[..] {
+            [] => {}
+            [_, _, ..] if !self.may_share || products.len() > MAX_SIBLINGS => {
+                return Err(Refusal::TwoProducts);
+            }
+            [_, product] if has_softmax => return Ok(vec![Tracer::new(self).attention(product)?]),
+            _ => return Ok(vec![Tracer::new(self).contract(&products, Domain::Contract)?]),
         }
         let reductions = self.members.iter().filter_map(|&id| Some((reduced_extent(self.graph, id)?, id)));
         let Some((extent, longest)) =
@@ -118,26 +141,63 @@ impl Tracer<'_> {
         self.write_outputs(&places)
     }
 
-    fn contract(mut self, product: NodeId) -> Result<Traced, Refusal> {
-        let Node { op: Op::Contract { left, right }, ty } = self.node(product) else {
-            unreachable!("it is a product")
+    fn attention(self, product: NodeId) -> Result<Traced, Refusal> {
+        let traced = self.contract(&[product], Domain::Attention)?;
+        let is_short = traced.0.extents[INNER].as_constant().is_some_and(|length| length <= MAX_QUERY_LENGTH);
+        if is_short && traced.0.softmax().is_some() { Ok(traced) } else { Err(Refusal::Attention) }
+    }
+
+    fn contract(mut self, products: &[NodeId], domain: Domain) -> Result<Traced, Refusal> {
+        let graph = self.region.graph;
+        let operands = |product: NodeId| graph[product].op.operands();
+        let left_type = |product| &graph[operands(product)[0]].ty;
+        let width = |product: NodeId| graph[product].ty.shape.last().expect("it is a matrix");
+        let stack =
+            |product| &graph[operands(product)[1]].ty.shape.split_last().expect("it is a matrix").1[..];
+        let widest =
+            *products.iter().max_by_key(|&&product| width(product).high()).expect("there is a product");
+        let shares =
+            |side: usize| products.iter().all(|&product| operands(product)[side] == operands(widest)[side]);
+        let is_alike = |&product: &NodeId| {
+            let is_fixed = [product, widest].iter().all(|&product| width(product).as_constant().is_some());
+            left_type(product) == left_type(widest)
+                && stack(product) == stack(widest)
+                && (is_fixed || width(product) == width(widest))
         };
+        if !(shares(0) || shares(1)) || !products.iter().all(is_alike) {
+            return Err(Refusal::TwoProducts);
+        }
+        let (ty, right) = (&graph[widest].ty, &operands(widest)[1]);
         let [batch @ .., depth, columns] = &self.node(*right).ty.shape[..] else {
             unreachable!("it is a matrix")
         };
         let row = self.range(ROW, &ty.shape[batch.len()..ty.rank() - 1]);
         let batch = self.range(BATCH, batch);
-        let [depth, column] =
-            [(DEPTH, depth), (COLUMN, columns)].map(|(axis, n)| self.range(axis, std::slice::from_ref(n)));
-        self.fused.domain = Domain::Contract;
-        let left = self.visit(*left, &[&batch[..], &row, &depth].concat())?;
-        let right = self.visit(*right, &[&batch[..], &depth, &column].concat())?;
-        let (index, formula) =
-            ([batch, row, column].concat(), self.intern(Formula::Contract { left, right }, ty.dtype));
-        self.visited.insert((product, index.clone()), formula);
-        let [batch, row, column] = [BATCH, ROW, COLUMN].map(|axis| self.variable(axis));
-        let position = (batch * &self.fused.extents[ROW] + row) * columns + column;
-        self.write_outputs(&[(&ty.shape, &index, position)])
+        let depth = self.range(DEPTH, std::slice::from_ref(depth));
+        (self.fused.extents[COLUMN], self.fused.domain) = (columns.clone(), domain);
+        let line = self.variable(BATCH) * &self.fused.extents[ROW] + self.variable(ROW);
+        let (mut formulas, mut positions) = (Vec::new(), Vec::new());
+        for &product in products {
+            let column = [Expr::variable(COLUMN as u32, width(product))];
+            let left = self.visit(operands(product)[0], &[&batch[..], &row, &depth].concat())?;
+            let right = self.visit(operands(product)[1], &[&batch[..], &depth, &column].concat())?;
+            let formula = self.intern(Formula::Contract { left, right }, graph[product].ty.dtype);
+            formulas.push(((product, [&batch[..], &row, &column].concat()), formula));
+            positions.push(&line * width(product) + &column[0]);
+        }
+        // Only now may they be reached, so that none is an operand of another.
+        self.visited.extend(formulas.iter().cloned());
+        let places = formulas
+            .iter()
+            .zip(positions)
+            .map(|(((product, index), _), position)| (&graph[*product].ty.shape, index, position));
+        let traced = self.write_outputs(&Vec::from_iter(places))?;
+        let parts = traced.0.by_width();
+        let is_whole = |part: &Fused| {
+            part.contraction().is_some()
+                && products.iter().any(|&product| *width(product) == part.extents[COLUMN])
+        };
+        if parts.iter().all(is_whole) { Ok(traced) } else { Err(Refusal::TwoProducts) }
     }
 
     fn line(mut self, line: NodeId) -> Result<Traced, Refusal> {
@@ -198,11 +258,11 @@ impl Tracer<'_> {
                 ty: ty.clone(),
                 offset: position.clone(),
                 value,
-                is_per_row: place == 1,
+                is_per_row: place == 1 && self.fused.domain == Domain::Reduce,
             });
         }
         let mut roots = self.fused.roots();
-        roots.extend(self.fused.contraction().into_iter().flatten());
+        roots.extend(self.fused.operands_of_contractions());
         let mut instructions = 0;
         let fits = self.fused.walk(&roots, &mut |entry| {
             instructions += entry.instructions();

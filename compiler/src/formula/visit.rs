@@ -8,7 +8,9 @@ use wavefuse_ir::graph::MAX_INDEX_SIZE;
 use wavefuse_ir::index::{Atom, element_count, flatten, unflatten};
 use wavefuse_ir::{DType, Expr, MapOp, Node, NodeId, Op, ReduceOp};
 
-use super::{AXES, BATCH, COLUMN, Domain, Entry, Formula, FormulaId, Fused, ROW, Refusal, Region};
+use super::{
+    AXES, BATCH, COLUMN, DEPTH, Domain, Entry, Formula, FormulaId, Fused, INNER, ROW, Refusal, Region,
+};
 
 /// A reduction over no more elements than this may be written out as element-wise work.
 const MAX_UNROLLED_EXTENT: i64 = 8;
@@ -94,6 +96,9 @@ impl<'a> Tracer<'a> {
             }
             match formula {
                 Formula::Gather { variable, .. } => variables &= !(1 << variable),
+                Formula::Reduce(..) if self.fused.domain == Domain::Attention => {
+                    (variables, level) = (1 << BATCH | 1 << ROW, level + 1)
+                }
                 Formula::Reduce(..) => (variables, level) = (1 << ROW, level + 1),
                 Formula::Line(_) => (variables, level) = (1 << ROW | 1 << COLUMN, level + 1),
                 Formula::Contract { .. } => {
@@ -160,11 +165,10 @@ impl<'a> Tracer<'a> {
                 Formula::Gather { index, variable, fault: self.fault("gather", &extent), extent, source }
             }
             Op::Reduce { op, source, axes } => return self.visit_reduce(*op, *source, axes, index),
-            Op::Contract { .. } => {
-                let is_first =
-                    self.region.members.iter().find(|&&id| matches!(self.node(id).op, Op::Contract { .. }));
-                return Err(if is_first == Some(&id) { Refusal::OutsideTile } else { Refusal::TwoProducts });
+            Op::Contract { left, right } if self.fused.domain == Domain::Attention => {
+                return self.visit_score([*left, *right], index, ty.dtype);
             }
+            Op::Contract { .. } => return Err(Refusal::OutsideTile),
             Op::Scan { .. } | Op::Sort { .. } => return Err(Refusal::Line),
             Op::Input(_) | Op::Const(_) | Op::Scatter { .. } => unreachable!("{id} is always loaded"),
         };
@@ -176,7 +180,7 @@ impl<'a> Tracer<'a> {
         let formula = self.visit(id, index)?;
         match self.fused.domain {
             _ if self.fused.entries[formula].level == 0 => Ok(formula),
-            Domain::Contract => Err(Refusal::OutsideTile),
+            Domain::Contract | Domain::Attention => Err(Refusal::OutsideTile),
             _ => Err(Refusal::OutsideRow),
         }
     }
@@ -184,6 +188,29 @@ impl<'a> Tracer<'a> {
     /// Whether a node is a product that goes unrounded into its sum.
     fn is_contracted(&self, id: NodeId) -> bool {
         (self.region.may_contract)(id) && !(self.region.is_loaded)(id)
+    }
+
+    /// The product of the query of a row with the key of a depth.
+    fn visit_score(
+        &mut self,
+        [left, right]: [NodeId; 2],
+        index: &[Expr],
+        dtype: DType,
+    ) -> Result<FormulaId, Refusal> {
+        let [batch @ .., length, _] = &self.node(right).ty.shape[..] else { unreachable!("it is a matrix") };
+        self.fused.extents[INNER] = length.clone();
+        let (inner, (outer, key)) = ([self.variable(INNER)], index.split_at(index.len() - 1));
+        let left = self.visit(left, &[outer, &inner].concat())?;
+        let right = self.visit(right, &[&outer[..batch.len()], &inner, key].concat())?;
+        let is_apart = [(left, DEPTH), (right, ROW)].iter().all(|&(operand, foreign)| {
+            let entry = &self.fused.entries[operand];
+            entry.level == 0 && !entry.uses(foreign) && !entry.uses(COLUMN)
+        });
+        let score = is_apart
+            .then(|| self.intern(Formula::Contract { left, right }, dtype))
+            .ok_or(Refusal::OutsideTile)?;
+        self.fused.entries[score].variables = 1 << BATCH | 1 << ROW | 1 << DEPTH;
+        Ok(score)
     }
 
     fn visit_map(&mut self, op: MapOp, operands: &[NodeId], index: &[Expr]) -> Result<Formula, Refusal> {
@@ -217,16 +244,24 @@ impl<'a> Tracer<'a> {
     ) -> Result<FormulaId, Refusal> {
         let ty = &self.node(source).ty;
         let extent = element_count(&pick(&ty.shape, axes));
-        let is_foreign = &mut |leaf: &Atom| matches!(leaf, Atom::Variable(id, _) if *id as usize != ROW);
-        let refusal = match self.fused.domain {
-            Domain::Reduce if extent != self.fused.extents[COLUMN] => Refusal::Extents,
-            Domain::Reduce if index.iter().any(|at| at.any_leaf(is_foreign)) => Refusal::OutsideRow,
-            Domain::Reduce => {
-                let source =
-                    self.visit(source, &interleave(index, &self.variable(COLUMN), &ty.shape, axes))?;
+        let is_within = |own: &[usize]| {
+            let is_foreign =
+                &mut |leaf: &Atom| matches!(leaf, Atom::Variable(id, _) if !own.contains(&(*id as usize)));
+            !index.iter().any(|at| at.any_leaf(is_foreign))
+        };
+        let along = match self.fused.domain {
+            Domain::Reduce => Some((COLUMN, is_within(&[ROW]))),
+            Domain::Attention => Some((DEPTH, is_within(&[BATCH, ROW]))),
+            _ => None,
+        };
+        let refusal = match along {
+            None => Refusal::TwoProducts,
+            Some((axis, _)) if extent != self.fused.extents[axis] => Refusal::Extents,
+            Some((_, false)) => Refusal::OutsideRow,
+            Some((axis, true)) => {
+                let source = self.visit(source, &interleave(index, &self.variable(axis), &ty.shape, axes))?;
                 return Ok(self.intern(Formula::Reduce(op, source), ty.dtype));
             }
-            _ => Refusal::TwoProducts,
         };
         let extent = extent.as_constant().filter(|_| is_tiny(&extent)).ok_or(refusal)?;
         let wide = ty.dtype.widened();

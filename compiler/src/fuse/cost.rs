@@ -4,7 +4,7 @@
 
 use wavefuse_ir::Target;
 
-use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Fused, ROW};
+use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Fused, INNER, ROW, Softmax};
 
 struct Machine {
     launch_ns: f64,
@@ -30,11 +30,21 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
         instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
         true
     });
-    if let Some([left, right, _]) = fused.contraction() {
+    let parts = if fused.contraction().is_some() { fused.by_width() } else { Vec::new() };
+    for (part, [left, right, _]) in
+        parts.iter().flat_map(|part| part.contractions().map(move |ids| (part, ids)))
+    {
+        let columns = part.extents[COLUMN].estimate();
         let operand =
             |id, own: f64, other: f64| fused.instructions(&[id]) as f64 * own * (other / machine.tile).ceil();
         instructions +=
-            points * depth + batch * depth * (operand(left, rows, columns) + operand(right, columns, rows));
+            batch * depth * (rows * columns + operand(left, rows, columns) + operand(right, columns, rows));
+    }
+
+    if let Some(Softmax { score: [query, key, _], .. }) = fused.softmax() {
+        let keys = fused.instructions(&[key]) as f64 * depth * (rows / machine.tile).ceil();
+        instructions +=
+            batch * fused.extents[INNER].estimate() * (fused.instructions(&[query]) as f64 * rows + keys);
     }
 
     // A kernel that picks a few elements from a large tensor does not read all of it.

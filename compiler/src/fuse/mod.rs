@@ -4,6 +4,7 @@
 //! stay acyclic. Merges come in [`Tier`]s, so that a softmax or a norm is whole before a product takes it
 //! as a prologue. The reason for each boundary that remains is kept.
 
+mod attention;
 mod cost;
 mod roles;
 mod text;
@@ -52,6 +53,8 @@ pub struct Fusion<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     WithoutProducts,
+    /// Products of the same operand, before an epilogue can make one wait for another.
+    Products,
     Epilogue,
     Prologue,
     /// Groups that read the same tensor.
@@ -61,7 +64,11 @@ enum Tier {
 pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) -> Fusion<'a> {
     let mut fuser = Fuser::new(graph, target, options);
     if options.fuse {
-        for tier in [Tier::WithoutProducts, Tier::Epilogue, Tier::Prologue, Tier::Siblings] {
+        // Its weights are rounded before they are divided by their sum, and no longer after.
+        if options.rules == RuleSet::Reassociate {
+            fuser.merge_attentions();
+        }
+        for tier in [Tier::WithoutProducts, Tier::Products, Tier::Epilogue, Tier::Prologue, Tier::Siblings] {
             while fuser.merge_round(tier) {}
         }
     }
@@ -124,6 +131,7 @@ impl<'a> Fuser<'a> {
             members: &members,
             outputs: &writes,
             is_loaded: &is_loaded,
+            may_share: self.target.has_lanes(),
             may_contract: &may_contract,
         };
         let timed = region.trace()?.into_iter().map(|traced| (cost::time_ns(&traced.0, self.target), traced));
@@ -143,7 +151,7 @@ impl<'a> Fuser<'a> {
         if a.members.len() + b.members.len() > MAX_MEMBERS {
             return Err(Refusal::TooLarge);
         }
-        if self.has_group_between(pair) {
+        if self.has_group_between(&pair) {
             return Err(Refusal::Cycle);
         }
         let mut members = [&a.members[..], &b.members].concat();
@@ -153,19 +161,17 @@ impl<'a> Fuser<'a> {
         if saved_ns > 0.0 { Ok((merged, saved_ns)) } else { Err(Refusal::Slower) }
     }
 
-    /// Whether a path from one to the other leads through a third group.
-    fn has_group_between(&self, mut pair: [NodeIndex; 2]) -> bool {
-        pair.sort_by_key(|&index| self.dependencies.get_position(index));
-        let [first, last] = pair;
-        let (mut pending, mut seen) = (vec![last], HashSet::new());
+    /// Whether a path from one of these to another leads through a group that is not among them.
+    fn has_group_between(&self, groups: &[NodeIndex]) -> bool {
+        let first = groups.iter().map(|&index| self.dependencies.get_position(index)).min();
+        let (mut pending, mut seen) = (groups.to_vec(), HashSet::new());
         while let Some(index) = pending.pop() {
             for producer in self.dependencies.neighbors_directed(index, Incoming) {
-                if producer == first && index != last {
-                    return true;
-                }
-                if self.dependencies.get_position(producer) > self.dependencies.get_position(first)
-                    && seen.insert(producer)
-                {
+                if groups.contains(&producer) {
+                    if !groups.contains(&index) {
+                        return true;
+                    }
+                } else if Some(self.dependencies.get_position(producer)) > first && seen.insert(producer) {
                     pending.push(producer);
                 }
             }
@@ -181,7 +187,11 @@ impl<'a> Fuser<'a> {
             if self.group_of.contains_key(&id) {
                 pairs.extend(consumers.iter().map(|&consumer| [id, consumer]));
             }
-            if tier == Tier::Siblings {
+            if matches!(tier, Tier::Products | Tier::Siblings) {
+                let is_wanted = |&&id: &&NodeId| {
+                    tier == Tier::Siblings || matches!(self.graph[id].op, Op::Contract { .. })
+                };
+                let consumers = Vec::from_iter(consumers.iter().filter(is_wanted).copied());
                 pairs.extend(consumers.windows(2).map(|pair| [pair[0], pair[1]]));
             }
         }
@@ -195,9 +205,10 @@ impl<'a> Fuser<'a> {
         let pair = nodes.map(|id| self.group_of[&id]);
         let needed = match pair.map(|index| self.groups[&index].fused.contraction().is_some()) {
             [false, false] => Tier::WithoutProducts,
+            [true, true] => Tier::Products,
             [true, false] => Tier::Epilogue,
             // Work that feeds only the product's epilogue also comes this way.
-            [_, true] => Tier::Prologue,
+            [false, true] => Tier::Prologue,
         };
         let state = pair.map(|index| (index, self.groups[&index].members.len()));
         if pair[0] == pair[1] || needed > tier || self.refused.contains(&state) {
@@ -216,25 +227,29 @@ impl<'a> Fuser<'a> {
         for &(_, nodes) in &ranked {
             // Earlier merges may have changed either side.
             if let Some((pair, merged, _)) = self.consider(nodes, tier) {
-                self.merge(pair, merged);
+                self.merge(pair.into(), merged);
             }
         }
         !ranked.is_empty()
     }
 
-    fn merge(&mut self, mut pair: [NodeIndex; 2], merged: Group) {
-        pair.sort_by_key(|index| self.groups[index].members.len());
-        let [gone, kept] = pair;
-        let others =
-            |direction| self.dependencies.neighbors_directed(gone, direction).filter(|&other| other != kept);
-        let inward = others(Incoming).map(|producer| (producer, kept));
-        let edges: Vec<_> = inward.chain(others(Outgoing).map(|consumer| (kept, consumer))).collect();
-        self.dependencies.remove_node(gone);
+    fn merge(&mut self, mut groups: Vec<NodeIndex>, merged: Group) {
+        groups.sort_by_key(|index| self.groups[index].members.len());
+        let (&kept, gone) = groups.split_last().expect("there are groups to merge");
+        let mut edges = Vec::new();
+        for &gone in gone {
+            let others = |direction| {
+                self.dependencies.neighbors_directed(gone, direction).filter(|other| !groups.contains(other))
+            };
+            edges.extend(others(Incoming).map(|producer| (producer, kept)));
+            edges.extend(others(Outgoing).map(|consumer| (kept, consumer)));
+            self.dependencies.remove_node(gone);
+            let members = self.groups.remove(&gone).expect("the group exists").members;
+            self.group_of.extend(members.into_iter().map(|member| (member, kept)));
+        }
         for (from, to) in edges {
             self.dependencies.try_update_edge(from, to, ()).expect("no group lies between merged ones");
         }
-        let members = self.groups.remove(&gone).expect("the group exists").members;
-        self.group_of.extend(members.into_iter().map(|member| (member, kept)));
         self.groups.insert(kept, merged);
     }
 

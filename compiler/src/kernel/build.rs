@@ -55,6 +55,18 @@ impl KernelBuilder {
         self.target
     }
 
+    /// See [`Kernel::resident_workgroups`].
+    pub fn expect_resident(&mut self, workgroups: u32) {
+        self.kernel.resident_workgroups = workgroups;
+    }
+
+    /// See [`Kernel::streamed`].
+    pub fn stream(&mut self, buffer: usize) {
+        if !self.kernel.streamed.contains(&buffer) {
+            self.kernel.streamed.push(buffer);
+        }
+    }
+
     /// The finished kernel, less the values that nothing uses.
     pub fn finish(mut self, name: &str) -> Kernel {
         assert_eq!(self.open.len(), 1, "every block is closed");
@@ -251,6 +263,11 @@ impl KernelBuilder {
     /// The shared memory that further arrays can have.
     pub fn spare_shared_bytes(&self) -> usize {
         (self.target.shared_bytes as usize).saturating_sub(self.shared_end)
+    }
+
+    /// Lets later arrays take the place of those so far, which no lane that uses them has used.
+    pub fn forget_shared(&mut self) {
+        self.shared_end = 0;
     }
 
     /// Waits until the workgroup is done with its shared arrays, whose place later ones then take. Gives

@@ -260,12 +260,17 @@ pub struct Kernel {
     pub name: String,
     /// The pointer arguments, which come first.
     pub buffers: Vec<BufferArgument>,
+    /// The buffers that it reads once, whose lines the caches should drop first.
+    pub streamed: Vec<usize>,
     /// How many i64 arguments follow them.
     pub scalars: usize,
     /// The arrays that each workgroup shares.
     pub shared: Vec<SharedArray>,
     /// The lanes in a workgroup. On the CPU it is 1, and there are no shuffles, barriers or shared arrays.
     pub workgroup_size: u32,
+    /// How many workgroups it expects to share a compute unit, or 0. Its registers are limited to allow that
+    /// many, and not to allow more.
+    pub resident_workgroups: u32,
     /// The type of each value.
     pub types: Vec<Type>,
     /// What a lane does.

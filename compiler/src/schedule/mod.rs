@@ -133,6 +133,7 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
         Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),
+        Domain::Attention => contract::attention::schedule(fused, target),
         Domain::Scatter { .. } => {
             let launches = vec![map::flat(fused, target), scatter::schedule(fused, target)];
             Schedule::Launches { launches, scratch: Vec::new() }

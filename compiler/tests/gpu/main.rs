@@ -8,6 +8,7 @@ mod examples;
 mod graphs;
 mod instructions;
 mod modules;
+mod products;
 
 use wavefuse_compiler::codegen::{Listing, listing};
 use wavefuse_compiler::kernel::{

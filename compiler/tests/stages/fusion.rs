@@ -38,7 +38,11 @@ fn whole_patterns_are_one_kernel() {
 fn each_boundary_has_its_reason() {
     let square = "x: f32[512, 512], y: f32[512, 512]";
     let cases = [
-        (square, "(x @ y) @ relu(y)", "a product shares its kernel with no other product or long reduction"),
+        (
+            square,
+            "(x @ y) @ relu(y)",
+            "a product shares its kernel with no long reduction, and on a GPU alone with products of its size and operand",
+        ),
         (square, "let p = x @ y; p + p.T", "a product is needed outside its own tile"),
         (square, "x - sum(x, 1, keepdims = true) - sum(x, 0)", "a reduction is needed outside its own row"),
         ("x: f32[4096, 4096], y: f32[4096, 4096]", "tanh(x) @ y", "recomputing costs more than it saves"),
@@ -54,9 +58,12 @@ fn each_boundary_has_its_reason() {
 
 #[test]
 fn a_softmax_is_whole_between_two_products() {
-    let (schedules, _) =
-        fusion("q: f32[h, s, 32], k: f32[h, s, 32], v: f32[h, s, 32]", "softmax(q @ k.mT * 0.2) @ v");
-    assert_eq!(schedules, ["contract", "reduce", "contract"]);
+    let schedules = |length: &str| {
+        let parameters = ["q", "k", "v"].map(|name| format!("{name}: f32[h, s, {length}]")).join(", ");
+        fusion(&parameters, "softmax(q @ k.mT * 0.2) @ v").0
+    };
+    assert_eq!(schedules("32"), ["attention"]);
+    assert_eq!(schedules("d"), ["contract", "reduce", "contract"]);
 }
 
 #[test]

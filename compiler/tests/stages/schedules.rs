@@ -42,11 +42,13 @@ fn offsets_are_wide_only_where_they_must_be() {
 
 #[test]
 fn a_product_is_tiled_in_shared_memory_and_blocked_in_registers() {
-    let text = kernels("pub fn f(a: f32[4096, 4096], b: f32[4096, 4096]) { a @ b }", "gfx942");
+    let text = kernels("pub fn f(a: f32[4096, 4096], b: f32[4096, 4096]) { a @ b }", "gfx1032");
+    let (_, inner_loop) = text.split_once("barrier").unwrap();
+    let (inner_loop, _) = inner_loop.split_once("barrier").unwrap();
     let (shared_loads, multiply_adds) =
-        (text.matches("x4 = load shared").count(), text.matches("x4 = multiply_add").count());
+        (inner_loop.matches("x4 = load shared").count(), inner_loop.matches("= multiply_add").count());
     assert!(
-        shared_loads > 0 && multiply_adds >= 4 * shared_loads,
+        shared_loads > 0 && multiply_adds >= 16 * shared_loads,
         "{shared_loads} loads for {multiply_adds}"
     );
     assert_eq!(text.matches("load buffer").count(), text.matches("f32x4 = load buffer").count());

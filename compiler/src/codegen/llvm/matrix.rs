@@ -56,6 +56,9 @@ impl<'c> Emitter<'_, 'c> {
 
     /// See [`Statement::Copy`](crate::kernel::Statement::Copy).
     pub fn copy(&self, to: &Address, from: &Address, is_present: Option<Value>) -> Emitted<()> {
+        if self.is_streamed(from) && is_present.is_none() {
+            return self.copy_streamed(to, from);
+        }
         let mut arguments: Vec<BasicMetadataValueEnum> =
             vec![self.pointer(to)?.into(), self.pointer(from)?.into()];
         let mut name = String::from("llvm.nvvm.cp.async.cg.shared.global.16");
@@ -86,7 +89,7 @@ impl<'c> Emitter<'_, 'c> {
         Ok(call.try_as_basic_value().unwrap_basic())
     }
 
-    fn fields(&self, record: Llvm<'c>) -> Emitted<Vec<Llvm<'c>>> {
+    pub fn fields(&self, record: Llvm<'c>) -> Emitted<Vec<Llvm<'c>>> {
         let record = record.into_struct_value();
         (0..record.get_type().count_fields())
             .map(|field| self.builder.build_extract_value(record, field, ""))

@@ -3,10 +3,11 @@
 use inkwell::module::Linkage;
 use inkwell::values::{BasicValue, InstructionOpcode, InstructionValue, PointerValue};
 use inkwell::{AddressSpace, IntPredicate};
+use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Scalar};
 
 use super::emitter::{Emitted, Emitter, Llvm};
-use crate::kernel::{Address, Binary, Instruction, Memory, Type, Value};
+use crate::kernel::{Address, Binary, CELL_BYTES, Instruction, Memory, Type, Value};
 
 /// AMDGPU and NVPTX give these two address spaces the same numbers.
 pub const GLOBAL_SPACE: u16 = 1;
@@ -41,11 +42,19 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     pub fn load(&self, address: &Address, ty: Type) -> Emitted<Llvm<'c>> {
+        let is_cell =
+            ty.bytes() == CELL_BYTES && address.alignment_bytes >= CELL_BYTES && ty.dtype != DType::Bool;
+        if self.is_streamed(address) && is_cell && self.target.vendor == Vendor::Nvidia {
+            return self.bitcast(self.load_streamed(address)?, ty);
+        }
         let loaded = self.builder.build_load(self.llvm_type(stored(ty)), self.pointer(address)?, "")?;
         align(loaded.as_instruction_value().expect("a load is an instruction"), address);
         if matches!(address.memory, Memory::Buffer(buffer) if !self.kernel.buffers[buffer].is_written) {
             // This allows NVIDIA's read-only cache, and AMD's scalar loads where the address is uniform.
             self.annotate(loaded, "invariant.load", self.numbers(&[]));
+        }
+        if self.is_streamed(address) {
+            self.annotate(loaded, "nontemporal", self.numbers(&[1]));
         }
         if ty.dtype != DType::Bool {
             return Ok(loaded);

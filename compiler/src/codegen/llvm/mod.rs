@@ -1,6 +1,6 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
-//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`] and [`negation`].
+//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`], [`streaming`] and [`negation`].
 
 mod emitter;
 mod function;
@@ -9,6 +9,7 @@ mod matrix;
 mod memory;
 mod negation;
 mod operators;
+mod streaming;
 mod vendor;
 
 use std::ffi::{CStr, c_void};

@@ -14,6 +14,7 @@ use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
 
 use super::emitter::{Emitted, Emitter, Llvm};
+use crate::kernel::Kernel;
 
 /// Prepares an empty module for a target, and gives the machine that compiles it.
 pub fn configure(module: &Module<'_>, target: &Target) -> Result<TargetMachine, String> {
@@ -64,7 +65,7 @@ impl<'c> Emitter<'_, 'c> {
 
     /// Makes a function an entry point, for workgroups of exactly the kernel's size.
     pub fn mark_as_kernel(&self, function: FunctionValue<'c>) {
-        let size = self.kernel.workgroup_size;
+        let Kernel { workgroup_size: size, resident_workgroups, .. } = *self.kernel;
         let set = |key, value: &str| {
             function.add_attribute(AttributeLoc::Function, self.context.create_string_attribute(key, value));
         };
@@ -77,6 +78,14 @@ impl<'c> Emitter<'_, 'c> {
         } else {
             function.set_call_conventions(LLVMCallConv::LLVMPTXKernelCallConv as u32);
             set("nvvm.reqntid", &size.to_string());
+        }
+        if resident_workgroups > 0 {
+            // An AMD workgroup's waves are spread over four SIMD units.
+            let waves = (resident_workgroups * size / self.target.wave_width).div_ceil(4);
+            set(
+                self.pick("amdgpu-waves-per-eu", "nvvm.minctasm"),
+                &self.pick(waves, resident_workgroups).to_string(),
+            );
         }
     }
 
@@ -205,6 +214,9 @@ impl<'c> Emitter<'_, 'c> {
         } else if has_packed_convert && ty.is_vector_type() {
             // Only the plain form is packed, so that must not see where the value came from.
             plain(self.hidden(value, "=v,0")?)
+        } else if matches!(self.target.matrix, Some(Matrix::Wmma | Matrix::WmmaReplicated)) {
+            // From RDNA 3 on, the form below gets an encoding that cannot name a register above 127.
+            plain(self.each(value, |element| self.hidden(element, "=v,0"))?)
         } else {
             let name = self.context.metadata_string("round.tonearest");
             let call = self.builder.build_call(

@@ -115,23 +115,15 @@ impl Drain<'_> {
 
     /// Stores these rows of each wave's units.
     fn store(&self, writer: &mut Writer<'_>, slabs: &[Slab], bands: std::ops::Range<i64>) {
-        let (rows, runs) = (self.unit.rows(&writer.lane), self.unit.runs(&writer.lane));
         let ([.., part], across) = (self.waves.own(writer), self.waves.units[1]);
-        for (slab, (dtype, sums)) in slabs.iter().zip(&self.products) {
+        for (slab, (_, sums)) in slabs.iter().zip(&self.products) {
             for (down, unit) in bands.clone().flat_map(|down| (0..across).map(move |unit| (down, unit))) {
-                let sums = writer.code.elements(sums[(down * across + unit) as usize]);
-                let corner =
-                    [self.waves.line(writer, 0, down - bands.start), self.waves.line(writer, 1, unit)];
-                for run in &runs {
-                    let width = run.elements.len().min(cell_elements(*dtype) as usize);
-                    for (piece, first) in sums[run.elements.clone()].chunks(width).zip((0..).step_by(width)) {
-                        let piece = writer.code.build(piece);
-                        let piece = writer.code.narrow(piece, *dtype);
-                        let (row, column) = (&corner[0] + &rows[run.row], &corner[1] + &run.column + first);
-                        let offset = slab.offset(writer, [&part, &row, &column], width as i64);
-                        writer.store(slab.array, &offset, piece);
-                    }
-                }
+                let corner = [
+                    part.clone(),
+                    self.waves.line(writer, 0, down - bands.start),
+                    self.waves.line(writer, 1, unit),
+                ];
+                self.unit.store(writer, slab, &corner, sums[(down * across + unit) as usize]);
             }
         }
     }

@@ -1,9 +1,11 @@
 //! The contract schedule for GPUs: the routes that a group of matrix products can take, best guess first.
 //! The runtime times them, beside the libraries.
 
+pub mod attention;
 mod drain;
 mod outlet;
 mod pipeline;
+mod running;
 mod slab;
 mod source;
 mod thin;
@@ -37,6 +39,10 @@ enum Form {
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let products = Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
     let unit = Unit::new(target, Product::operand_dtype(fused, &products));
+    // One tiling serves all widths, so it is fitted to that with the most products.
+    let parts = fused.by_width();
+    let fullest = parts.iter().max_by_key(|part| part.contractions().count()).expect("there is a product");
+    let products = Vec::from_iter(fullest.contractions().map(|product| Product::new(fused, product)));
     let tiling = |tile, parts| Tiling::new(fused, &products, unit, tile, parts, target);
     let mut routes: Vec<Route> = Vec::new();
     for (form, mut conditions) in forms(fused, unit, tiling) {
@@ -54,8 +60,8 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
             continue;
         }
         let schedule = for_each_alignment(fused, target, |fused| match form {
-            Form::Thin(axis, lines) => thin::schedule(fused, &products, axis, lines, target),
-            Form::Tiles(tiling) => tiles::schedule(fused, &products, unit, tiling, target),
+            Form::Thin(axis, lines) => thin::schedule(fused, axis, lines, target),
+            Form::Tiles(tiling) => tiles::schedule(fused, unit, tiling, target),
         });
         routes.push(Route { name, conditions, schedule });
     }
@@ -84,7 +90,7 @@ fn forms(fused: &Fused, unit: Unit, tiling: impl Fn([i64; 2], i64) -> Tiling) ->
     if [columns, depth].iter().any(|extent| extent.as_constant().is_none()) {
         return vec![one_row, large, (medium, vec![above(rows, 1)])];
     }
-    let low = tiling([SIDE, 64], 2).split(fused, &(batch * columns.div_ceil(64)));
+    let low = tiling([SIDE, 32], 4).split(fused, &(batch * columns.div_ceil(32)));
     let small = tiling([32, 32], 4).split(fused, &tiles(32));
     let is_outdone = rows.low() > 64 && tiles(128).low() > 4 * ENOUGH_WORKGROUPS;
     let mut forms = vec![

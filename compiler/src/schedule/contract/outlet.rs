@@ -4,10 +4,11 @@
 use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Target, TensorType};
 
+use super::power_of_two;
 use crate::formula::{BATCH, COLUMN, Formula, FormulaId, Fused, ROW};
-use crate::kernel::Value;
+use crate::kernel::{Memory, Value};
 use crate::schedule::evaluate::point;
-use crate::schedule::index::vector_at;
+use crate::schedule::index::{fitting_width, vector_at};
 use crate::schedule::{Launch, Schedule, Writer};
 
 /// A contraction of a group.
@@ -49,28 +50,70 @@ pub struct Totals {
     pub values: Vec<Value>,
 }
 
+/// Where the sums of the products of one width go.
 pub struct Outlet<'a> {
     pub fused: &'a Fused,
-    pub products: &'a [Product],
+    pub products: Vec<Product>,
     /// The workgroups that share each sum.
     pub splits: i64,
+    /// The number of its first scratch tensor.
+    first_scratch: usize,
 }
 
-impl Outlet<'_> {
-    pub fn scratch(&self) -> Vec<TensorType> {
-        let parts = |product: &Product| {
-            TensorType::new(self.fused.entries[product.formula].dtype.widened(), self.shape())
+impl<'a> Outlet<'a> {
+    /// One for each of [`Fused::by_width`].
+    pub fn for_each(parts: &'a [Fused], splits: i64) -> Vec<Self> {
+        let mut count = 0;
+        let outlet = |fused: &'a Fused| {
+            let products = Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+            count += products.len();
+            Self { fused, first_scratch: count - products.len(), products, splits }
         };
-        self.products.iter().filter(|_| self.splits > 1).map(parts).collect()
+        parts.iter().map(outlet).collect()
+    }
+
+    pub fn scratch(outlets: &[Self]) -> Vec<TensorType> {
+        let products =
+            outlets.iter().flat_map(|outlet| outlet.products.iter().map(move |product| (outlet, product)));
+        let parts = |(outlet, product): (&Self, &Product)| {
+            TensorType::new(outlet.fused.entries[product.formula].dtype.widened(), outlet.shape())
+        };
+        products.filter(|(outlet, _)| outlet.splits > 1).map(parts).collect()
+    }
+
+    /// Writes `body` for the outlet whose turn `position` is, if each has its count of positions in order.
+    /// It gets the position among those.
+    pub fn share(
+        writer: &mut Writer<'a>,
+        outlets: &[Self],
+        counts: &[Expr],
+        position: &Expr,
+        body: impl Fn(&mut Writer<'a>, &Self, Expr),
+    ) {
+        let mut first = Expr::from(0);
+        for (outlet, count) in outlets.iter().zip(counts) {
+            let (has_begun, goes_on) =
+                (writer.is_below(&(&first - 1), position), writer.is_below(position, &(&first + count)));
+            let is_own = writer.both(has_begun, goes_on);
+            writer.when(is_own, |writer| {
+                let own = writer.index(&(position - &first));
+                let own = writer.bind(own, count);
+                writer.fused = outlet.fused;
+                writer.code.forget_shared();
+                body(writer, outlet, own);
+            });
+            first = first + count;
+        }
     }
 
     fn shape(&self) -> Vec<Expr> {
         [&[self.splits.into()], &self.fused.extents[BATCH..=COLUMN]].concat()
     }
 
-    /// Where a part of the sums at a point lies in its scratch tensor.
-    pub fn offset(&self, split: &Expr, at: &[Expr]) -> Expr {
-        flatten(&[std::slice::from_ref(split), &at[BATCH..=COLUMN]].concat(), &self.shape())
+    /// The scratch tensor of a product, and where a part of its sums at a point lies in it.
+    pub fn place(&self, writer: &Writer<'_>, product: usize, split: &Expr, at: &[Expr]) -> (Memory, Expr) {
+        let offset = flatten(&[std::slice::from_ref(split), &at[BATCH..=COLUMN]].concat(), &self.shape());
+        (writer.scratch(self.first_scratch + product), offset)
     }
 
     /// Takes the sums of one of the splits.
@@ -80,8 +123,9 @@ impl Outlet<'_> {
         }
         for Totals { at, exists, values } in totals {
             writer.when(exists, |writer| {
-                for (number, value) in values.into_iter().enumerate() {
-                    writer.store(writer.scratch(number), &self.offset(split, &at), value);
+                for (product, value) in values.into_iter().enumerate() {
+                    let (memory, offset) = self.place(writer, product, split, &at);
+                    writer.store(memory, &offset, value);
                 }
             });
         }
@@ -95,52 +139,65 @@ impl Outlet<'_> {
                 .zip(values)
                 .for_each(|(product, &value)| writer.provide(product.formula, at, value));
         }
-        writer.write_outputs(
-            |_| true,
-            &Vec::from_iter(totals.into_iter().map(|totals| (totals.at, totals.exists))),
-        );
+        let points = Vec::from_iter(totals.into_iter().map(|totals| (totals.at, totals.exists)));
+        writer.write_outputs(|write| self.fused.owns(write), &points);
     }
 
     /// The whole schedule, given the launch that works out the sums.
-    pub fn after(&self, launch: Launch, target: &'static Target) -> Schedule {
-        self.joining(launch, target, self.scratch(), |writer, at| {
-            let total = |number: usize| {
-                let part = |split: i64| writer.load(writer.scratch(number), &self.offset(&split.into(), &at));
-                let parts = Vec::from_iter((0..self.splits).map(part));
+    pub fn after(outlets: &[Self], launch: Launch, target: &'static Target) -> Schedule {
+        Self::joining(outlets, launch, target, Self::scratch(outlets), |writer, outlet, at| {
+            let total = |product: usize| {
+                let part = |split: i64| {
+                    let (memory, offset) = outlet.place(writer, product, &split.into(), &at);
+                    writer.load(memory, &offset)
+                };
+                let parts = Vec::from_iter((0..outlet.splits).map(part));
                 writer.combine_all(ReduceOp::Sum, &parts)
             };
-            let values = (0..self.products.len()).map(total).collect();
-            self.finish(writer, vec![Totals { at, exists: None, values }]);
+            let values = (0..outlet.products.len()).map(total).collect();
+            outlet.finish(writer, vec![Totals { at, exists: None, values }]);
         })
     }
 
-    /// `launch`, and if the sums are split, another that writes `join` for each vector of the result.
+    /// `launch`, and if the sums are split, another that writes `join` for each vector of the results.
     pub fn joining(
-        &self,
+        outlets: &[Self],
         launch: Launch,
         target: &'static Target,
         scratch: Vec<TensorType>,
-        join: impl FnOnce(&mut Writer<'_>, Vec<Expr>),
+        join: impl Fn(&mut Writer<'_>, &Self, Vec<Expr>),
     ) -> Schedule {
         const LANES: i64 = 128;
-        if self.splits == 1 {
+        if outlets[0].splits == 1 {
             return launch.into();
         }
-        let mut writer = Writer::new(self.fused, target, LANES, &scratch);
         // All parts are read at once, and share the registers.
-        let widest = (64 / (self.splits * self.products.len() as i64)).clamp(1, 4);
-        let width = writer.dividing_width(1 << widest.ilog2(), &self.fused.extents[COLUMN]);
-        let shape = [
-            self.fused.extents[BATCH].clone(),
-            self.fused.extents[ROW].clone(),
-            &self.fused.extents[COLUMN] / width,
-        ];
-        let count = element_count(&shape);
-        let second = writer.launch([&count.div_ceil(LANES)], |writer, [workgroup]| {
-            let (position, exists) = writer.clamp(&(workgroup * LANES + &writer.lane), &count);
-            let index = unflatten(&position, &shape);
-            let at = point([(BATCH, &index[0]), (ROW, &index[1]), (COLUMN, &vector_at(&index[2], width))]);
-            writer.when(exists, |writer| join(writer, at));
+        let width = |Self { fused, splits, products, .. }: &Self| {
+            fitting_width(
+                power_of_two(64.0 / (splits * products.len() as i64) as f64, 4),
+                &fused.extents[COLUMN],
+            )
+        };
+        let shape = |outlet: &Self| {
+            let [batch, rows, columns, ..] = outlet.fused.extents.clone();
+            [batch, rows, columns / width(outlet)]
+        };
+        let counts =
+            Vec::from_iter(outlets.iter().map(|outlet| element_count(&shape(outlet)).div_ceil(LANES)));
+        let writer = Writer::new(outlets[0].fused, target, LANES, &scratch);
+        let second = writer.launch([&counts.iter().cloned().sum()], |writer, [workgroup]| {
+            Self::share(writer, outlets, &counts, &workgroup, |writer, outlet, workgroup| {
+                let shape = shape(outlet);
+                let (position, exists) =
+                    writer.clamp(&(workgroup * LANES + &writer.lane), &element_count(&shape));
+                let index = unflatten(&position, &shape);
+                let at = point([
+                    (BATCH, &index[0]),
+                    (ROW, &index[1]),
+                    (COLUMN, &vector_at(&index[2], width(outlet))),
+                ]);
+                writer.when(exists, |writer| join(writer, outlet, at));
+            });
         });
         Schedule::Launches { launches: vec![launch, second], scratch }
     }

@@ -1,7 +1,7 @@
 //! The loop over the depth: while one slab of each operand is multiplied, the next is on its way.
 //!
 //! It comes through registers into the other of two copies, or where the target can, straight into one of
-//! three. Either way a step has one barrier.
+//! up to four. Either way a step has one barrier.
 
 use wavefuse_ir::Expr;
 
@@ -9,6 +9,10 @@ use super::source::{Operand, Source};
 use super::unit::Unit;
 use crate::kernel::{Statement, Value};
 use crate::schedule::Writer;
+
+const MAX_COPIES: i64 = 4;
+/// This leaves room for as many workgroups as the registers do.
+const SHARED_BYTES_PER_LANE: i64 = 768;
 
 pub struct Pipeline {
     pub sources: Vec<Source>,
@@ -26,9 +30,12 @@ impl Pipeline {
         is_direct: bool,
     ) -> Self {
         let elements: i64 = operands.iter().map(|operand| operand.lines.length * operand.depth.length).sum();
-        let spare_bytes = writer.code.spare_shared_bytes() as i64;
-        let copies =
-            if is_direct { (spare_bytes / (elements * unit.dtype.bytes() as i64)).clamp(2, 3) } else { 2 };
+        let spare_bytes = (writer.code.spare_shared_bytes() as i64).min(SHARED_BYTES_PER_LANE * lanes);
+        let copies = if is_direct {
+            (spare_bytes / (elements * unit.dtype.bytes() as i64)).clamp(2, MAX_COPIES)
+        } else {
+            2
+        };
         let sources = operands.into_iter().map(|operand| Source::new(writer, operand, unit, lanes, copies));
         Self { sources: sources.collect(), is_direct, copies }
     }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use wavefuse_ir::{DType, Expr, Scalar};
 
+use super::drain::Waves;
 use super::slab::{Slab, cell_elements};
 use super::unit::{Fragment, Side, Unit};
 use crate::formula::{AXES, BATCH, DEPTH, Formula, FormulaId, Fused};
@@ -37,7 +38,7 @@ pub struct Operand {
 
 /// An operand and its slabs.
 pub struct Source {
-    pub operand: Operand,
+    operand: Operand,
     unit: Unit,
     slab: Slab,
     /// Whether memory runs across the lines.
@@ -93,13 +94,14 @@ impl Source {
         let mut width = writer.dividing_width(cell, &fused.extents[inner.axis]);
         let mut height = 1;
         if is_turned {
-            // Half a cell is the narrowest store that does not waste the banks.
+            // The banks want eight lanes side by side, each with half a cell at least.
+            width = width.min(1 << (lines.length.trailing_zeros() - 3));
             height = (share / width).clamp(cell / 2, cell);
             width = width.min((share / height).max(1));
         }
         // Neighbouring lanes read on along a row, and those that fill one cell come next.
         let (across, stacked) = (inner.length / width, if is_turned { cell / height } else { 1 });
-        let together = if is_turned { 1 << across.trailing_zeros().min(3) } else { across };
+        let together = if is_turned { 8 } else { across };
         let count = across * outer.length / height;
         let block = |round: i64| {
             let slot = &writer.lane + round * lanes;
@@ -123,14 +125,18 @@ impl Source {
         Self { leaves: leaves(fused, operand.formula), operand, unit, slab, is_across, width, blocks }
     }
 
-    /// See [`Unit::fragment`].
-    pub fn fragment(&self, writer: &mut Writer<'_>, place: [&Expr; 3]) -> Fragment {
-        self.unit.fragment(
-            writer,
-            (&self.slab, self.is_across && self.unit.transposes()),
-            self.operand.side,
-            place,
-        )
+    /// The fragments of this wave's units along the operand's side, at a depth in one copy of the slab.
+    pub fn fragments(
+        &self,
+        writer: &mut Writer<'_>,
+        waves: &Waves,
+        [copy, depth]: [&Expr; 2],
+    ) -> Vec<Fragment> {
+        let (side, slab) = (self.operand.side, (&self.slab, self.is_across && self.unit.transposes()));
+        let read = |number| {
+            self.unit.fragment(writer, slab, side, [copy, &waves.line(writer, side as usize, number), depth])
+        };
+        (0..waves.units[side as usize]).map(read).collect()
     }
 
     /// The point of a vector in this step's slab, and the condition that it is within the depth. Past the depth
@@ -277,4 +283,16 @@ fn leaves(fused: &Fused, formula: FormulaId) -> Vec<FormulaId> {
     }
     let bytes = |id: &FormulaId| fused.entries[*id].dtype.bytes();
     if leaves.iter().map(bytes).sum::<usize>() <= 2 * bytes(&formula) { leaves } else { vec![formula] }
+}
+
+impl Writer<'_> {
+    /// Says that an operand is read just once. If it is a large tensor, it then pushes little out of the cache.
+    pub(super) fn stream(&mut self, operand: FormulaId) {
+        const LARGE_BYTES: i64 = 16 << 20;
+        if let Formula::Load { read, .. } = self.fused.entries[operand].formula
+            && self.fused.reads[read].bytes().low() >= LARGE_BYTES
+        {
+            self.code.stream(read);
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Products with only a few rows, or a few columns. The other operand is read once, straight into registers
 //! and as fast as memory allows; the lanes that share a sum combine their parts at the end.
 
+use wavefuse_ir::index::unflatten;
 use wavefuse_ir::{Expr, ReduceOp, Scalar, Target};
 
 use super::outlet::{Outlet, Product, Totals};
@@ -18,10 +19,12 @@ use crate::schedule::{Schedule, Writer};
 const ENOUGH_LANES: f64 = 131_072.0;
 
 /// How the work is shared out.
+#[derive(Clone, Copy)]
 struct Layout {
     /// Whether vectors run along the depth, rather than along the long axis.
     is_along_depth: bool,
-    width: i64,
+    /// The elements of a vector, where the extent allows.
+    widest: i64,
     /// The vectors of the long axis that neighbouring lanes take.
     beside: i64,
     /// The lanes that share a sum.
@@ -33,33 +36,32 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(fused: &Fused, products: &[Product], long: usize, lines: i64, target: &Target) -> Self {
-        let large = products[0].operands[usize::from(long == COLUMN)];
+    fn new(parts: &[Fused], long: usize, lines: i64, target: &Target) -> Self {
+        let fused = parts.iter().max_by_key(|part| part.extents[COLUMN].high()).expect("there is a product");
+        let products = &Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+        let dtype = fused.entries[products[0].operands[0]].dtype;
         let is_along_depth = !fused.is_denser_along(long, DEPTH);
-        let sum_words = lines * (products.len() * fused.entries[large].dtype.widened().bytes() / 4) as i64;
-        let widest = cell_elements(fused.entries[large].dtype).min(if is_along_depth {
-            16
-        } else {
-            (64 / sum_words).clamp(1, 8)
-        });
-        let width =
-            fitting_width(1 << widest.ilog2(), &fused.extents[if is_along_depth { DEPTH } else { long }]);
-        let size = |axis: usize| fused.extents[axis].as_constant().map_or(1024.0, |extent| extent as f64);
-        let (across, deep) = if is_along_depth {
-            (size(long), size(DEPTH) / width as f64)
-        } else {
-            (size(long) / width as f64, size(DEPTH))
+        let most_products = parts.iter().map(|part| part.contractions().count()).fold(1, usize::max);
+        let sum_words = lines * (most_products * dtype.widened().bytes() / 4) as i64;
+        let widest = power_of_two(
+            if is_along_depth { 16.0 } else { (64 / sum_words).min(8) as f64 },
+            cell_elements(dtype),
+        );
+        let width = fitting_width(widest, &fused.extents[if is_along_depth { DEPTH } else { long }]) as f64;
+        let size = |part: &Fused, axis: usize| {
+            part.extents[axis].as_constant().map_or(1024.0, |extent| extent as f64)
         };
-        let across = across * fused.extents[BATCH].estimate();
+        let (across, deep) = (
+            parts.iter().map(|part| size(part, long)).sum::<f64>() * fused.extents[BATCH].estimate(),
+            size(fused, DEPTH),
+        );
+        let (across, deep) = if is_along_depth { (across, deep / width) } else { (across / width, deep) };
 
         let is_light = products.iter().all(|product| fused.instructions(&product.operands) <= 12);
         let most_unrolled = if is_light { (8 / sum_words).clamp(2, 8) } else { 1 };
         // A row's lanes should read 128 bytes side by side, and along the depth a wave should.
-        let beside = if is_along_depth {
-            1
-        } else {
-            power_of_two(across.min(64.0 / width as f64), target.wave_width.into())
-        };
+        let beside =
+            if is_along_depth { 1 } else { power_of_two(across.min(64.0 / width), target.wave_width.into()) };
         let least = if is_along_depth { f64::from(target.wave_width) } else { 1.0 };
         let most_lanes = if sum_words <= 2 && is_light { 1024 } else { 256 };
         let team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), most_lanes / beside);
@@ -68,98 +70,112 @@ impl Layout {
             (team * beside).max(power_of_two(across * team as f64, 128)).max(target.wave_width.into());
         let (workgroups, steps) = (across * team as f64 / lanes as f64, deep / (team * unroll) as f64);
         let splits = power_of_two((ENOUGH_WORKGROUPS as f64 / workgroups).min(steps / 4.0), 32);
-        Self { is_along_depth, width, beside, team, lanes, unroll, splits }
+        Self { is_along_depth, widest, beside, team, lanes, unroll, splits }
+    }
+
+    /// The elements of a vector along the long axis and along the depth.
+    fn widths(&self, fused: &Fused, long: usize) -> [i64; 2] {
+        let along = |axis: usize| fitting_width(self.widest, &fused.extents[axis]);
+        if self.is_along_depth { [1, along(DEPTH)] } else { [along(long), 1] }
+    }
+
+    /// Writes a workgroup's share: these lines, each with the condition that it exists, of one group of vectors.
+    fn multiply(
+        &self,
+        writer: &mut Writer<'_>,
+        outlet: &Outlet<'_>,
+        long: usize,
+        lines: &[(Expr, Option<Value>)],
+        [batch, split, group]: [&Expr; 3],
+    ) {
+        let (Self { team, lanes, unroll, .. }, Outlet { fused, products, .. }) = (*self, outlet);
+        let [long_width, depth_width] = self.widths(fused, long);
+        writer.dividing_width(self.widest, &fused.extents[if self.is_along_depth { DEPTH } else { long }]);
+        let mut sharers = Team::new(team, self.beside, lanes);
+        let (member, depth) = (sharers.member(&writer.lane), &fused.extents[DEPTH] / depth_width);
+        let chunk = group * (lanes / team) + sharers.number(&writer.lane);
+        let (chunk, has_chunk) = writer.clamp(&chunk, &(&fused.extents[long] / long_width));
+        let at = |line: &Expr, depth: &Expr| {
+            point([
+                (BATCH, batch),
+                (ROW + COLUMN - long, line),
+                (long, &vector_at(&chunk, long_width)),
+                (DEPTH, depth),
+            ])
+        };
+        products.iter().for_each(|product| writer.stream(product.operands[long - ROW]));
+
+        let zero =
+            writer.constant(Scalar::zero(fused.entries[products[0].formula].dtype), long_width as usize);
+        let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), split, self.splits);
+        let sums =
+            writer.repeat(&steps, vec![zero; lines.len() * products.len()], |writer, step, mut sums| {
+                let mut terms = Vec::new();
+                for number in 0..unroll {
+                    let (position, counts) =
+                        writer.clamp(&(((&first + &step) * unroll + number) * team + &member), &depth);
+                    for (line, _) in lines {
+                        let at = at(line, &vector_at(&position, depth_width));
+                        terms.extend(products.iter().map(|product| {
+                            (product.operands.map(|operand| writer.value(operand, &at)), counts)
+                        }));
+                    }
+                }
+                for terms in terms.chunks(sums.len()) {
+                    for (sum, &(factors, counts)) in sums.iter_mut().zip(terms) {
+                        let added = (0..depth_width as usize).fold(*sum, |sum, element| {
+                            let [left, right] = if self.is_along_depth {
+                                factors.map(|factor| writer.code.extract(factor, element))
+                            } else {
+                                factors
+                            };
+                            writer.add_product(sum, left, right)
+                        });
+                        *sum = counts.map_or(added, |counts| writer.code.select(counts, added, *sum));
+                    }
+                }
+                sums
+            });
+
+        let sums: Vec<Value> =
+            sums.into_iter().map(|sum| sharers.combine(writer, ReduceOp::Sum, sum)).collect();
+        let is_first = writer.is_below(&member, &1.into());
+        let writes = writer.both(is_first, has_chunk);
+        writer.when(writes, |writer| {
+            let totals = lines.iter().zip(sums.chunks(products.len()));
+            let totals = totals.map(|((line, exists), values)| Totals {
+                at: at(line, &0.into()),
+                exists: *exists,
+                values: values.into(),
+            });
+            outlet.take(writer, split, totals.collect());
+        });
     }
 }
 
 /// Each workgroup takes `lines` positions of the axis `short`, which is [`ROW`] or [`COLUMN`].
-pub fn schedule(
-    fused: &Fused,
-    products: &[Product],
-    short: usize,
-    lines: i64,
-    target: &'static Target,
-) -> Schedule {
-    let long = ROW + COLUMN - short;
-    let Layout { is_along_depth, width, beside, team, lanes, unroll, splits } =
-        Layout::new(fused, products, long, lines, target);
-    let (long_width, depth_width) = if is_along_depth { (1, width) } else { (width, 1) };
-    let (chunks, depth) = (&fused.extents[long] / long_width, &fused.extents[DEPTH] / depth_width);
-    let outlet = Outlet { fused, products, splits };
-    let grid = [
-        &fused.extents[BATCH],
-        &splits.into(),
-        &chunks.div_ceil(lanes / team),
-        &fused.extents[short].div_ceil(lines),
-    ];
+pub fn schedule(fused: &Fused, short: usize, lines: i64, target: &'static Target) -> Schedule {
+    let (long, parts) = (ROW + COLUMN - short, fused.by_width());
+    let layout = Layout::new(&parts, long, lines, target);
+    let outlets = Outlet::for_each(&parts, layout.splits);
+    let blocks = |part: &Fused| part.extents[short].div_ceil(lines);
+    let groups =
+        |part: &Fused| part.extents[long].div_ceil(layout.widths(part, long)[0] * layout.lanes / layout.team);
+    let counts = Vec::from_iter(parts.iter().map(|part| groups(part) * blocks(part)));
+    let grid = [&fused.extents[BATCH], &layout.splits.into(), &counts.iter().cloned().sum()];
 
-    let launch = Writer::new(fused, target, lanes, &outlet.scratch()).launch(
-        grid,
-        |writer, [batch, split, group, block]| {
-            writer.dividing_width(4, &fused.extents[if is_along_depth { DEPTH } else { long }]);
-            let mut sharers = Team::new(team, beside, lanes);
-            let member = sharers.member(&writer.lane);
-            let (chunk, has_chunk) =
-                writer.clamp(&(group * (lanes / team) + sharers.number(&writer.lane)), &chunks);
+    let mut writer = Writer::new(fused, target, layout.lanes, &Outlet::scratch(&outlets));
+    // Left to themselves, compilers save registers by waiting for each load in turn.
+    writer.code.expect_resident((1024 / layout.lanes).min(2) as u32);
+    let launch = writer.launch(grid, |writer, [batch, split, position]| {
+        Outlet::share(writer, &outlets, &counts, &position, |writer, outlet, position| {
+            let index = unflatten(&position, &[groups(outlet.fused), blocks(outlet.fused)]);
             let lines = Vec::from_iter(
-                (0..lines).map(|line| writer.clamp(&(&block * lines + line), &fused.extents[short])),
+                (0..lines)
+                    .map(|line| writer.clamp(&(&index[1] * lines + line), &outlet.fused.extents[short])),
             );
-            let at = |line: &Expr, depth: &Expr| {
-                point([
-                    (BATCH, &batch),
-                    (short, line),
-                    (long, &vector_at(&chunk, long_width)),
-                    (DEPTH, depth),
-                ])
-            };
-
-            let zero =
-                writer.constant(Scalar::zero(fused.entries[products[0].formula].dtype), long_width as usize);
-            let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), &split, splits);
-            let sums =
-                writer.repeat(&steps, vec![zero; lines.len() * products.len()], |writer, step, mut sums| {
-                    let mut terms = Vec::new();
-                    for number in 0..unroll {
-                        let (position, counts) =
-                            writer.clamp(&(((&first + &step) * unroll + number) * team + &member), &depth);
-                        for ((line, _), product) in
-                            lines.iter().flat_map(|line| products.iter().map(move |product| (line, product)))
-                        {
-                            let at = at(line, &vector_at(&position, depth_width));
-                            terms.push((product.operands.map(|operand| writer.value(operand, &at)), counts));
-                        }
-                    }
-                    for terms in terms.chunks(sums.len()) {
-                        for (sum, &([left, right], counts)) in sums.iter_mut().zip(terms) {
-                            let added = (0..depth_width as usize).fold(*sum, |sum, element| {
-                                let [left, right] = [left, right].map(|value| {
-                                    if is_along_depth { writer.code.extract(value, element) } else { value }
-                                });
-                                writer.add_product(sum, left, right)
-                            });
-                            *sum = counts.map_or(added, |counts| writer.code.select(counts, added, *sum));
-                        }
-                    }
-                    sums
-                });
-
-            let sums: Vec<Value> =
-                sums.into_iter().map(|sum| sharers.combine(writer, ReduceOp::Sum, sum)).collect();
-            let is_first = writer.is_below(&member, &1.into());
-            let writes = writer.both(is_first, has_chunk);
-            writer.when(writes, |writer| {
-                let totals = |((line, exists), values): (&(Expr, Option<Value>), &[Value])| Totals {
-                    at: at(line, &0.into()),
-                    exists: *exists,
-                    values: values.into(),
-                };
-                outlet.take(
-                    writer,
-                    &split,
-                    lines.iter().zip(sums.chunks(products.len())).map(totals).collect(),
-                );
-            });
-        },
-    );
-    outlet.after(launch, target)
+            layout.multiply(writer, outlet, long, &lines, [&batch, &split, &index[0]]);
+        });
+    });
+    Outlet::after(&outlets, launch, target)
 }

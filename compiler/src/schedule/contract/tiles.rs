@@ -1,14 +1,14 @@
 //! Products by tiles. A workgroup owns a tile of the result, and each of its waves keeps the sums of some
 //! units in registers while slabs of the operands pass through shared memory.
 
-use wavefuse_ir::{Expr, Target};
+use wavefuse_ir::{DType, Expr, Scalar, Target};
 
 use super::drain::Drain;
 use super::outlet::{Outlet, Product};
 use super::pipeline::Pipeline;
 use super::source::{Operand, Span, is_plain};
 use super::tiling::{STEP_BYTES, Tiling, distinct_operands};
-use super::unit::{Side, Unit};
+use super::unit::{Fragment, Side, Unit};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::{Schedule, Writer};
@@ -17,78 +17,111 @@ use crate::schedule::{Schedule, Writer};
 /// share both operands in the cache.
 const BAND_TILES: i64 = 8;
 
-pub fn schedule(
-    fused: &Fused,
+pub fn schedule(fused: &Fused, unit: Unit, tiling: Tiling, target: &'static Target) -> Schedule {
+    let (Tiling { waves, splits, .. }, parts) = (tiling, fused.by_width());
+    let (outlets, [height, width]) = (Outlet::for_each(&parts, splits), waves.extents());
+    let counts = Vec::from_iter(parts.iter().map(|part| part.extents[COLUMN].div_ceil(width)));
+    let (down, across) = (fused.extents[ROW].div_ceil(height), counts.iter().cloned().sum::<Expr>());
+    let bands = if across.high() > BAND_TILES { down.div_ceil(BAND_TILES) } else { down.clone() };
+    let band_tiles = if bands == down { 1.into() } else { down.div_ceil(bands.maximum(1)) };
+    let grid = [&fused.extents[BATCH], &splits.into(), &bands, &across, &band_tiles];
+
+    let writer = Writer::new(fused, target, waves.lanes(target.wave_width), &Outlet::scratch(&outlets));
+    let launch = writer.launch(grid, |writer, [batch, split, band, column, row]| {
+        let (row, exists) = writer.clamp(&(band * &band_tiles + row), &down);
+        writer.when(exists, |writer| {
+            Outlet::share(writer, &outlets, &counts, &column, |writer, outlet, column| {
+                let tile = [&batch, &row, &column];
+                let sums = multiply(writer, &outlet.products, unit, tiling, tile, &split);
+                let spare_bytes = writer.code.release_shared() as i64;
+                let kept = |product: &Product| {
+                    let dtype = fused.entries[product.formula].dtype;
+                    if splits * waves.counts[2] == 1 { dtype } else { dtype.widened() }
+                };
+                let products = outlet
+                    .products
+                    .iter()
+                    .map(kept)
+                    .zip(sums.chunks(sums.len() / outlet.products.len()))
+                    .collect();
+                Drain { unit, waves, tile, products, spare_bytes }.write(writer, |writer, vectors| {
+                    outlet.take(writer, &split, vectors.into_iter().map(|(_, totals)| totals).collect());
+                });
+            });
+        });
+    });
+    Outlet::after(&outlets, launch, target)
+}
+
+/// The sums of each product's units, over one split's share of the depth.
+fn multiply(
+    writer: &mut Writer<'_>,
     products: &[Product],
     unit: Unit,
     tiling: Tiling,
-    target: &'static Target,
-) -> Schedule {
-    let Tiling { waves, splits, .. } = tiling;
-    let (operands, pairs) = distinct_operands(products);
+    tile: [&Expr; 3],
+    split: &Expr,
+) -> Vec<Value> {
+    let (fused, target, Tiling { waves, splits, .. }) = (writer.fused, writer.code.target(), tiling);
+    let (sides, pairs) = distinct_operands(products);
     let is_direct = target.copies_asynchronously()
-        && operands
-            .iter()
-            .all(|&(side, formula)| is_plain(fused, formula, [[ROW, COLUMN][side as usize], DEPTH], unit));
+        && sides.iter().all(|&(side, formula)| is_plain(fused, formula, [ROW + side as usize, DEPTH], unit));
     let depth = tiling.depth(fused, unit, if is_direct { 2 * STEP_BYTES } else { STEP_BYTES });
-    let (extents, lanes) = (waves.extents(), waves.lanes(target.wave_width));
-    let outlet = Outlet { fused, products, splits };
-    let [down, across] =
-        [(ROW, extents[0]), (COLUMN, extents[1])].map(|(axis, side)| fused.extents[axis].div_ceil(side));
-    let bands = if across.high() > BAND_TILES { down.div_ceil(BAND_TILES) } else { down.clone() };
-    let height = if bands == down { 1.into() } else { down.div_ceil(bands.maximum(1)) };
-    let grid = [&fused.extents[BATCH], &splits.into(), &bands, &across, &height];
+    if fused.extents[ROW].high() <= waves.extents()[0] {
+        products.iter().for_each(|product| writer.stream(product.operands[1]));
+    }
+    let (first, steps) = share_of_steps(&fused.extents[DEPTH].div_ceil(depth), split, splits);
+    let operand = |&(side, formula): &(Side, _)| {
+        let lines = Span {
+            axis: ROW + side as usize,
+            number: tile[1 + side as usize].clone(),
+            length: waves.extents()[side as usize],
+        };
+        let depth = Span { axis: DEPTH, number: first.clone(), length: depth };
+        Operand { formula, side, batch: tile[0].clone(), lines, depth, is_chained: false }
+    };
+    let operands = sides.iter().map(operand).collect();
+    let pipeline = Pipeline::new(writer, operands, unit, waves.lanes(target.wave_width), is_direct);
 
-    let writer = Writer::new(fused, target, lanes, &outlet.scratch());
-    let launch = writer.launch(grid, |writer, [batch, split, band, column, row]| {
-        let (row, exists) = writer.clamp(&(band * &height + row), &down);
-        writer.when(exists, |writer| {
-            let (first, steps) = share_of_steps(&fused.extents[DEPTH].div_ceil(depth), &split, splits);
-            let operand = |(side, formula)| {
-                let (axis, number, length) =
-                    if side == Side::Left { (ROW, &row, extents[0]) } else { (COLUMN, &column, extents[1]) };
-                let lines = Span { axis, number: number.clone(), length };
-                let depth = Span { axis: DEPTH, number: first.clone(), length: depth };
-                Operand { formula, side, batch: batch.clone(), lines, depth, is_chained: false }
-            };
-            let pipeline =
-                Pipeline::new(writer, operands.into_iter().map(operand).collect(), unit, lanes, is_direct);
-            let per_product = (waves.units[0] * waves.units[1]) as usize;
-            let zeros = vec![unit.zeros(writer); products.len() * per_product];
-            let sums = pipeline.run(writer, &steps, zeros, |writer, [_, copy], mut sums| {
-                let ([.., part], parts) = (waves.own(writer), waves.counts[2]);
-                for round in 0..depth / unit.depth() / parts {
-                    let depth = (&part + round * parts) * unit.depth();
-                    let fragments = Vec::from_iter(pipeline.sources.iter().map(|source| {
-                        let side = source.operand.side as usize;
-                        let read = |number| {
-                            source.fragment(writer, [copy, &waves.line(writer, side, number), &depth])
-                        };
-                        Vec::from_iter((0..waves.units[side]).map(read))
-                    }));
-                    for ([left, right], sums) in pairs.iter().zip(sums.chunks_mut(per_product)) {
-                        unit.multiply_all(writer, [&fragments[*left], &fragments[*right]], sums);
-                    }
-                }
-                sums
-            });
-
-            let spare_bytes = writer.code.release_shared() as i64;
-            let kept = |(product, sums): (&Product, _)| {
-                let dtype = fused.entries[product.formula].dtype;
-                (if splits * waves.counts[2] == 1 { dtype } else { dtype.widened() }, sums)
-            };
-            let products: Vec<(_, &[Value])> =
-                products.iter().zip(sums.chunks(per_product)).map(kept).collect();
-            Drain { unit, waves, tile: [&batch, &row, &column], products, spare_bytes }.write(
-                writer,
-                |writer, vectors| {
-                    outlet.take(writer, &split, vectors.into_iter().map(|(_, totals)| totals).collect());
-                },
-            );
+    let (per_product, [.., part]) = ((waves.units[0] * waves.units[1]) as usize, waves.own(writer));
+    let read = |writer: &mut Writer<'_>, copy: &Expr, round: &Expr| {
+        let place = [copy, &((round * waves.counts[2] + &part) * unit.depth())];
+        Vec::from_iter(pipeline.sources.iter().map(|source| source.fragments(writer, &waves, place)))
+    };
+    let add = |writer: &mut Writer<'_>, fragments: &[Vec<Fragment>], sums: &mut [Value]| {
+        for ([left, right], sums) in pairs.iter().zip(sums.chunks_mut(per_product)) {
+            unit.multiply_all(writer, [&fragments[*left], &fragments[*right]], sums);
+        }
+    };
+    let (zeros, rounds) =
+        (vec![unit.zeros(writer); products.len() * per_product], depth / unit.depth() / waves.counts[2]);
+    if !is_direct || unit.matrix.is_none() {
+        return pipeline.run(writer, &steps, zeros, |writer, [_, copy], sums| {
+            unit.over_depth(writer, rounds, sums, |writer, round, sums| {
+                let fragments = read(writer, copy, round);
+                add(writer, &fragments, sums);
+            })
         });
+    }
+    // No slab waits in registers, so there is room to read fragments a round ahead, across the barrier too.
+    let (count, nothing) = (zeros.len(), writer.constant(Scalar::zero(DType::U32), 4));
+    let lengths = Vec::from_iter(sides.iter().map(|&(side, _)| waves.units[side as usize] as usize));
+    let held_in = |carried: &mut Vec<Value>| {
+        let mut words = carried.split_off(count).into_iter().map(|words| vec![words]);
+        Vec::from_iter(lengths.iter().map(|&length| Vec::from_iter(words.by_ref().take(length))))
+    };
+    let initial = [zeros, vec![nothing; lengths.iter().sum()]].concat();
+    let mut sums = pipeline.run(writer, &steps, initial, |writer, [_, copy], mut sums| {
+        let mut held = held_in(&mut sums);
+        for round in 0..rounds {
+            let next = read(writer, copy, &round.into());
+            add(writer, &std::mem::replace(&mut held, next), &mut sums);
+        }
+        [sums, held.concat().concat()].concat()
     });
-    outlet.after(launch, target)
+    let held = held_in(&mut sums);
+    add(writer, &held, &mut sums);
+    sums
 }
 
 /// The first of the steps that one of the splits takes, and how many it takes.

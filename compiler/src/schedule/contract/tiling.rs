@@ -77,7 +77,7 @@ impl Tiling {
     /// second launch pay.
     pub fn split(self, fused: &Fused, tiles: &Expr) -> Self {
         let steps = fused.extents[DEPTH].estimate() * self.slice_bytes as f64 / STEP_BYTES as f64;
-        let wanted = f64::min(2.0 * ENOUGH_WORKGROUPS as f64 / tiles.estimate(), steps / 2.0);
+        let wanted = f64::min(ENOUGH_WORKGROUPS as f64 / tiles.estimate(), steps / 2.0);
         Self { splits: if steps >= 16.0 { power_of_two(wanted, 32) } else { 1 }, ..self }
     }
 

@@ -8,7 +8,7 @@ use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr, Scalar, Target};
 
 use super::slab::{Slab, cell_elements};
-use crate::kernel::{Instruction, Multiplier, Type, Value};
+use crate::kernel::{Binary, Instruction, Multiplier, Type, Value};
 use crate::schedule::Writer;
 
 /// The lines of each operand.
@@ -160,6 +160,43 @@ impl Unit {
         cells.iter().map(load).collect()
     }
 
+    /// Writes `body` for each of so many fragments along the depth, which adds to the sums. Without a matrix
+    /// instruction each is long, so it stays a loop.
+    pub fn over_depth(
+        &self,
+        writer: &mut Writer<'_>,
+        rounds: i64,
+        mut sums: Vec<Value>,
+        body: impl Fn(&mut Writer<'_>, &Expr, &mut [Value]),
+    ) -> Vec<Value> {
+        if self.matrix.is_some() {
+            (0..rounds).for_each(|round| body(writer, &round.into(), &mut sums));
+            return sums;
+        }
+        writer.repeat(&rounds.into(), sums, |writer, round, mut sums| {
+            body(writer, &round, &mut sums);
+            sums
+        })
+    }
+
+    /// Stores a wave's sums from a corner of a slab, given as copy, row and column.
+    pub fn store(&self, writer: &mut Writer<'_>, slab: &Slab, [copy, row, column]: &[Expr; 3], sums: Value) {
+        let (rows, sums) = (self.rows(&writer.lane), writer.code.elements(sums));
+        for run in self.runs(&writer.lane) {
+            let width = run.elements.len().min(cell_elements(slab.dtype) as usize);
+            for (piece, first) in sums[run.elements].chunks(width).zip((0..).step_by(width)) {
+                let piece = writer.code.build(piece);
+                let piece = writer.code.narrow(piece, slab.dtype);
+                let offset = slab.offset(
+                    writer,
+                    [copy, &(row + &rows[run.row]), &(column + &run.column + first)],
+                    width as i64,
+                );
+                writer.store(slab.array, &offset, piece);
+            }
+        }
+    }
+
     /// Adds the product of each left fragment with each right one to `sums`, which go row by row.
     pub fn multiply_all(
         &self,
@@ -226,11 +263,18 @@ impl Unit {
         }
     }
 
-    /// A row of sums of a matrix instruction, in the order for chaining, as left fragments.
+    /// A row of sums of a matrix instruction, in the order for chaining, as left fragments. A NaN may
+    /// be lost.
     pub fn chain(&self, writer: &mut Writer<'_>, sums: &[Value]) -> Vec<Fragment> {
+        let converts = matches!(self.matrix, Some(Matrix::Mma | Matrix::Mfma { generation: 4.. }));
+        let is_rounded_by_hand = self.dtype == DType::BF16 && !converts;
         let fragment = |sums: &[Value]| {
             let words = |&sums: &Value| {
-                let narrow = writer.code.narrow(sums, self.dtype);
+                let narrow = if is_rounded_by_hand {
+                    upper_halves(writer, sums)
+                } else {
+                    writer.code.narrow(sums, self.dtype)
+                };
                 writer.code.bitcast(narrow, DType::U32)
             };
             let own: Fragment = sums.iter().map(words).collect();
@@ -244,4 +288,13 @@ impl Unit {
         };
         sums.chunks((self.depth() / SIDE) as usize).map(fragment).collect()
     }
+}
+
+/// f32 as bf16, with ties away from zero. Without an instruction for it, ties to even take four times as long.
+fn upper_halves(writer: &mut Writer<'_>, values: Value) -> Value {
+    let (bits, half) = (writer.code.bitcast(values, DType::U32), writer.code.integer(DType::U32, 0x8000));
+    let rounded = writer.code.binary(Binary::Add, bits, half);
+    let halves = writer.code.bitcast(rounded, DType::U16);
+    let upper = Vec::from_iter(writer.code.elements(halves).into_iter().skip(1).step_by(2));
+    writer.code.build(&upper)
 }

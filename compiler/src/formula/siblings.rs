@@ -1,0 +1,44 @@
+//! Sibling products may differ in their columns, as Q does from K and V when heads are grouped. The domain
+//! then has the columns of the widest, and the products and outputs of each width are worked out apart.
+
+use wavefuse_ir::{Expr, Scalar};
+
+use super::{BATCH, COLUMN, Entry, Formula, Fused, ROW, Write, position_or_push};
+
+impl Fused {
+    /// The columns of an output of a product.
+    pub fn columns_of(&self, write: &Write) -> Expr {
+        write.ty.elements() / (&self.extents[BATCH] * &self.extents[ROW])
+    }
+
+    /// Whether an output is this domain's to write, and not that of a sibling of another width.
+    pub fn owns(&self, write: &Write) -> bool {
+        write.ty.elements() == &self.extents[BATCH] * &self.extents[ROW] * &self.extents[COLUMN]
+    }
+
+    /// The group as its products of each width see it. Buffers and formulas keep their numbers, but the
+    /// formulas of the others are constants.
+    pub fn by_width(&self) -> Vec<Fused> {
+        if self.writes.iter().all(|write| self.owns(write)) {
+            return vec![self.clone()];
+        }
+        let mut widths = Vec::new();
+        self.writes.iter().for_each(|write| _ = position_or_push(&mut widths, self.columns_of(write)));
+        let part = |width: Expr| {
+            let mut part = self.clone();
+            part.extents[COLUMN] = width;
+            let mut is_used = vec![false; self.entries.len()];
+            self.writes.iter().filter(|write| part.owns(write)).for_each(|write| is_used[write.value] = true);
+            for (id, entry) in part.entries.iter_mut().enumerate().rev() {
+                if is_used[id] {
+                    entry.formula.operands().into_iter().for_each(|operand| is_used[operand] = true);
+                } else {
+                    let formula = Formula::Constant(Scalar::zero(entry.dtype));
+                    *entry = Entry { formula, dtype: entry.dtype, variables: 0, level: 0 };
+                }
+            }
+            part
+        };
+        widths.into_iter().map(part).collect()
+    }
+}

@@ -1,0 +1,171 @@
+//! Finds the softmax between the two products of an attention, in whichever way it was written out.
+//!
+//! Each weight must be `exp(logit - shift)`, scaled or dropped by row, and each reduction the greatest logit
+//! or the sum of those exponentials. Then one pass over the keys, with a running maximum, gives them all.
+
+use wavefuse_ir::{DType, Expr, MapOp, ReduceOp};
+
+use super::{DEPTH, Formula, FormulaId, Fused, ROW};
+
+/// The parts of an attention. Only `score` and `logit` depend on the key.
+pub struct Softmax {
+    /// The query, the key, and their contraction.
+    pub score: [FormulaId; 3],
+    /// The logit is this times `scale`.
+    pub logit: FormulaId,
+    pub scale: f64,
+    pub shift: Option<FormulaId>,
+    /// What turns an exponential into a weight, in order.
+    pub weightings: Vec<Weighting>,
+    pub reductions: Vec<(ReduceOp, FormulaId)>,
+}
+
+/// A step that is the same for all keys of a row, so that it can wait until their values are summed.
+#[derive(Clone, Copy)]
+pub enum Weighting {
+    Multiply(FormulaId),
+    Divide(FormulaId),
+    /// Zero where this condition has this value.
+    Drop(FormulaId, bool),
+    /// Zero in the place of NaN.
+    DropNan,
+}
+
+impl Fused {
+    /// The softmax, if the formulas are an attention's.
+    pub fn softmax(&self) -> Option<Softmax> {
+        let numbered = || self.entries.iter().enumerate();
+        let mut scores = numbered().filter_map(|(id, entry)| match entry.formula {
+            Formula::Contract { left, right } if entry.uses(DEPTH) => Some([left, right, id]),
+            _ => None,
+        });
+        let (score, [weight, value, _]) = (scores.next()?, self.contraction()?);
+        let (exponential, weightings) = self.weightings(weight)?;
+        let exponent = self.without_casts(self.operands_of(exponential, MapOp::Exp)?[0]);
+        let (logit, shift) = match self.operands_of(exponent, MapOp::Sub) {
+            Some(&[logit, shift]) if self.is_per_row(shift) => (self.without_widening(logit), Some(shift)),
+            _ => (exponent, None),
+        };
+        let reduction = |(id, entry): (usize, &super::Entry)| match entry.formula {
+            Formula::Reduce(op @ ReduceOp::Max, source) if self.without_widening(source) == logit => {
+                Some(Some((op, id)))
+            }
+            Formula::Reduce(op @ ReduceOp::Sum, source) if self.without_casts(source) == exponential => {
+                Some(Some((op, id)))
+            }
+            Formula::Reduce(..) => Some(None),
+            _ => None,
+        };
+        let reductions = numbered().filter_map(reduction).collect::<Option<_>>()?;
+        let is_plain =
+            scores.next().is_none() && self.entries[logit].level == 1 && self.entries[value].level == 0;
+        let is_narrow = [score[0], logit, exponential, weight]
+            .iter()
+            .all(|&id| self.entries[id].dtype.widened() == DType::F32);
+        let (logit, scale) = self.scale_of(logit, score[2]).map_or((logit, 1.0), |scale| (score[2], scale));
+        (is_plain && is_narrow).then_some(Softmax { score, logit, scale, shift, weightings, reductions })
+    }
+
+    fn operands_of(&self, id: FormulaId, op: MapOp) -> Option<&[FormulaId]> {
+        match &self.entries[id].formula {
+            Formula::Map(own, operands) if *own == op => Some(operands),
+            _ => None,
+        }
+    }
+
+    fn number(&self, id: FormulaId) -> Option<f64> {
+        match self.entries[self.without_widening(id)].formula {
+            Formula::Constant(value) => Some(value.to_f64()),
+            _ => None,
+        }
+    }
+
+    fn is_per_row(&self, id: FormulaId) -> bool {
+        !self.entries[id].uses(DEPTH)
+    }
+
+    /// What a cast between floats of up to 32 bits is applied to.
+    fn cast_source(&self, id: FormulaId) -> Option<FormulaId> {
+        let source = self.operands_of(id, MapOp::Cast(self.entries[id].dtype))?[0];
+        [id, source].iter().all(|&id| self.entries[id].dtype.widened() == DType::F32).then_some(source)
+    }
+
+    fn without_casts(&self, id: FormulaId) -> FormulaId {
+        self.cast_source(id).map_or(id, |source| self.without_casts(source))
+    }
+
+    fn without_widening(&self, id: FormulaId) -> FormulaId {
+        self.cast_source(id).filter(|_| self.entries[id].dtype == DType::F32).unwrap_or(id)
+    }
+
+    /// The formula under the steps that lead to `weight`, and those steps.
+    fn weightings(&self, weight: FormulaId) -> Option<(FormulaId, Vec<Weighting>)> {
+        let id = self.without_casts(weight);
+        let Formula::Map(op, operands) = &self.entries[id].formula else { return None };
+        let is_zero = |id| self.number(id) == Some(0.0);
+        let (source, step) = match (op, &operands[..]) {
+            (MapOp::Exp, _) => return Some((id, Vec::new())),
+            (MapOp::Mul, &[source, factor] | &[factor, source]) if self.is_per_row(factor) => {
+                (source, Weighting::Multiply(factor))
+            }
+            (MapOp::Div, &[source, divisor]) if self.is_per_row(divisor) => {
+                (source, Weighting::Divide(divisor))
+            }
+            (MapOp::Select, &[test, zero, source]) if is_zero(zero) && self.is_per_row(test) => {
+                (source, Weighting::Drop(test, true))
+            }
+            (MapOp::Select, &[test, source, zero]) if is_zero(zero) && self.is_per_row(test) => {
+                (source, Weighting::Drop(test, false))
+            }
+            (MapOp::Select, &[test, zero, source])
+                if is_zero(zero) && self.operands_of(test, MapOp::NotEqual) == Some(&[source; 2]) =>
+            {
+                (source, Weighting::DropNan)
+            }
+            _ => return None,
+        };
+        let (exponential, mut steps) = self.weightings(source)?;
+        // Only a division by the sum makes every weight of a row NaN when one is.
+        let is_whole_row = !matches!(step, Weighting::DropNan)
+            || self.entries[source].level > self.entries[exponential].level;
+        steps.push(step);
+        is_whole_row.then_some((exponential, steps))
+    }
+
+    /// The positive number that `score` is multiplied by to give `id`, apart from rounding.
+    fn scale_of(&self, id: FormulaId, score: FormulaId) -> Option<f64> {
+        let scaled = |source, factor: f64| Some(self.scale_of(source, score)? * factor);
+        let id = self.without_casts(id);
+        let scale = match &self.entries[id].formula {
+            _ if id == score => Some(1.0),
+            Formula::Map(MapOp::Mul, pair) => {
+                (0..2).find_map(|side| scaled(pair[side], self.number(pair[1 - side])?))
+            }
+            Formula::Map(MapOp::Div, pair) => scaled(pair[0], 1.0 / self.number(pair[1])?),
+            _ => None,
+        };
+        scale.filter(|scale| (1e-6..=1.0).contains(scale))
+    }
+
+    /// If a mask of positions drops all keys from some number on, and that rises by one with each row, as
+    /// a causal mask's does: that number, in terms of the domain's variables.
+    pub fn visible_keys(&self, logit: FormulaId) -> Option<Expr> {
+        let &[test, then, otherwise] = self.operands_of(self.without_casts(logit), MapOp::Select)? else {
+            return None;
+        };
+        let keeps =
+            [otherwise, then].iter().position(|&side| self.number(side) == Some(f64::NEG_INFINITY))? == 0;
+        let Formula::Map(op @ (MapOp::Less | MapOp::LessEqual), sides) = &self.entries[test].formula else {
+            return None;
+        };
+        let position = |id: FormulaId| match &self.entries[id].formula {
+            Formula::Index(position) if self.entries[id].dtype == DType::I64 => Some(position),
+            _ => None,
+        };
+        // The test holds where the margin is not negative.
+        let margin = position(sides[1])? - position(sides[0])? - i64::from(*op == MapOp::Less);
+        let [row, key] = [ROW, DEPTH].map(|axis| Expr::variable(axis as u32, &self.extents[axis]));
+        let count = if keeps { margin + 1 } else { -margin } + key;
+        (!(&count - row).has_variables()).then_some(count)
+    }
+}

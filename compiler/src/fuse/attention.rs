@@ -1,0 +1,80 @@
+//! Gathers the nodes of an attention. No two of its parts are a kernel together, so they merge all at once.
+
+use std::collections::BTreeSet;
+
+use wavefuse_ir::{NodeId, Op};
+
+use super::Fuser;
+use super::roles::Role;
+use crate::formula::Domain;
+
+/// Bounds the search from each product.
+const MAX_NODES: usize = 64;
+
+impl Fuser<'_> {
+    /// Merges every attention, while each node is still a group of its own.
+    pub(super) fn merge_attentions(&mut self) {
+        let products = Vec::from_iter(self.graph.nodes().map(|(id, _)| id).filter(|&id| self.is_product(id)));
+        for product in products {
+            let before = self.leading_to(product);
+            let candidates = before.iter().filter(|&&score| self.is_product(score));
+            let merged = candidates.rev().find_map(|&score| {
+                let members = self.between(score, product, &before)?;
+                let groups = Vec::from_iter(members.iter().map(|member| self.group_of[member]));
+                let is_free = groups.iter().all(|index| self.groups[index].members.len() == 1)
+                    && !self.has_group_between(&groups);
+                let merged = is_free.then(|| self.group(members))?.ok()?;
+                (merged.fused.domain == Domain::Attention).then_some((groups, merged))
+            });
+            if let Some((groups, merged)) = merged {
+                self.merge(groups, merged);
+            }
+        }
+    }
+
+    fn is_product(&self, id: NodeId) -> bool {
+        self.roles.of(id) == Role::Run && matches!(self.graph[id].op, Op::Contract { .. })
+    }
+
+    /// The work that a product's left operand comes of, as far back as other products, the nearest first.
+    fn leading_to(&self, product: NodeId) -> BTreeSet<NodeId> {
+        let work = |operands: &[NodeId]| {
+            self.roles.origins_of(operands).into_iter().filter(|&id| self.roles.of(id) == Role::Run)
+        };
+        let (mut pending, mut found) =
+            (BTreeSet::from_iter(work(&self.graph[product].op.operands()[..1])), BTreeSet::new());
+        while let Some(id) = pending.pop_last().filter(|_| found.len() < MAX_NODES) {
+            found.insert(id);
+            if !self.is_product(id) {
+                pending.extend(work(&self.graph[id].op.operands()));
+            }
+        }
+        found
+    }
+
+    /// The two products and the work between them, in order. What else reads that work must join too, as a
+    /// division by the sum after the second product does.
+    fn between(&self, score: NodeId, product: NodeId, before: &BTreeSet<NodeId>) -> Option<Vec<NodeId>> {
+        let (mut pending, mut members) = (BTreeSet::from([score]), Vec::new());
+        let mut after = BTreeSet::from([product]);
+        while let Some(id) = pending.pop_first() {
+            if members.len() == MAX_NODES || (self.is_product(id) && ![score, product].contains(&id)) {
+                return None;
+            }
+            members.push(id);
+            if !before.contains(&id)
+                && self
+                    .roles
+                    .origins_of(&self.graph[id].op.operands())
+                    .iter()
+                    .any(|origin| after.contains(origin))
+            {
+                after.insert(id);
+            }
+            if !after.contains(&id) {
+                pending.extend(self.roles.consumers(id));
+            }
+        }
+        Some(members)
+    }
+}

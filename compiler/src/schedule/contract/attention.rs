@@ -1,0 +1,312 @@
+//! The attention schedule. A workgroup owns some queries and streams the keys and values past them. The
+//! scores stay in registers, and each row's sums are rescaled whenever its greatest logit rises.
+
+use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target, TensorType};
+
+use super::drain::{Drain, Waves};
+use super::outlet::{Outlet, Product, Totals};
+use super::pipeline::Pipeline;
+use super::running::{Running, Statistics};
+use super::slab::Slab;
+use super::source::{Operand, Source, Span, is_plain};
+use super::tiles::share_of_steps;
+use super::tiling::STEP_BYTES;
+use super::unit::{Fragment, SIDE, Side, Unit};
+use super::{ENOUGH_WORKGROUPS, power_of_two};
+use crate::formula::{BATCH, COLUMN, DEPTH, Fused, INNER, ROW, Softmax};
+use crate::kernel::Value;
+use crate::schedule::evaluate::point;
+use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::{Schedule, Writer};
+
+const WAVES: i64 = 4;
+/// With fewer keys, a second launch costs more than splitting them saves.
+const KEYS_TO_SPLIT: i64 = 1024;
+
+pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+    let softmax = &fused.softmax().expect("the domain is an attention's");
+    let products = [softmax.score, fused.contraction().expect("it has values")]
+        .map(|product| Product::new(fused, product));
+    let unit = Unit::new(target, Product::operand_dtype(fused, &products));
+    let [batch, rows, columns, keys, inner] =
+        [BATCH, ROW, COLUMN, DEPTH, INNER].map(|axis| &fused.extents[axis]);
+    let inner = (inner.high() as u64).next_multiple_of(unit.least_slab_depth() as u64) as i64;
+    let width = (columns.high().min(if unit.matrix.is_some() { 128 } else { 64 }) + SIDE - 1) / SIDE;
+    let with = |height: i64, splits: i64| {
+        let waves = Waves { counts: [WAVES, 1, 1], units: [height, width] };
+        Attention { fused, softmax, products, unit, waves, inner, splits }.schedule(target)
+    };
+
+    let tiles = |height: i64| batch * rows.div_ceil(height * WAVES * SIDE) * columns.div_ceil(width * SIDE);
+    if rows.high() <= WAVES * SIDE || tiles(1).high() <= ENOUGH_WORKGROUPS / 2 {
+        let most = keys.as_constant().map_or(16, |keys| keys / 128).min(32);
+        let splits = power_of_two(2.0 * ENOUGH_WORKGROUPS as f64 / tiles(1).low().max(1) as f64, most);
+        let is_due = (keys - KEYS_TO_SPLIT).minimum(Expr::from(ENOUGH_WORKGROUPS) - tiles(1));
+        return Schedule::choose(is_due, || with(1, splits), || with(1, 1));
+    }
+    // Two units down halve the reads of shared memory, where there are registers for them.
+    let has_room = unit.sum_registers() > 64 && inner.max(width * SIDE) * (unit.dtype.bytes() as i64) <= 128;
+    let is_due =
+        if has_room { (tiles(2) - ENOUGH_WORKGROUPS).minimum(rows - WAVES * SIDE - 1) } else { (-1).into() };
+    Schedule::choose(is_due, || with(2, 1), || with(1, 1))
+}
+
+struct Attention<'a> {
+    fused: &'a Fused,
+    softmax: &'a Softmax,
+    /// That of queries and keys, and that of weights and values.
+    products: [Product; 2],
+    unit: Unit,
+    waves: Waves,
+    /// The length of a query, padded to whole fragments.
+    inner: i64,
+    /// The workgroups that share the keys.
+    splits: i64,
+}
+
+impl Attention<'_> {
+    fn schedule(&self, target: &'static Target) -> Schedule {
+        let Self { fused, softmax, splits, waves, .. } = *self;
+        let outlets = Outlet::for_each(std::slice::from_ref(fused), splits);
+        let rows_of_splits =
+            [splits.into(), fused.extents[BATCH].clone(), fused.extents[ROW].clone(), 2.into()];
+        let mut scratch = Outlet::scratch(&outlets);
+        scratch.extend((splits > 1).then(|| TensorType::new(DType::F32, rows_of_splits.clone())));
+        let statistics_at = |split: &Expr, at: &[Expr]| {
+            ((split * &fused.extents[BATCH] + &at[BATCH]) * &fused.extents[ROW] + &at[ROW]) * 2
+        };
+        let finish = |writer: &mut Writer<'_>, statistics: Statistics, totals: Totals| {
+            let values = vec![statistics.weigh(writer, softmax, &totals.at, totals.values[0])];
+            Totals { values, ..totals }
+        };
+
+        let [down, across] =
+            [ROW, COLUMN].map(|axis| fused.extents[axis].div_ceil(waves.extents()[axis - ROW]));
+        let writer = Writer::new(fused, target, waves.lanes(target.wave_width), &scratch);
+        let launch = writer.launch(
+            [&fused.extents[BATCH], &splits.into(), &down, &across],
+            |writer, [batch, split, row, column]| {
+                // Under a causal mask the last rows take longest, so they start first.
+                let row = writer.index(&(&down - 1 - row));
+                let tile = [&batch, &writer.bind(row, &down), &column];
+                let running = self.stream(writer, tile, &split);
+                let spare_bytes = writer.code.release_shared() as i64;
+                let shared = writer.code.shared(DType::F32, 2 * waves.extents()[0] as usize);
+                for (row, statistics) in self.rows(writer).iter().zip(running.statistics(writer, self.unit)) {
+                    statistics.store(writer, shared, &(row * 2));
+                }
+                let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
+                let products = vec![(DType::F32, &running.sums[..])];
+                Drain { unit: self.unit, waves, tile, products, spare_bytes }.write(
+                    writer,
+                    |writer, vectors| {
+                        let vector = |(row, totals): (Expr, Totals)| {
+                            let statistics = Statistics::load(writer, shared, &(row * 2));
+                            if splits == 1 {
+                                return finish(writer, statistics, totals);
+                            }
+                            let offset = statistics_at(&split, &totals.at);
+                            writer.when(totals.exists, |writer| {
+                                statistics.store(writer, writer.scratch(1), &offset)
+                            });
+                            totals
+                        };
+                        let vectors = vectors.into_iter().map(vector).collect();
+                        outlets[0].take(writer, &split, vectors);
+                    },
+                );
+            },
+        );
+        Outlet::joining(&outlets, launch, target, scratch, |writer, outlet, at| {
+            let part = |split: i64| {
+                let statistics =
+                    Statistics::load(writer, writer.scratch(1), &statistics_at(&split.into(), &at));
+                let (memory, offset) = outlet.place(writer, 0, &split.into(), &at);
+                (statistics, writer.load(memory, &offset))
+            };
+            let parts = Vec::from_iter((0..splits).map(part));
+            let (statistics, sums) = Statistics::join(writer, softmax, &parts);
+            let totals = finish(writer, statistics, Totals { at, exists: None, values: vec![sums] });
+            outlet.finish(writer, vec![totals]);
+        })
+    }
+
+    /// The rows of the tile in which this lane has sums.
+    fn rows(&self, writer: &Writer<'_>) -> Vec<Expr> {
+        let own = self.unit.rows(&writer.lane);
+        let firsts = (0..self.waves.units[0]).map(|number| self.waves.line(writer, 0, number));
+        firsts.flat_map(|first| own.iter().map(move |row| &first + row)).collect()
+    }
+
+    /// Takes a tile through its split's share of the keys.
+    fn stream(&self, writer: &mut Writer<'_>, [batch, row, column]: [&Expr; 3], split: &Expr) -> Running {
+        let Self {
+            fused,
+            unit,
+            waves,
+            products: [Product { operands: [query, key], .. }, Product { operands: [_, value], .. }],
+            ..
+        } = *self;
+        let (target, [height, width]) = (writer.code.target(), waves.extents());
+        let lanes = waves.lanes(target.wave_width);
+        let is_direct = target.copies_asynchronously()
+            && is_plain(fused, key, [DEPTH, INNER], unit)
+            && is_plain(fused, value, [COLUMN, DEPTH], unit);
+        let fitting =
+            (STEP_BYTES << u32::from(is_direct)) / ((self.inner + width) * unit.dtype.bytes() as i64);
+        let length = power_of_two(fitting as f64, if unit.matrix.is_some() { 64 } else { 32 })
+            .max(unit.depth())
+            .max(SIDE);
+        let mut keys = fused.extents[DEPTH].clone();
+        if let Some(visible) = fused.visible_keys(self.softmax.logit) {
+            let last = visible.at(&point([(ROW, &(row * height + height - 1))]));
+            keys = keys.minimum(last.maximum(0));
+        }
+        let (first, steps) = share_of_steps(&keys.div_ceil(length), split, self.splits);
+        let span = |axis, number: &Expr, length| Span { axis, number: number.clone(), length };
+        let (inner, along_keys) = (span(INNER, &0.into(), self.inner), span(DEPTH, &first, length));
+        let operand = |formula, side, lines, depth| Operand {
+            formula,
+            side,
+            batch: batch.clone(),
+            lines,
+            depth,
+            is_chained: false,
+        };
+
+        let queries = Source::new(
+            writer,
+            operand(query, Side::Left, span(ROW, row, height), inner.clone()),
+            unit,
+            lanes,
+            1,
+        );
+        let fetched = queries.fetch(writer, &0.into());
+        queries.put(writer, &0.into(), &0.into(), &mut fetched.into_iter());
+        let read_queries =
+            |writer: &mut Writer<'_>, depth: &Expr| queries.fragments(writer, &waves, [&0.into(), depth]);
+        // A matrix instruction's fragments are small enough to keep, and leave their shared memory to the keys.
+        let mut kept = Vec::new();
+        if unit.matrix.is_some() {
+            writer.code.barrier();
+            kept.extend(
+                (0..self.inner)
+                    .step_by(unit.depth() as usize)
+                    .map(|depth| read_queries(writer, &depth.into())),
+            );
+            writer.code.release_shared();
+        }
+        let weights =
+            unit.matrix.is_none().then(|| Slab::new(writer, unit.dtype, [1, height, length], false));
+        let operands = vec![
+            Operand { is_chained: true, ..operand(key, Side::Right, along_keys.clone(), inner) },
+            operand(value, Side::Right, span(COLUMN, column, width), along_keys),
+        ];
+        let pipeline = Pipeline::new(writer, operands, unit, lanes, is_direct);
+        let rows = Vec::from_iter(
+            self.rows(writer).iter().map(|own| writer.clamp(&(row * height + own), &fused.extents[ROW]).0),
+        );
+
+        let scoring = Waves { units: [waves.units[0], length / SIDE], ..waves };
+        let start = Running::new(writer, unit, waves.units);
+        let carried =
+            pipeline.run(writer, &steps, start.values(), |writer, [step, copy], carried| {
+                let zeros = vec![unit.zeros(writer); (scoring.units[0] * scoring.units[1]) as usize];
+                let scores =
+                    unit.over_depth(writer, self.inner / unit.depth(), zeros, |writer, round, scores| {
+                        let depth = round * unit.depth();
+                        let left = round.as_constant().and_then(|round| kept.get(round as usize).cloned());
+                        let left = left.unwrap_or_else(|| read_queries(writer, &depth));
+                        let right = pipeline.sources[0].fragments(writer, &scoring, [copy, &depth]);
+                        unit.multiply_all(writer, [&left, &right], scores);
+                    });
+                let mut logits = Vec::new();
+                for (rows, scores) in rows
+                    .chunks(rows.len() / waves.units[0] as usize)
+                    .zip(scores.chunks(scoring.units[1] as usize))
+                {
+                    let first_key = (&first + step) * length;
+                    logits.extend(scores.iter().zip(0..).map(|(&scores, number)| {
+                        self.logits(writer, scores, batch, rows, &first_key, number)
+                    }));
+                }
+                let mut running = start.with_values(carried);
+                let exponentials = running.advance(writer, unit, self.softmax, &logits);
+                let chained = self.hand_over(writer, &exponentials, weights.as_ref());
+                running.sums =
+                    unit.over_depth(writer, length / unit.depth(), running.sums, |writer, round, sums| {
+                        let depth = round * unit.depth();
+                        let left = |down: i64| match &weights {
+                            Some(slab) => unit.fragment(
+                                writer,
+                                (slab, false),
+                                Side::Left,
+                                [&0.into(), &waves.line(writer, 0, down), &depth],
+                            ),
+                            None => chained[down as usize][round.constant_term() as usize].clone(),
+                        };
+                        let left = Vec::from_iter((0..waves.units[0]).map(left));
+                        let right = pipeline.sources[1].fragments(writer, &waves, [copy, &depth]);
+                        unit.multiply_all(writer, [&left, &right], sums);
+                    });
+                running.values()
+            });
+        start.with_values(carried)
+    }
+
+    /// The logits, before their scale, for the scores of one unit along these rows. Keys past the end get `-inf`.
+    fn logits(
+        &self,
+        writer: &mut Writer<'_>,
+        scores: Value,
+        batch: &Expr,
+        rows: &[Expr],
+        first_key: &Expr,
+        number: i64,
+    ) -> Value {
+        let (Softmax { score: [.., score], logit, .. }, keys) = (self.softmax, &self.fused.extents[DEPTH]);
+        let (scores, mut logits) = (writer.code.elements(scores), Vec::new());
+        for run in self.unit.chained_runs(&writer.lane, number) {
+            let width = fitting_width(run.elements.len() as i64, keys);
+            for (piece, first) in
+                scores[run.elements].chunks(width as usize).zip((0..).step_by(width as usize))
+            {
+                let (chunk, exists) =
+                    writer.clamp(&((first_key + &run.column + first) / width), &(keys / width));
+                let mut value = writer.code.build(piece);
+                if logit != score {
+                    let at =
+                        point([(BATCH, batch), (ROW, &rows[run.row]), (DEPTH, &vector_at(&chunk, width))]);
+                    writer.provide(*score, &at, value);
+                    value = writer.value(*logit, &at);
+                }
+                let dropped = writer.constant(Scalar::lowest(DType::F32), 1);
+                let value = exists.map_or(value, |exists| {
+                    writer.code.map(MapOp::Select, DType::F32, &[exists, value, dropped])
+                });
+                logits.extend((0..width as usize).map(|element| writer.code.extract(value, element)));
+            }
+        }
+        writer.code.build(&logits)
+    }
+
+    /// Makes the exponentials the left operand of the second product: as fragments for each unit down, or
+    /// without matrix instructions, in a slab.
+    fn hand_over(
+        &self,
+        writer: &mut Writer<'_>,
+        exponentials: &[Value],
+        slab: Option<&Slab>,
+    ) -> Vec<Vec<Fragment>> {
+        let rows = exponentials.chunks(exponentials.len() / self.waves.units[0] as usize);
+        let Some(slab) = slab else { return rows.map(|row| self.unit.chain(writer, row)).collect() };
+        for (row, down) in rows.zip(0..) {
+            for (&sums, across) in row.iter().zip(0..) {
+                let corner = [0.into(), self.waves.line(writer, 0, down), (across * SIDE).into()];
+                self.unit.store(writer, slab, &corner, sums);
+            }
+        }
+        writer.code.barrier();
+        Vec::new()
+    }
+}

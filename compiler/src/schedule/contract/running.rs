@@ -1,0 +1,214 @@
+//! A softmax that sees its row a piece at a time. Exponentials are taken relative to the greatest logit so
+//! far, and only at the end brought to the graph's own shift, which decides what a row of `-inf` gives.
+
+use std::f64::consts::LOG2_E;
+
+use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar};
+
+use super::unit::Unit;
+use crate::formula::{DEPTH, Softmax, Weighting};
+use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
+use crate::schedule::Writer;
+use crate::schedule::index::vector_at;
+
+/// What is known of a row: its greatest logit before the scale, and the sum of the exponentials. The peak
+/// starts at the least finite number, so that no `-inf` is ever subtracted; a NaN shows in the total alone.
+#[derive(Clone, Copy)]
+pub struct Statistics {
+    peak: Value,
+    total: Value,
+}
+
+/// A lane's share of a tile.
+pub struct Running {
+    /// For each of its rows. The total is of this lane's keys alone.
+    rows: Vec<Statistics>,
+    /// The values, weighted by the exponentials: each unit's, row by row.
+    pub sums: Vec<Value>,
+}
+
+fn number(writer: &mut Writer<'_>, value: f64) -> Value {
+    writer.constant(Scalar::from_f64(DType::F32, value), 1)
+}
+
+/// `exp((logit - peak) * scale)`. One FMA would be shorter, but would not cancel logits that are very large.
+fn relative(writer: &mut Writer<'_>, softmax: &Softmax, logit: Value, peak: Value) -> Value {
+    let (below, scale) =
+        (writer.code.binary(Binary::Sub, logit, peak), number(writer, softmax.scale * LOG2_E));
+    let exponent = writer.code.binary(Binary::Mul, below, scale);
+    writer.code.unary(Unary::HardwareExp2, exponent)
+}
+
+impl Running {
+    pub fn new(writer: &mut Writer<'_>, unit: Unit, [down, across]: [i64; 2]) -> Self {
+        let start = Statistics { peak: number(writer, f32::MIN.into()), total: number(writer, 0.0) };
+        let rows = vec![start; down as usize * unit.rows(&writer.lane).len()];
+        Self { rows, sums: vec![unit.zeros(writer); (down * across) as usize] }
+    }
+
+    /// All of it, for a loop to carry.
+    pub fn values(&self) -> Vec<Value> {
+        self.rows.iter().flat_map(|row| [row.peak, row.total]).chain(self.sums.iter().copied()).collect()
+    }
+
+    /// One of the same shape, from what [`Self::values`] gave.
+    pub fn with_values(&self, mut values: Vec<Value>) -> Self {
+        let sums = values.split_off(2 * self.rows.len());
+        Self {
+            rows: values.chunks(2).map(|pair| Statistics { peak: pair[0], total: pair[1] }).collect(),
+            sums,
+        }
+    }
+
+    /// Takes in the logits of some units, row by row, and gives their exponentials.
+    pub fn advance(
+        &mut self,
+        writer: &mut Writer<'_>,
+        unit: Unit,
+        softmax: &Softmax,
+        logits: &[Value],
+    ) -> Vec<Value> {
+        let row_of = Vec::from_iter(
+            unit.runs(&writer.lane).iter().flat_map(|run| run.elements.clone().map(|_| run.row)),
+        );
+        let per_unit = unit.rows(&writer.lane).len();
+        let down = self.rows.len() / per_unit;
+        let in_row = |writer: &mut Writer<'_>, units: &[Value], row: usize| -> Vec<Value> {
+            let own = || (0..row_of.len()).filter(|&element| row_of[element] == row);
+            units
+                .iter()
+                .flat_map(|&unit| own().map(move |element| (unit, element)))
+                .map(|(unit, element)| writer.code.extract(unit, element))
+                .collect()
+        };
+        let spread = |writer: &mut Writer<'_>, rows: &[Value]| {
+            writer.code.build(&Vec::from_iter(row_of.iter().map(|&row| rows[row])))
+        };
+
+        let (mut exponentials, across) = (Vec::new(), self.sums.len() / down);
+        let bands = self
+            .rows
+            .chunks_mut(per_unit)
+            .zip(self.sums.chunks_mut(across))
+            .zip(logits.chunks(logits.len() / down));
+        for ((rows, sums), logits) in bands {
+            let (mut peaks, mut decays) = (Vec::new(), Vec::new());
+            for (number, row) in rows.iter_mut().enumerate() {
+                let own = in_row(writer, logits, number).into_iter();
+                let own =
+                    own.fold(row.peak, |peak, logit| writer.code.binary(Binary::MaxNumber, peak, logit));
+                let peak = across_lanes(writer, unit, Binary::MaxNumber, own);
+                decays.push(relative(writer, softmax, std::mem::replace(&mut row.peak, peak), peak));
+                peaks.push(peak);
+            }
+            let [peak, decay] = [&peaks, &decays].map(|rows| spread(writer, rows));
+            let band = Vec::from_iter(logits.iter().map(|&logits| relative(writer, softmax, logits, peak)));
+            let added = writer.combine_all(ReduceOp::Sum, &band);
+            for (number, row) in rows.iter_mut().enumerate() {
+                let own = in_row(writer, &[added], number);
+                let own = writer.combine_all(ReduceOp::Sum, &own);
+                row.total = writer.code.multiply_add(row.total, decays[number], own);
+            }
+            sums.iter_mut().for_each(|sums| *sums = writer.code.binary(Binary::Mul, *sums, decay));
+            exponentials.extend(band);
+        }
+        exponentials
+    }
+
+    /// Those of each of the lane's rows, over all of its lanes.
+    pub fn statistics(&self, writer: &mut Writer<'_>, unit: Unit) -> Vec<Statistics> {
+        self.rows
+            .iter()
+            .map(|&row| Statistics { total: across_lanes(writer, unit, Binary::Add, row.total), ..row })
+            .collect()
+    }
+}
+
+fn across_lanes(writer: &mut Writer<'_>, unit: Unit, op: Binary, own: Value) -> Value {
+    unit.row_masks().iter().fold(own, |own, &mask| {
+        let other = writer.code.shuffle_xor(own, mask);
+        writer.code.binary(op, own, other)
+    })
+}
+
+impl Statistics {
+    pub fn load(writer: &mut Writer<'_>, memory: Memory, offset: &Expr) -> Self {
+        let pair = writer.load(memory, &(offset + vector_at(&0.into(), 2)));
+        Self { peak: writer.code.extract(pair, 0), total: writer.code.extract(pair, 1) }
+    }
+
+    pub fn store(self, writer: &mut Writer<'_>, memory: Memory, offset: &Expr) {
+        let pair = writer.code.build(&[self.peak, self.total]);
+        writer.store(memory, &(offset + vector_at(&0.into(), 2)), pair);
+    }
+
+    /// The statistics and sums of a row, from those of its parts.
+    pub fn join(writer: &mut Writer<'_>, softmax: &Softmax, parts: &[(Self, Value)]) -> (Self, Value) {
+        let peak = parts
+            .iter()
+            .fold(parts[0].0.peak, |peak, (part, _)| writer.code.binary(Binary::MaxNumber, peak, part.peak));
+        let (mut totals, mut sums) = (Vec::new(), Vec::new());
+        for (part, own) in parts {
+            let decay = relative(writer, softmax, part.peak, peak);
+            totals.push(writer.code.binary(Binary::Mul, part.total, decay));
+            sums.push(writer.code.binary(Binary::Mul, *own, decay));
+        }
+        (
+            Self { peak, total: writer.combine_all(ReduceOp::Sum, &totals) },
+            writer.combine_all(ReduceOp::Sum, &sums),
+        )
+    }
+
+    /// The product of the graph's weights with the values, given `sums`. Provides the row's reductions too.
+    pub fn weigh(self, writer: &mut Writer<'_>, softmax: &Softmax, at: &[Expr], sums: Value) -> Value {
+        let [zero, scale, infinity, lowest] =
+            [0.0, softmax.scale, f64::INFINITY, f64::NEG_INFINITY].map(|value| number(writer, value));
+        let code = &mut writer.code;
+        let (is_empty, is_number) = (
+            code.compare(Comparison::Equal, self.total, zero),
+            code.compare(Comparison::Equal, self.total, self.total),
+        );
+        let is_infinite = code.compare(Comparison::Equal, self.peak, infinity);
+        let (stands, peak) =
+            (code.binary(Binary::Or, is_number, is_infinite), code.binary(Binary::Mul, self.peak, scale));
+        let peak = code.select(stands, peak, self.total);
+        let mut peak = code.select(is_empty, lowest, peak);
+        let reductions = |op| softmax.reductions.iter().filter(move |(own, _)| *own == op).map(|(_, id)| *id);
+        for id in reductions(ReduceOp::Max) {
+            writer.provide(id, at, peak);
+            // The shift will be made of this rounded one, and must cancel it.
+            peak = writer.value(id, at);
+        }
+        let shift = softmax.shift.map_or(zero, |shift| writer.value(shift, at));
+        let exponent = writer.code.binary(Binary::Sub, peak, shift);
+        let mut factor = writer.code.map(MapOp::Exp, DType::F32, &[exponent]);
+        let total = writer.code.binary(Binary::Mul, self.total, factor);
+        reductions(ReduceOp::Sum).for_each(|id| writer.provide(id, at, total));
+
+        let mut sums = sums;
+        for &weighting in &softmax.weightings {
+            let (test, is_dropped) = match weighting {
+                Weighting::Multiply(other) | Weighting::Divide(other) => {
+                    let op =
+                        if matches!(weighting, Weighting::Multiply(_)) { Binary::Mul } else { Binary::Div };
+                    let other = writer.value(other, at);
+                    factor = writer.code.binary(op, factor, other);
+                    continue;
+                }
+                Weighting::Drop(test, is_dropped) => (writer.value(test, at), is_dropped),
+                Weighting::DropNan => (writer.code.compare(Comparison::NotEqual, factor, factor), true),
+            };
+            [factor, sums] = [factor, sums].map(|kept| {
+                if is_dropped {
+                    writer.code.select(test, zero, kept)
+                } else {
+                    writer.code.select(test, kept, zero)
+                }
+            });
+        }
+        let weighted = writer.code.binary(Binary::Mul, sums, factor);
+        // With no keys there are no weights to be NaN.
+        let has_keys = writer.is_below(&0.into(), &writer.fused.extents[DEPTH]);
+        has_keys.map_or(weighted, |has_keys| writer.code.select(has_keys, weighted, zero))
+    }
+}

@@ -1,0 +1,93 @@
+//! Each chip multiplies with the best instruction that it has for the type, and spills nothing.
+
+use rayon::prelude::*;
+use wavefuse_compiler::{Options, Stage, compile, emit};
+
+use crate::code_object::CodeObject;
+use crate::target;
+
+/// For each family and its generic: the instruction for f16, bf16, f32, f64 and i8.
+const INSTRUCTIONS: [([&str; 2], [&str; 5]); 6] = [
+    (["gfx90c", "gfx9-generic"], ["v_fma_f32", "v_fma_f32", "v_fma_f32", "v_fma_f64", "v_m"]),
+    (
+        ["gfx942", "gfx9-4-generic"],
+        [
+            "v_mfma_f32_16x16x16_f16",
+            "v_mfma_f32_16x16x16_bf16",
+            "v_mfma_f32_16x16x4_f32",
+            "v_mfma_f64_16x16x4_f64",
+            "v_mfma_i32_16x16x32_i8",
+        ],
+    ),
+    (
+        ["gfx1032", "gfx10-3-generic"],
+        ["v_dot2c_f32_f16", "v_fmac_f32", "v_fmac_f32", "v_fma_f64", "v_dot4c_i32_i8"],
+    ),
+    (["gfx1152", "gfx11-generic"], WMMA),
+    (["gfx1201", "gfx12-generic"], WMMA),
+    (
+        ["sm_80", "sm_90"],
+        ["f32.f16.f16.f32", "f32.bf16.bf16.f32", "fma.rn.f32", "fma.rn.f64", "s32.s8.s8.s32"],
+    ),
+];
+const WMMA: [&str; 5] = [
+    "v_wmma_f32_16x16x16_f16",
+    "v_wmma_f32_16x16x16_bf16",
+    "fmac_f32",
+    "v_fma_f64",
+    "v_wmma_i32_16x16x16_iu8",
+];
+
+fn graph(function: &str) -> wavefuse_ir::Graph {
+    wavefuse_lang::from_text(&format!("pub fn {function}"), "test", None).unwrap()
+}
+
+#[test]
+fn each_chip_uses_its_instruction() {
+    let types = [("f16", "f16"), ("bf16", "f32"), ("f32", "f32"), ("f64", "f64"), ("i8", "i32")];
+    INSTRUCTIONS.par_iter().for_each(|(names, instructions)| {
+        for (name, ((operand, sum), instruction)) in
+            names.iter().flat_map(|name| types.iter().zip(instructions).map(move |case| (name, case)))
+        {
+            let graph = graph(&format!(
+                "product(a: {operand}[4096, 512], b: {operand}[512, 4096]) {{ a as {sum} @ b as {sum} }}"
+            ));
+            let text =
+                String::from_utf8(emit(&graph, target(name), &Options::default(), Stage::Asm).unwrap())
+                    .unwrap();
+            assert!(text.contains(instruction), "{name} has no {instruction} for {operand}");
+            assert!(
+                !text.contains("scratch_store") && !text.contains("buffer_store"),
+                "{name} spills for {operand}"
+            );
+        }
+    });
+}
+
+#[test]
+fn no_form_spills() {
+    let functions = [
+        "ragged(a: bf16[12, 509, 67], b: bf16[12, 67, 509]) { a @ b }",
+        "mlp(x: f16[rows, 768], w: f16[768, 3072], b: f16[3072]) { gelu(x @ w + b) }",
+        "any_size(a: f32[m, k], b: f32[n, k]) { a @ b.T }",
+        "gated(x: bf16[2048, 512], gate: bf16[512, 4096], up: bf16[512, 4096]) { silu(x @ gate) * (x @ up) }",
+        "grouped(x: f16[8, 576], q: f16[576, 576], k: f16[192, 576], v: f16[192, 576]) { (x @ q.T, x @ k.T, x @ v.T) }",
+        "attend(q: bf16[16, 2048, 64], k: bf16[16, 2048, 64], v: bf16[16, 2048, 64]) { softmax(q @ k.mT * 0.125) @ v }",
+        "causal(q: f16[8, 999, 128], k: f16[8, 999, 128], v: f16[8, 999, 128]) { attention(q, k, v, causal = true) }",
+    ];
+    let cases = Vec::from_iter(
+        functions
+            .iter()
+            .flat_map(|function| INSTRUCTIONS[..5].iter().map(move |(names, _)| (function, names[0]))),
+    );
+    let faults = cases.par_iter().flat_map_iter(|(function, name)| {
+        let modules = compile(&graph(function), &[target(name)], &Options::default())
+            .unwrap()
+            .executables
+            .remove(0)
+            .modules;
+        let faults = Vec::from_iter(modules.iter().flat_map(|module| CodeObject::read(module).faults()));
+        faults.into_iter().map(|fault| format!("{}: {fault}", function.split('(').next().unwrap()))
+    });
+    assert_eq!(faults.collect::<Vec<_>>(), [""; 0]);
+}
