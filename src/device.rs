@@ -9,11 +9,11 @@ use wavefuse_runtime::cpu::{self, Cpu};
 use wavefuse_runtime::cuda::Cuda;
 use wavefuse_runtime::hip::Hip;
 use wavefuse_runtime::placement::Placer;
-use wavefuse_runtime::routing::{Libraries, Router};
+use wavefuse_runtime::routing::{self, Libraries, Router};
 use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Weights, bandwidth, cache, fallback, libraries};
+use crate::{Error, Graph, Model, Options, Program, Tuning, Weights, bandwidth, cache, fallback, libraries};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -25,7 +25,7 @@ pub struct Device {
     driver: Option<Driver>,
     /// The reference interpreter has that of the CPU.
     pub(crate) placer: Placer,
-    router: Arc<Router>,
+    pub(crate) router: Arc<Router>,
     /// Its number in the emulator.
     #[cfg(feature = "emulator")]
     emulated: Option<i32>,
@@ -48,16 +48,18 @@ impl Device {
         let ordinal = detail.map_or(Some(0), |number| number.parse::<i32>().ok().filter(|&n| n >= 0));
         match (kind, detail, ordinal) {
             ("auto", None, _) => Self::auto(fallback::warn),
-            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default()), |_| Libraries::default()),
+            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default()), routing::cpu::providers),
             ("reference", None, _) => Ok(Self::new(lower, None)),
             ("hip", _, Some(ordinal)) => {
                 Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal), |hip| {
                     libraries::rocm(hip, false)
                 })
             }
-            ("cuda", _, Some(ordinal)) => {
-                Self::with_driver(format!("cuda:{ordinal}"), Cuda::open(ordinal), |_| Libraries::default())
-            }
+            ("cuda", _, Some(ordinal)) => Self::with_driver(
+                format!("cuda:{ordinal}"),
+                Cuda::open(ordinal),
+                routing::cublaslt::providers,
+            ),
             ("emu", Some(chip), _) => Self::emulate(chip, None),
             _ => Err(Error::Device(format!(
                 "`{name}` is no device; the devices are auto, hip[:N], cuda[:N], cpu, reference and \
@@ -94,7 +96,8 @@ impl Device {
         let driver = driver.map_err(|error| Error::Device(format!("cannot open {name}: {error}")))?;
         let driver = Arc::new(driver);
         let device = Self::new(name, Some(driver.clone()));
-        Ok(Self { router: Arc::new(Router::new(move || libraries(&driver))), ..device })
+        let router = Router::new(move || libraries(&driver), device.is_emulated(), Tuning::default().0);
+        Ok(Self { router: Arc::new(router), ..device })
     }
 
     /// An emulated chip, which for tests may pose as being under another version of HIP.

@@ -46,6 +46,7 @@ mod placement;
 mod program;
 mod report;
 mod run;
+mod tuning;
 mod weights;
 
 pub use builder::{Argument, Builder, Combine, Dim, Value};
@@ -60,6 +61,7 @@ pub use options::{Options, RuleSet};
 pub use placement::Placement;
 pub use program::Program;
 pub use report::{Gemm, Report, TensorPlace};
+pub use tuning::{TunedCandidate, TunedProduct, Tuning};
 pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
 pub use wavefuse_macros::graph;
 pub use weights::Weights;

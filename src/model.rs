@@ -45,13 +45,14 @@ impl Model {
             return Report { device, isa: "reference".into(), ..Report::default() };
         };
         let (load, (run, gemms)) = (model.load_usage(), model.latest_run());
-        let gemm = |wavefuse_runtime::Gemm { dtype, batch, m, n, k, route }| Gemm {
+        let gemm = |wavefuse_runtime::Gemm { dtype, batch, m, n, k, route, solution }| Gemm {
             dtype: dtype.name().into(),
             batch,
             m,
             n,
             k,
-            route: route.into(),
+            route,
+            solution,
         };
         let placed = |(name, bytes, Decision { place, reason })| TensorPlace {
             name,

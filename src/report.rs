@@ -72,6 +72,8 @@ pub struct Gemm {
     pub n: u64,
     /// The length of each sum.
     pub k: u64,
-    /// Who computed it: `wavefuse` for a generated kernel.
+    /// Who computed it: `wavefuse` for a generated kernel, or a library such as `rocblas`.
     pub route: String,
+    /// How: a kernel's form, or what the library did and, unless it was its first choice, by which solution.
+    pub solution: String,
 }

@@ -8,6 +8,7 @@ mod fingerprint;
 mod formula;
 mod fuse;
 pub mod kernel;
+mod library;
 mod lower;
 mod math;
 pub mod rewrite;

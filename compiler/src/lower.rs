@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wavefuse_ir::program::{Buffer, BufferId, Executable, GemmShape, Launch, Product, Role, Route, Step};
+use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Product, Role, Route, Step};
 use wavefuse_ir::{DType, NodeId, Op, Target, Tensor, TensorType};
 
 use crate::codegen::{self, CodegenError};
-use crate::formula::{BATCH, COLUMN, DEPTH, Formula, Fused, ROW};
+use crate::formula::Fused;
 use crate::fuse::{Fusion, Group};
 use crate::kernel::Kernel;
+use crate::library::{self, LibraryRoute, Part};
 use crate::schedule::{Schedule, schedule};
 
 /// An executable whose kernels are not yet machine code.
@@ -52,7 +53,8 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let graph = fusion.graph;
     let groups = fusion.groups.iter().chain(fusion.copies.iter().map(|(_, copy)| copy));
     let distinct: std::collections::HashSet<&Fused> = groups.map(|group| &group.fused).collect();
-    let schedules = distinct.into_par_iter().map(|fused| (fused, schedule(fused, target))).collect();
+    let ways = |fused| rayon::join(|| schedule(fused, target), || library::routes(fused, target));
+    let schedules = distinct.into_par_iter().map(|fused| (fused, ways(fused))).collect();
     let lowered = Lowered {
         kernels: vec![],
         homes: BTreeMap::new(),
@@ -109,7 +111,8 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
 
 struct Lowerer<'a> {
     lowered: Lowered,
-    schedules: &'a HashMap<&'a Fused, Schedule>,
+    /// Our own kernels for each group, and the routes through a library.
+    schedules: &'a HashMap<&'a Fused, (Schedule, Vec<LibraryRoute>)>,
     numbers: HashMap<&'a Kernel, usize>,
 }
 
@@ -125,7 +128,7 @@ impl<'a> Lowerer<'a> {
             group.fused.faults.iter().map(|message| self.buffer(Role::Fault(message.clone()), &flag)),
         );
         let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
-        let steps = self.steps(&self.schedules[&group.fused], &group.fused, &reads, &writes);
+        let steps = self.steps(&self.schedules[&group.fused].0, &group.fused, &reads, &writes);
         if group.is_prepare { &mut self.lowered.prepare } else { &mut self.lowered.steps }.extend(steps);
     }
 
@@ -148,13 +151,15 @@ impl<'a> Lowerer<'a> {
                     conditions: route.conditions.clone(),
                     steps: self.steps(&route.schedule, fused, reads, writes),
                 };
-                let routes = routes.iter().map(route).collect();
-                let contractions =
-                    fused.entries.iter().filter(|it| matches!(it.formula, Formula::Contract { .. }));
+                let mut routes: Vec<Route> = routes.iter().map(route).collect();
+                let for_libraries = self.schedules[fused].1.iter();
+                routes.extend(
+                    for_libraries.map(|route| self.library_route(route, fused, [reads, writes].concat())),
+                );
                 vec![Step::Product(Box::new(Product {
-                    shape: gemm_shape(fused).expect("only a product has routes"),
-                    count: contractions.count(),
-                    key: String::new(),
+                    shape: library::shape(fused),
+                    count: library::contractions(fused).len(),
+                    key: library::key(fused),
                     reads: reads.to_vec(),
                     writes: writes[..fused.writes.len()].to_vec(),
                     routes,
@@ -177,6 +182,24 @@ impl<'a> Lowerer<'a> {
         }
     }
 
+    /// `buffers` are the group's reads, writes and faults.
+    fn library_route(&mut self, route: &'a LibraryRoute, fused: &Fused, mut buffers: Vec<BufferId>) -> Route {
+        buffers.extend(route.temporaries.iter().map(|ty| self.buffer(Role::Temporary, ty)));
+        let real = |ids: &[BufferId]| Vec::from_iter(ids.iter().map(|id| buffers[id.0]));
+        let steps = route.parts.iter().flat_map(|part| match part {
+            Part::Kernel { schedule, reads, writes } => {
+                self.steps(schedule, fused, &real(reads), &real(writes))
+            }
+            Part::Gemm(gemm) => {
+                let mut gemm = gemm.clone();
+                let ids = [&mut gemm.left.buffer, &mut gemm.right.buffer, &mut gemm.result];
+                ids.into_iter().chain(&mut gemm.bias).for_each(|id| *id = buffers[id.0]);
+                vec![Step::Gemm(gemm)]
+            }
+        });
+        Route { name: route.name.clone(), conditions: route.conditions.clone(), steps: steps.collect() }
+    }
+
     fn number(&mut self, kernel: &'a Kernel) -> usize {
         let kernels = &mut self.lowered.kernels;
         *self.numbers.entry(kernel).or_insert_with(|| {
@@ -184,10 +207,4 @@ impl<'a> Lowerer<'a> {
             kernels.len() - 1
         })
     }
-}
-
-fn gemm_shape(fused: &Fused) -> Option<GemmShape> {
-    let [left, ..] = fused.contraction()?;
-    let [batch, m, n, k] = [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].clone());
-    Some(GemmShape { dtype: fused.entries[left].dtype, batch, m, n, k })
 }

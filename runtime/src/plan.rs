@@ -1,15 +1,17 @@
 //! An executable's steps at real sizes: what is left once choices are made, products routed and empty grids
-//! dropped, and a place in the arena for each fault flag and temporary.
+//! dropped, and a place in the arena for each fault flag, temporary and library workspace.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use wavefuse_ir::program::{BufferId, Executable, Launch, Product, Role, Step};
+use wavefuse_ir::program::{self, BufferId, Launch, Role, Step};
 use wavefuse_ir::{Bindings, DType, Expr};
 
 use crate::arena::{self, Lifetime};
 use crate::device::{Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::planner::Planner;
+use crate::planner::{Planner, taken};
+use crate::routing::{Addresses, Call, Candidate, Site, split};
 
 /// The distance between fault flags, which are aligned as any buffer is.
 pub const FLAG_STRIDE: usize = 16;
@@ -25,7 +27,9 @@ pub struct Gemm {
     pub n: u64,
     pub k: u64,
     /// Who computes it.
-    pub route: &'static str,
+    pub route: String,
+    /// How they do.
+    pub solution: String,
 }
 
 /// A launch or a library call, which lacks only its addresses.
@@ -40,7 +44,17 @@ pub struct PlannedStep {
 }
 
 enum Work {
-    Kernel { function: Function, grid: [u64; 2], scalars: Vec<u64> },
+    Kernel {
+        function: Function,
+        grid: [u64; 2],
+        scalars: Vec<u64>,
+    },
+    /// Where the operands start in their buffers, and the workspace in the arena.
+    Library {
+        call: Arc<dyn Call>,
+        offsets_bytes: [u64; 2],
+        workspace_offset: u64,
+    },
 }
 
 impl PlannedStep {
@@ -54,7 +68,7 @@ impl PlannedStep {
         device: &dyn Device,
         stream: &Resource,
         addresses: &[u64],
-        _arena: u64,
+        arena: u64,
     ) -> Result<()> {
         let buffers = self.buffers.iter().map(|id| addresses[id.0]);
         match &self.work {
@@ -62,6 +76,18 @@ impl PlannedStep {
                 let arguments: Vec<u64> = buffers.chain(scalars.iter().copied()).collect();
                 // SAFETY: the caller's promise; the plan has checked the grid.
                 unsafe { device.launch(stream, *function, *grid, &arguments) }
+            }
+            Work::Library { call, offsets_bytes: [left, right], workspace_offset } => {
+                let address = |number: usize| addresses[self.buffers[number].0];
+                let addresses = Addresses {
+                    left: address(0) + left,
+                    right: address(1) + right,
+                    bias: if self.reads > 2 { address(2) } else { 0 },
+                    result: address(self.reads),
+                    workspace: arena + workspace_offset,
+                };
+                // SAFETY: the caller's promise; the call was prepared for these buffers' sizes.
+                unsafe { call.queue(stream, &addresses) }
             }
         }
     }
@@ -81,40 +107,67 @@ pub struct Plan {
     pub arena_bytes: u64,
 }
 
+/// Gives the candidate that is to compute a product.
+type Choose<'a> = dyn for<'site> Fn(&Site<'site>) -> Result<Candidate<'site>> + 'a;
+
 impl Plan {
-    pub fn new(planner: &Planner, steps: &[Step], bindings: Bindings) -> Result<Self> {
-        let mut plan = Plan { bindings, ..Plan::default() };
-        plan.add_steps(planner, steps)?;
-        plan.lay_out_arena(&planner.executable)?;
-        Ok(plan)
+    pub fn new(planner: &Planner, steps: &[Step], bindings: &Bindings, choose: &Choose<'_>) -> Result<Self> {
+        let mut plan = Plan { bindings: bindings.clone(), ..Plan::default() };
+        for step in taken(steps, bindings) {
+            match step {
+                Step::Launch(launch) => plan.add_launch(planner, launch)?,
+                Step::Product(product) => {
+                    let site = Site { planner, product, bindings };
+                    plan.add_product(&site, &choose(&site)?)?;
+                }
+                _ => unreachable!("choices are made, and a gemm stands only in a route"),
+            }
+        }
+        plan.lay_out_arena(planner).map(|()| plan)
+    }
+
+    /// The plan of one product alone. It leaves the product's own buffers to the caller.
+    pub fn for_candidate(site: &Site<'_>, candidate: &Candidate<'_>) -> Result<Self> {
+        let mut plan = Plan { bindings: site.bindings.clone(), ..Plan::default() };
+        plan.add_product(site, candidate)?;
+        site.product.reads.iter().chain(&site.product.writes).for_each(|id| _ = plan.lifetimes.remove(id));
+        plan.lay_out_arena(site.planner).map(|()| plan)
     }
 
     fn count(&self, expression: &Expr) -> u64 {
         expression.evaluate(&self.bindings).max(0) as u64
     }
 
-    fn add_steps(&mut self, planner: &Planner, steps: &[Step]) -> Result<()> {
-        steps.iter().try_for_each(|step| match step {
-            Step::Launch(launch) => self.add_launch(planner, launch),
-            Step::Choose { non_negative, then, otherwise } => {
-                let chosen = if non_negative.evaluate(&self.bindings) >= 0 { then } else { otherwise };
-                self.add_steps(planner, chosen)
+    fn add_product(&mut self, site: &Site<'_>, candidate: &Candidate<'_>) -> Result<()> {
+        let ([batch, m, n, k], (route, solution)) = (site.extents(), split(&candidate.name));
+        let gemm = Gemm {
+            dtype: site.product.shape.dtype,
+            batch,
+            m,
+            n,
+            k,
+            route: route.into(),
+            solution: solution.into(),
+        };
+        self.gemms.extend(vec![gemm; if site.is_empty() { 0 } else { site.product.count }]);
+        let mut calls = candidate.calls.iter().cloned();
+        for step in taken(&candidate.route.steps, site.bindings) {
+            match step {
+                Step::Launch(launch) => self.add_launch(site.planner, launch)?,
+                Step::Gemm(gemm) => {
+                    self.add_call(site.planner, gemm, route, calls.next().expect("each gemm has a call"))
+                }
+                _ => unreachable!("choices are made, and a route holds no product"),
             }
-            Step::Product(product) => self.add_product(planner, product),
-            Step::Gemm(_) => unreachable!("no library route is chosen"),
-        })
+        }
+        Ok(())
     }
 
-    fn add_product(&mut self, planner: &Planner, product: &Product) -> Result<()> {
-        let [batch, m, n, k] = product.shape.extents().map(|extent| self.count(extent));
-        let holds = |test: &Expr| test.evaluate(&self.bindings) >= 0;
-        let route = product.routes.iter().find(|route| route.conditions.iter().all(holds));
-        let steps = &route.expect("a product has a default route").steps;
-        if ![batch, m, n].contains(&0) {
-            let gemm = Gemm { dtype: product.shape.dtype, batch, m, n, k, route: "wavefuse" };
-            self.gemms.extend(vec![gemm; product.count]);
-        }
-        self.add_steps(planner, steps)
+    fn add_call(&mut self, planner: &Planner, gemm: &program::Gemm, provider: &str, call: Arc<dyn Call>) {
+        let offsets_bytes =
+            [&gemm.left, &gemm.right].map(|it| self.count(&it.offset) * gemm.shape.dtype.bytes() as u64);
+        let work = Work::Library { call, offsets_bytes, workspace_offset: 0 };
+        self.push(planner, provider, &gemm.reads(), &[gemm.result], work);
     }
 
     fn add_launch(&mut self, planner: &Planner, launch: &Launch) -> Result<()> {
@@ -129,41 +182,53 @@ impl Plan {
         if grid[0] > limit[0] || grid[1] > limit[1] {
             return Err(RuntimeError::Grid { kernel: kernel.name.clone(), grid, limit });
         }
-        let (step, buffers) = (self.steps.len(), [&launch.reads[..], &launch.writes].concat());
+        let scalars = launch.scalars.iter().map(|scalar| scalar.evaluate(&self.bindings) as u64).collect();
+        let work = Work::Kernel { function: planner.functions[launch.kernel], grid, scalars };
+        self.push(planner, &kernel.name, &launch.reads, &launch.writes, work);
+        Ok(())
+    }
+
+    fn push(&mut self, planner: &Planner, name: &str, reads: &[BufferId], writes: &[BufferId], work: Work) {
+        let (step, buffers) = (self.steps.len(), [reads, writes].concat());
         for &id in &buffers {
-            let ty = &executable.buffers[id.0].ty;
-            let extents = ty.shape.iter().map(|extent| self.count(extent));
-            let bytes = extents.fold(ty.dtype.bytes() as u64, u64::saturating_mul);
+            let bytes = planner.bytes(id, &self.bindings);
             if bytes > 0 {
                 self.lifetimes.entry(id).or_insert(Lifetime { bytes, first: step, last: step }).last = step;
             }
         }
-        let scalars = launch.scalars.iter().map(|scalar| scalar.evaluate(&self.bindings) as u64).collect();
-        let work = Work::Kernel { function: planner.functions[launch.kernel], grid, scalars };
-        self.steps.push(PlannedStep { name: kernel.name.clone(), buffers, reads: launch.reads.len(), work });
-        Ok(())
+        self.steps.push(PlannedStep { name: name.into(), buffers, reads: reads.len(), work });
     }
 
-    fn lay_out_arena(&mut self, executable: &Executable) -> Result<()> {
-        let (mut ids, mut temporaries) = (Vec::new(), Vec::new());
+    fn lay_out_arena(&mut self, planner: &Planner) -> Result<()> {
+        let mut temporaries = Vec::new();
         for (&id, &lifetime) in &self.lifetimes {
-            match &executable.buffers[id.0].role {
+            match &planner.executable.buffers[id.0].role {
                 Role::Fault(message) => {
                     self.offsets.push((id, (self.faults.len() * FLAG_STRIDE) as u64));
                     self.faults.push(message.clone());
                 }
-                Role::Temporary => {
-                    ids.push(id);
-                    temporaries.push(lifetime);
-                }
+                Role::Temporary => temporaries.push((id, lifetime)),
                 _ => {}
             }
         }
-        let start = ((self.faults.len() * FLAG_STRIDE) as u64).next_multiple_of(arena::ALIGNMENT);
-        let (offsets, bytes) = arena::pack(&temporaries)
+        let flags = self.offsets.len();
+        self.offsets.extend(temporaries.iter().map(|&(id, _)| (id, 0)));
+        let places =
+            self.offsets[flags..].iter_mut().zip(temporaries).map(|(place, it)| (&mut place.1, it.1));
+        let workspaces =
+            self.steps.iter_mut().enumerate().filter_map(|(step, planned)| match &mut planned.work {
+                Work::Library { call, workspace_offset, .. } if call.workspace_bytes() > 0 => Some((
+                    workspace_offset,
+                    Lifetime { bytes: call.workspace_bytes(), first: step, last: step },
+                )),
+                _ => None,
+            });
+        let (places, lifetimes): (Vec<&mut u64>, Vec<Lifetime>) = places.chain(workspaces).unzip();
+        let start = ((flags * FLAG_STRIDE) as u64).next_multiple_of(arena::ALIGNMENT);
+        let (offsets, bytes) = arena::pack(&lifetimes)
             .filter(|(_, bytes)| bytes.checked_add(start).is_some())
             .ok_or(RuntimeError::OutOfMemory { requested_bytes: u64::MAX, free_bytes: None })?;
-        self.offsets.extend(ids.into_iter().zip(offsets).map(|(id, offset)| (id, start + offset)));
+        places.into_iter().zip(offsets).for_each(|(place, offset)| *place = start + offset);
         self.arena_bytes = start + bytes;
         Ok(())
     }

@@ -1,15 +1,16 @@
 //! An executable whose code is on a device. It makes the plan for each set of sizes, and keeps the latest.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use wavefuse_ir::Bindings;
-use wavefuse_ir::program::Executable;
+use wavefuse_ir::program::{BufferId, Executable, Step};
 
 use crate::device::{Device, Function};
 use crate::error::Result;
 use crate::lock;
 use crate::plan::Plan;
-use crate::routing::Router;
+use crate::routing::{Outcome, Router, Site, TuneError};
 
 /// How many sets of sizes keep their plans.
 const CACHED_PLANS: usize = 64;
@@ -17,15 +18,21 @@ const CACHED_PLANS: usize = 64;
 /// An executable whose code is on a device.
 pub struct Planner {
     pub(crate) device: Arc<dyn Device>,
+    pub(crate) router: Arc<Router>,
     /// Without its modules, which the device has.
     pub(crate) executable: Executable,
     /// One for each of its kernels.
     pub(crate) functions: Vec<Function>,
     /// The symbols that the weights bind.
     pub(crate) bindings: Bindings,
-    router: Arc<Router>,
+    runs: Mutex<Runs>,
+}
+
+#[derive(Default)]
+struct Runs {
     /// The most recently used is last.
-    plans: Mutex<Vec<Arc<Plan>>>,
+    plans: Vec<Arc<Plan>>,
+    forced_candidate: Option<usize>,
 }
 
 impl Planner {
@@ -37,25 +44,34 @@ impl Planner {
         bindings: Bindings,
     ) -> Self {
         let executable = Executable { modules: Vec::new(), ..executable.clone() };
-        Self { device, executable, functions, bindings, router, plans: Mutex::default() }
+        Self { device, router, executable, functions, bindings, runs: Mutex::default() }
     }
 
-    /// What chooses the routes of its products.
-    pub fn router(&self) -> &Router {
-        &self.router
+    /// The size of a buffer. It saturates.
+    pub(crate) fn bytes(&self, id: BufferId, bindings: &Bindings) -> u64 {
+        let ty = &self.executable.buffers[id.0].ty;
+        let extents = ty.shape.iter().map(|extent| extent.evaluate(bindings).max(0) as u64);
+        extents.fold(ty.dtype.bytes() as u64, u64::saturating_mul)
     }
 
     /// The plan of the steps that run at load.
     pub(crate) fn for_load(&self) -> Result<Plan> {
-        Plan::new(self, &self.executable.prepare, self.bindings.clone())
+        Plan::new(self, &self.executable.prepare, &self.bindings, &|site| self.router.choose(site, true))
     }
 
     /// The plan of a run at these sizes.
     pub(crate) fn for_run(&self, bindings: Bindings) -> Result<Arc<Plan>> {
-        let mut plans = lock(&self.plans);
+        let Runs { plans, forced_candidate } = &mut *lock(&self.runs);
         let plan = match plans.iter().rposition(|plan| plan.bindings == bindings) {
             Some(position) => plans.remove(position),
-            None => Arc::new(Plan::new(self, &self.executable.steps, bindings)?),
+            None => Arc::new(Plan::new(self, &self.executable.steps, &bindings, &|site| {
+                let all = |number: usize| {
+                    site.candidates([site.kernels(), site.first_choices()].concat()).take(number + 1)
+                };
+                forced_candidate
+                    .and_then(|number| all(number).last())
+                    .map_or_else(|| self.router.choose(site, false), Ok)
+            })?),
         };
         if plans.len() == CACHED_PLANS {
             plans.remove(0);
@@ -63,4 +79,49 @@ impl Planner {
         plans.push(plan.clone());
         Ok(plan)
     }
+
+    /// Has each product take its candidate of this number, or its last, whatever the table says.
+    pub fn force_candidate(&self, forced_candidate: Option<usize>) {
+        *lock(&self.runs) = Runs { plans: Vec::new(), forced_candidate };
+    }
+
+    /// Searches fully for each distinct product of a run at these sizes, which must suit the signature. It
+    /// gives each one's name and outcomes, and `progress` hears what fraction is done.
+    pub fn tune(
+        &self,
+        bindings: &Bindings,
+        progress: &mut dyn FnMut(f64),
+    ) -> std::result::Result<Vec<(String, Vec<Outcome>)>, TuneError> {
+        let (mut sites, mut names) = (Vec::new(), BTreeSet::new());
+        for step in taken(&self.executable.steps, bindings) {
+            if let Step::Product(product) = step {
+                let site = Site { planner: self, product, bindings };
+                sites.extend((!site.is_empty() && names.insert(site.name())).then_some(site));
+            }
+        }
+        let tuned = sites.iter().enumerate().map(|(done, site)| {
+            let outcomes =
+                self.router.tune(site, &mut |part| progress((done as f64 + part) / sites.len() as f64));
+            lock(&self.runs).plans.clear();
+            Ok((site.name(), outcomes?))
+        });
+        tuned.collect()
+    }
+}
+
+/// The steps that are left once the sizes have made their choices.
+pub(crate) fn taken<'a>(steps: &'a [Step], bindings: &Bindings) -> Vec<&'a Step> {
+    let mut left = Vec::with_capacity(steps.len());
+    for step in steps {
+        match step {
+            Step::Choose { non_negative, then, otherwise } => {
+                left.extend(taken(
+                    if non_negative.evaluate(bindings) >= 0 { then } else { otherwise },
+                    bindings,
+                ));
+            }
+            _ => left.push(step),
+        }
+    }
+    left
 }

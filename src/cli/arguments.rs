@@ -9,6 +9,7 @@ use super::compile::Compile;
 use super::completions::Completions;
 use super::model_file::ModelFile;
 use super::run::Run;
+use super::tune::{Routing, Tune};
 use crate::{Device, Error, Placement};
 
 /// Compiles compute graphs into fused kernels for AMD GPUs, NVIDIA GPUs and the CPU, and runs them.
@@ -22,6 +23,7 @@ pub enum Command {
     Run(Run),
     Compile(Compile),
     Bench(Bench),
+    Tune(Tune),
     /// Find what keeps wavefuse from an AMD GPU, and check a device's results
     #[command(after_help = "Examples:
   wavefuse doctor
@@ -59,11 +61,13 @@ pub struct Execution {
     pub report: Option<PathBuf>,
     #[command(flatten)]
     pub model: ModelFile,
+    #[command(flatten)]
+    pub routing: Routing,
 }
 
 impl Execution {
     pub fn open_device(&self) -> Result<Device, Error> {
-        Ok(Device::open(&self.device)?.with_placement(self.placement))
+        self.routing.apply(Device::open(&self.device)?.with_placement(self.placement))
     }
 }
 

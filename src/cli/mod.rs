@@ -21,6 +21,7 @@ mod restart;
 mod run;
 mod self_check;
 mod table;
+mod tune;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -53,6 +54,7 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Compile(arguments) => compile::compile(&arguments),
         Command::Bench(arguments) => bench::bench(&arguments),
+        Command::Tune(arguments) => tune::tune(&arguments),
         Command::Doctor(arguments) => doctor::doctor(&arguments),
         Command::Completions(arguments) => completions::completions(&arguments),
     });

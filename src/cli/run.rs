@@ -8,7 +8,7 @@ use super::arguments::Execution;
 use super::model_file::Contents;
 use super::outputs::OutputFile;
 use super::{Failure, deliver_report, inputs, note};
-use crate::{Error, Model, Options, Report, TensorView, Weights};
+use crate::{Device, Error, Model, Options, Report, TensorView, Weights};
 
 /// Run a model on tensors from files
 #[derive(Args)]
@@ -24,10 +24,9 @@ pub struct Run {
 }
 
 pub fn run(Run { execution, outputs }: &Run) -> Result<(), Failure> {
-    let contents = execution.model.read()?;
+    let (contents, tensors) = execution.model.read_with(|signature| inputs::read(execution, signature))?;
     let signature = contents.signature();
     let file = OutputFile::new(outputs, signature)?;
-    let tensors = inputs::read(execution, signature)?;
     inputs::check(&tensors, signature, |_| true, &mut execution.model.dimensions(signature)?)?;
     let model = load(execution, &contents, &tensors)?;
     file.write(&model.run(arguments(&model, &tensors)?)?)?;
@@ -35,17 +34,28 @@ pub fn run(Run { execution, outputs }: &Run) -> Result<(), Failure> {
 }
 
 pub fn load(execution: &Execution, contents: &Contents, tensors: &Weights) -> Result<Model, Failure> {
+    load_on(&execution.open_device()?, execution, contents, tensors, true)
+}
+
+/// Unless it `is_specialized`, a graph is compiled for any size, whatever `--dim` says.
+pub fn load_on(
+    device: &Device,
+    execution: &Execution,
+    contents: &Contents,
+    tensors: &Weights,
+    is_specialized: bool,
+) -> Result<Model, Failure> {
     let file = &execution.model;
     match contents {
         Contents::Source(graph) => {
-            let (graph, options) = (file.specialize(graph.clone())?, file.options(Options::default()));
-            Ok(execution.open_device()?.compile_with(&graph, tensors, &options)?)
+            let graph = if is_specialized { &file.specialize(graph.clone())? } else { graph };
+            Ok(device.compile_with(graph, tensors, &file.options(Options::default()))?)
         }
         Contents::Compiled(_) if file.rules.is_some() || file.no_fuse => Err(Failure::Usage(
             "a .wfp file is already compiled, so --rules and --no-fuse cannot apply".into(),
         )),
         Contents::Compiled(program) => {
-            let model = execution.open_device()?.load(program, tensors)?;
+            let model = device.load(program, tensors)?;
             let Report { compile_ms, isa, .. } = model.report();
             if compile_ms > 0.0 {
                 let path = file.path.display();

@@ -1,35 +1,25 @@
 //! Routes each matrix product to whoever computes it fastest: one of our kernels, or a library.
+//!
+//! The [`Router`] of a device looks a product up in the tuning table. If it is not there, the product's
+//! candidates race in a trial on buffers of their own, and the ranking goes into the table.
 
+mod candidate;
+pub mod cpu;
+pub mod cublaslt;
+mod key;
 mod provider;
+mod race;
 pub mod rocm;
+mod router;
+mod samples;
+mod store;
+mod table;
+mod trial;
+mod tunableop;
 
-use std::sync::{Arc, LazyLock};
-
+pub(crate) use candidate::{Candidate, Site, split};
 pub use provider::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, Search};
-
-type Open = Box<dyn FnOnce() -> Libraries + Send>;
-
-/// Chooses the routes of one device's products.
-pub struct Router {
-    /// Opened for the first product that could use one.
-    libraries: Arc<LazyLock<Libraries, Open>>,
-}
-
-impl Router {
-    /// One that may use the libraries that `open` gives.
-    pub fn new(open: impl FnOnce() -> Libraries + Send + 'static) -> Self {
-        Self { libraries: Arc::new(LazyLock::new(Box::new(open))) }
-    }
-
-    /// The device's libraries.
-    pub fn libraries(&self) -> &Libraries {
-        &self.libraries
-    }
-}
-
-impl Default for Router {
-    /// One that has only our own kernels.
-    fn default() -> Self {
-        Self::new(Libraries::default)
-    }
-}
+pub use race::Outcome;
+pub use router::{Router, Settings, TuneError};
+pub use store::read_bytes;
+pub use tunableop::Import;

@@ -129,4 +129,6 @@ pub struct Libraries {
     pub providers: Vec<Box<dyn Provider>>,
     /// A sentence for the user on each that is installed, but cannot be used.
     pub notes: Vec<String>,
+    /// Whether a note tells of something that no earlier process knew.
+    pub has_news: bool,
 }

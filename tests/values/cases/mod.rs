@@ -9,6 +9,7 @@ pub mod pitfalls;
 pub mod products;
 pub mod random;
 pub mod reductions;
+pub mod routes;
 pub mod statistics;
 
 use wavefuse::DType::{self, *};

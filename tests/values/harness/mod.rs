@@ -6,7 +6,9 @@ mod tolerance;
 
 use std::io::Write;
 
-use wavefuse::{DType, Device, Error, Graph, Model, Options, Placement, Program, Report, RuleSet, Weights};
+use wavefuse::{
+    DType, Device, Error, Graph, Model, Options, Placement, Program, Report, RuleSet, Tuning, Weights,
+};
 use wavefuse_ir::{Bindings, Signature, Target};
 
 pub use data::{Data, seeded};
@@ -25,7 +27,10 @@ pub struct Rig {
 impl Rig {
     pub fn open(device: &str) -> Self {
         Self {
-            device: Device::open(device).unwrap(),
+            device: Device::open(device)
+                .unwrap()
+                .with_tuning(Tuning::default().first_run(false).without_table())
+                .unwrap(),
             options: Options::default(),
             target: None,
             must_alias: false,
@@ -73,7 +78,14 @@ impl Rig {
     /// A function with these parameters and this body, in which `T` is a type.
     pub fn case(&self, parameters: &str, body: &str) -> Case<'_> {
         let recipe = Recipe { parameters: parameters.into(), body: body.into(), ..Recipe::default() };
-        Case { rig: self, recipe, dtypes: vec![DType::F32], symbolic: Vec::new(), fixed: Vec::new() }
+        Case {
+            rig: self,
+            recipe,
+            dtypes: vec![DType::F32],
+            symbolic: Vec::new(),
+            fixed: Vec::new(),
+            reports_every_route: false,
+        }
     }
 
     fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
@@ -115,6 +127,7 @@ pub struct Case<'a> {
     dtypes: Vec<DType>,
     symbolic: Vec<Vec<usize>>,
     fixed: Vec<Vec<usize>>,
+    reports_every_route: bool,
 }
 
 impl Case<'_> {
@@ -131,6 +144,12 @@ impl Case<'_> {
     /// A program is compiled for each of these values of the symbols.
     pub fn fixed<const N: usize>(self, sizes: impl IntoIterator<Item = [usize; N]>) -> Self {
         Self { fixed: sizes.into_iter().map(Vec::from).collect(), ..self }
+    }
+
+    /// Products always run by each of their candidates in turn, except on the emulator. With this they do there
+    /// too, and there is a report for each turn, not only for the one by our default kernels.
+    pub fn every_route(self) -> Self {
+        Self { reports_every_route: true, ..self }
     }
 
     pub fn data(mut self, data: Data) -> Self {
@@ -200,12 +219,34 @@ impl Case<'_> {
             let reference = Reference::of(&self.recipe, text, &source, &bindings);
             let (weights, inputs) = split_inputs(source.signature(), &reference);
             let model = model.get_or_insert_with(|| self.rig.load(&graph, &weights));
-            let outputs = model.as_ref().map_err(Error::clone).and_then(|model| model.run(inputs));
-            if let Err(difference) = reference.compare(&outputs) {
-                let device = self.rig.target.unwrap_or(self.rig.device.name());
-                panic!("on {device} with {bindings:?} and {:?} data, {difference}\n{text}", self.recipe.data);
+            let (mut previous, tries_every_route) =
+                (Vec::new(), self.reports_every_route || self.rig.target.is_none());
+            for candidate in 0.. {
+                model
+                    .iter()
+                    .filter(|_| tries_every_route)
+                    .for_each(|model| model.force_candidate(Some(candidate)));
+                let outputs =
+                    model.as_ref().map_err(Error::clone).and_then(|model| model.run(inputs.clone()));
+                let report = model.iter().filter(|_| outputs.is_ok()).map(Model::report).next();
+                let gemms = report.iter().flat_map(|report| report.gemms.clone()).collect::<Vec<_>>();
+                if let Err(difference) = reference.compare(&outputs) {
+                    let (device, data) =
+                        (self.rig.target.unwrap_or(self.rig.device.name()), &self.recipe.data);
+                    panic!(
+                        "on {device} with {bindings:?} and {data:?} data, {difference}\n{text}\n{gemms:?}"
+                    );
+                }
+                // A failed run has no report to tell whether candidates are left.
+                let may_have_more =
+                    if report.is_some() { gemms != previous } else { text.contains('@') && candidate < 8 };
+                reports
+                    .extend(report.filter(|_| candidate == 0 || (self.reports_every_route && may_have_more)));
+                previous = gemms;
+                if !(tries_every_route && may_have_more) {
+                    break;
+                }
             }
-            reports.extend(model.iter().filter(|_| outputs.is_ok()).map(Model::report));
         }
         let mut placements = reports.iter().flat_map(|report| &report.placements);
         assert_eq!(placements.find(|tensor| self.rig.must_alias && !tensor.is_shared()), None, "{text}");

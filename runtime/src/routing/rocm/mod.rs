@@ -84,10 +84,10 @@ pub fn providers(hip: &Arc<Hip>, cache: Option<&Path>) -> Libraries {
                 let approved = Approved { installation, approval, hip: hip.clone(), loaded: OnceLock::new() };
                 libraries.providers.push(Box::new(approved));
             }
-            Err(cause) if is_new => {
-                libraries.notes.push(format!("{} is not used, as {cause}", installation.library))
+            Err(cause) => {
+                libraries.notes.push(format!("{} is not used, as {cause}", installation.library));
+                libraries.has_news |= is_new;
             }
-            Err(_) => {}
         }
     }
     libraries

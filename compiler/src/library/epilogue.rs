@@ -1,0 +1,104 @@
+//! Finds the epilogues that a library can do by itself: a bias, and the tanh form of GELU.
+
+use std::collections::BTreeMap;
+
+use wavefuse_ir::program::{Activation, BufferId};
+use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target};
+
+use super::{contractions, is_in_order};
+use crate::formula::{COLUMN, Formula, FormulaId, Fused};
+
+/// A contraction, and what the library does to it.
+pub struct Absorbed {
+    pub contraction: [FormulaId; 3],
+    pub bias: Option<BufferId>,
+    pub activation: Option<Activation>,
+}
+
+/// The route's name and a call for each output, if such calls leave no work for a kernel.
+pub fn absorb(fused: &Fused, target: &Target) -> Option<(String, Vec<Absorbed>)> {
+    let calls = fused.writes.iter().map(|write| {
+        let is_half = matches!(write.ty.dtype, DType::F16 | DType::BF16);
+        // A library keeps the sum in f32 to the end, where the graph rounds after each operation.
+        let is_allowed = write.ty.dtype.is_float() && (!is_half || fused.may_regroup);
+        (is_allowed && is_in_order(fused, write)).then_some(())?;
+        // The libraries' tanh is too coarse for f32.
+        let activated = || (is_half && target.has_lanes()).then(|| gelu_of_product(fused, write.value))?;
+        biased_product(fused, write.value).or_else(activated)
+    });
+    let calls: Vec<Absorbed> = calls.collect::<Option<_>>()?;
+    let mut covered = Vec::from_iter(calls.iter().map(|call| call.contraction));
+    covered.sort_by_key(|&[.., product]| product);
+    let bias = if calls.iter().any(|call| call.bias.is_some()) { "+bias" } else { "" };
+    let gelu = if calls.iter().any(|call| call.activation.is_some()) { "+gelu" } else { "" };
+    (covered == contractions(fused) && [bias, gelu] != ["", ""])
+        .then(|| (format!("library{bias}{gelu}"), calls))
+}
+
+/// The formula as a contraction, alone or plus a whole tensor with an element for each column.
+fn biased_product(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
+    let call = |id: FormulaId, bias| match fused.entries[id].formula {
+        Formula::Contract { left, right } => {
+            Some(Absorbed { contraction: [left, right, id], bias, activation: None })
+        }
+        _ => None,
+    };
+    let columns = &fused.extents[COLUMN];
+    let bias = |id: FormulaId| match &fused.entries[id].formula {
+        Formula::Load { read, offset }
+            if *offset == Expr::variable(COLUMN as u32, columns)
+                && fused.reads[*read].elements() == *columns =>
+        {
+            Some(BufferId(*read))
+        }
+        _ => None,
+    };
+    match &fused.entries[id].formula {
+        Formula::Map(MapOp::Add, terms) => (0..2).find_map(|at| call(terms[at], Some(bias(terms[1 - at])?))),
+        _ => call(id, None),
+    }
+}
+
+/// The 16-bit formula as GELU of a biased product. However the graph spells a function and rewrites change
+/// it, trying all 65,536 arguments tells which one it is.
+fn gelu_of_product(fused: &Fused, root: FormulaId) -> Option<Absorbed> {
+    let (mut pending, mut inside, mut arguments) = (vec![root], BTreeMap::new(), BTreeMap::new());
+    while let Some(id) = pending.pop() {
+        let formula = &fused.entries[id].formula;
+        match (biased_product(fused, id), formula) {
+            (Some(call), _) => _ = arguments.insert(id, call),
+            (None, Formula::Constant(_) | Formula::Map(..) | Formula::MultiplyAdd(_)) => {
+                if inside.insert(id, formula.operands()).is_none() {
+                    pending.extend(formula.operands());
+                }
+            }
+            (None, _) => return None,
+        }
+    }
+    let dtype = fused.entries[root].dtype;
+    let (argument, call) = arguments.pop_first().filter(|(id, _)| fused.entries[*id].dtype == dtype)?;
+
+    let (mut values, mut operands) = (vec![Scalar::zero(dtype); root + 1], Vec::new());
+    let mut agrees_at = |x: Scalar| {
+        values[argument] = x;
+        for (&id, operand_ids) in &inside {
+            operands.clear();
+            operands.extend(operand_ids.iter().map(|&operand| values[operand]));
+            values[id] = match fused.entries[id].formula {
+                Formula::Constant(value) => value,
+                Formula::Map(op, _) => op.apply(&operands),
+                _ => MapOp::Add.apply(&[MapOp::Mul.apply(&operands[..2]), operands[2]]),
+            };
+        }
+        let (x, found) = (x.to_f64(), values[root].to_f64());
+        let exact = x / (1.0 + (-(8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).exp());
+        let unit = if dtype == DType::F16 { 2_f64.powi(-10) } else { 2_f64.powi(-7) };
+        found == exact
+            || (found.is_nan() && exact.is_nan())
+            || (found - exact).abs() <= unit * exact.abs() + 1e-7
+    };
+    // They start at -2, where other functions soon differ.
+    let mut all = (0..=u16::MAX).map(|bits| Scalar::from_bits(dtype, u64::from(bits ^ 0xc000)));
+    (arguments.is_empty() && all.all(&mut agrees_at))
+        .then_some(Absorbed { activation: Some(Activation::GeluTanh), ..call })
+}

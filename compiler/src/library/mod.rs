@@ -1,0 +1,196 @@
+//! The routes by which a GEMM library computes a fused product: a kernel for each operand that is no plain
+//! strided matrix, the library's calls, and a kernel for the epilogue.
+//!
+//! The kernels are cut from the group's own formulas, so every route has the same mathematics.
+
+mod cut;
+mod epilogue;
+mod key;
+mod operand;
+
+use std::collections::HashMap;
+
+use epilogue::Absorbed;
+pub use key::key;
+use operand::{LEFT, RIGHT, Side};
+use wavefuse_ir::index::unflatten;
+use wavefuse_ir::program::{BufferId, Gemm, GemmShape, Operand};
+use wavefuse_ir::{DType, Expr, Target, TensorType};
+
+use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW, Write};
+use crate::schedule::{Schedule, schedule};
+
+/// A windowed operand can be far larger than the tensor that it shows. Past this, it is not written out.
+const MAX_OPERAND_BYTES: i64 = 1 << 30;
+
+/// One route. Its buffers are numbered: the group's reads, writes and faults, then its temporaries.
+pub struct LibraryRoute {
+    pub name: String,
+    pub conditions: Vec<Expr>,
+    pub temporaries: Vec<TensorType>,
+    pub parts: Vec<Part>,
+}
+
+pub enum Part {
+    Kernel { schedule: Schedule, reads: Vec<BufferId>, writes: Vec<BufferId> },
+    Gemm(Box<Gemm>),
+}
+
+/// The operands of each of the group's contractions, and its own formula.
+pub fn contractions(fused: &Fused) -> Vec<[FormulaId; 3]> {
+    let contraction = |(id, entry): (usize, &crate::formula::Entry)| match entry.formula {
+        Formula::Contract { left, right } => Some([left, right, id]),
+        _ => None,
+    };
+    fused.entries.iter().enumerate().filter_map(contraction).collect()
+}
+
+/// The shape of the group's first contraction, which its siblings share.
+pub fn shape(fused: &Fused) -> GemmShape {
+    let [left, ..] = *contractions(fused).first().expect("the group has a contraction");
+    let [batch, m, n, k] = [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].clone());
+    GemmShape { dtype: fused.entries[left].dtype, batch, m, n, k }
+}
+
+/// The group's library routes, the one with the fewest steps first.
+pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
+    let has_library = |&[left, _, product]: &[FormulaId; 3]| {
+        let types = [left, product].map(|id| fused.entries[id].dtype);
+        types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
+    };
+    let is_empty = fused.extents.iter().any(|extent| extent.high() < 1);
+    if fused.domain != Domain::Contract || is_empty || !contractions(fused).iter().all(has_library) {
+        return Vec::new();
+    }
+    let absorbing = epilogue::absorb(fused, target).map(|(name, writes)| {
+        let mut builder = Builder::new(fused, target, name);
+        for (number, absorbed) in writes.into_iter().enumerate() {
+            builder.call(absorbed, builder.output(number));
+        }
+        builder.route
+    });
+    absorbing.into_iter().chain([Builder::new(fused, target, "library".into()).with_epilogue()]).collect()
+}
+
+/// Whether the output has its elements in the order of the product's.
+fn is_in_order(fused: &Fused, write: &Write) -> bool {
+    let [batch, row, column] =
+        [BATCH, ROW, COLUMN].map(|axis| Expr::variable(axis as u32, &fused.extents[axis]));
+    write.offset == (batch * &fused.extents[ROW] + row) * &fused.extents[COLUMN] + column
+}
+
+struct Builder<'a> {
+    fused: &'a Fused,
+    target: &'static Target,
+    route: LibraryRoute,
+    /// Siblings share an operand, which is worked out once.
+    operands: HashMap<(FormulaId, Side), Operand>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(fused: &'a Fused, target: &'static Target, name: String) -> Self {
+        let route = LibraryRoute { name, conditions: vec![], temporaries: vec![], parts: vec![] };
+        let mut builder = Self { fused, target, route, operands: HashMap::new() };
+        fused.extents.iter().for_each(|extent| builder.require(extent - 1));
+        builder
+    }
+
+    fn require(&mut self, non_negative: Expr) {
+        if !non_negative.is_non_negative() && !self.route.conditions.contains(&non_negative) {
+            self.route.conditions.push(non_negative);
+        }
+    }
+
+    fn output(&self, number: usize) -> BufferId {
+        BufferId(self.fused.reads.len() + number)
+    }
+
+    fn fault(&self, number: usize) -> BufferId {
+        self.output(self.fused.writes.len() + number)
+    }
+
+    fn temporary(&mut self, ty: TensorType) -> BufferId {
+        self.route.temporaries.push(ty);
+        self.fault(self.fused.faults.len() + self.route.temporaries.len() - 1)
+    }
+
+    /// The library stores each product, straight into an output if that is one, and a kernel does the rest.
+    fn with_epilogue(mut self) -> LibraryRoute {
+        let fused = self.fused;
+        let mut writes: Vec<_> = (0..).map(|number| self.output(number)).zip(fused.writes.clone()).collect();
+        let mut stored = HashMap::new();
+        for contraction @ [.., product] in contractions(fused) {
+            let ty = TensorType::new(fused.entries[product].dtype, &fused.extents[..=COLUMN]);
+            let direct =
+                writes.iter().position(|(_, write)| write.value == product && is_in_order(fused, write));
+            let result = direct.map_or_else(|| self.temporary(ty.clone()), |at| writes.remove(at).0);
+            self.call(Absorbed { contraction, bias: None, activation: None }, result);
+            stored.insert(product, (result, ty));
+        }
+        if !writes.is_empty() {
+            self.kernel(&[BATCH, ROW, COLUMN], &stored, writes);
+        }
+        self.route
+    }
+
+    fn call(
+        &mut self,
+        Absorbed { contraction: [left, right, _], bias, activation }: Absorbed,
+        result: BufferId,
+    ) {
+        let shape = GemmShape { dtype: self.fused.entries[left].dtype, ..shape(self.fused) };
+        let (left, right) = (self.operand(left, LEFT), self.operand(right, RIGHT));
+        self.route.parts.push(Part::Gemm(Box::new(Gemm { shape, left, right, bias, activation, result })));
+    }
+
+    fn operand(&mut self, formula: FormulaId, side: Side) -> Operand {
+        if let Some(known) = self.operands.get(&(formula, side)) {
+            return known.clone();
+        }
+        let operand =
+            operand::in_place(self.fused, formula, side).unwrap_or_else(|| self.prologue(formula, side));
+        self.require(&operand.leading - &self.fused.extents[side[usize::from(!operand.is_transposed)]]);
+        self.operands.insert((formula, side), operand.clone());
+        operand
+    }
+
+    /// Writes an operand out, the way round that its sources lie, and only once if the batch shares it.
+    fn prologue(&mut self, formula: FormulaId, [outer, inner]: Side) -> Operand {
+        let (fused, entry) = (self.fused, &self.fused.entries[formula]);
+        let is_transposed = fused.is_denser_along(outer, inner);
+        let [outer, inner] = if is_transposed { [inner, outer] } else { [outer, inner] };
+        let axes = &[BATCH, outer, inner][usize::from(!entry.uses(BATCH))..];
+        let ty = TensorType::new(entry.dtype, axes.iter().map(|&axis| &fused.extents[axis]));
+        self.require(-ty.bytes() + MAX_OPERAND_BYTES);
+        let variable = |&axis: &usize| Expr::variable(axis as u32, &fused.extents[axis]);
+        let offset = wavefuse_ir::index::flatten(&Vec::from_iter(axes.iter().map(variable)), &ty.shape);
+        let buffer = self.temporary(ty.clone());
+        self.kernel(
+            axes,
+            &HashMap::new(),
+            vec![(buffer, Write { ty, offset, value: formula, is_per_row: false })],
+        );
+        let leading = fused.extents[inner].clone();
+        let batch_stride = if entry.uses(BATCH) { &fused.extents[outer] * &leading } else { 0.into() };
+        Operand { buffer, offset: 0.into(), is_transposed, leading, batch_stride }
+    }
+
+    /// Adds a map over `axes` that stores `writes`, and loads the formulas that are `stored` in that order.
+    fn kernel(
+        &mut self,
+        axes: &[usize],
+        stored: &HashMap<FormulaId, (BufferId, TensorType)>,
+        writes: Vec<(BufferId, Write)>,
+    ) {
+        let extents = Vec::from_iter(axes.iter().map(|&axis| self.fused.extents[axis].clone()));
+        let count = wavefuse_ir::index::element_count(&extents);
+        let mut point = vec![Expr::from(0); AXES];
+        let coordinates = unflatten(&Expr::variable(BATCH as u32, &count), &extents);
+        axes.iter().zip(coordinates).for_each(|(&axis, at)| point[axis] = at);
+        let (mut buffers, writes): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
+        let cut = cut::map(self.fused, count, &point, stored, &writes);
+        buffers.extend(cut.faults.iter().map(|&number| self.fault(number)));
+        let schedule = schedule(&cut.fused, self.target);
+        self.route.parts.push(Part::Kernel { schedule, reads: cut.reads, writes: buffers });
+    }
+}

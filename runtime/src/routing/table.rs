@@ -1,0 +1,118 @@
+//! The tuning table as data, and its JSON text.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::key::{Builds, Key};
+
+/// Rises when the text changes its meaning.
+const VERSION: u32 = 1;
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    version: u32,
+    /// By product: an entry for each device and set of builds.
+    products: BTreeMap<String, Vec<Entry>>,
+    /// By library problem: what TunableOp found.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imported: BTreeMap<String, Vec<Imported>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub device: String,
+    pub builds: Builds,
+    pub search: Thoroughness,
+    /// Whether an entry for other builds came after it. It still holds for its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retired: bool,
+    /// The fastest first.
+    pub ranking: Vec<Ranked>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Thoroughness {
+    FirstRun,
+    Full,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ranked {
+    pub candidate: String,
+    pub time_us: f64,
+}
+
+/// A library's best solution of a problem, as another program timed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Imported {
+    /// Old files do not tell.
+    pub chip: Option<String>,
+    pub provider: String,
+    /// A word of the provider's build.
+    pub build: String,
+    pub solution: String,
+}
+
+/// Why bytes are no table.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is no tuning table, or a damaged one: {0}")]
+    Damaged(String),
+    #[error("it has format version {0}, and this wavefuse reads version {VERSION}")]
+    Version(u32),
+}
+
+impl Default for Table {
+    fn default() -> Self {
+        Self { version: VERSION, products: BTreeMap::new(), imported: BTreeMap::new() }
+    }
+}
+
+impl Table {
+    /// The table in a file's bytes. A blank file is an empty one.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Unreadable> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        if text.trim_ascii().is_empty() {
+            return Ok(Self::default());
+        }
+        let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
+        match serde_json::from_slice(text).map_err(damaged)? {
+            Header { version: VERSION } => serde_json::from_slice(text).map_err(damaged),
+            Header { version } => Err(Unreadable::Version(version)),
+        }
+    }
+
+    pub fn to_text(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a table's keys are strings") + "\n"
+    }
+
+    /// The entries for the key's product on its device, whatever their builds.
+    pub fn entries<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a Entry> {
+        self.products.get(&key.product).into_iter().flatten().filter(|entry| entry.device == key.device)
+    }
+
+    /// Adds an entry. It replaces one that `is_current`, and retires the device's others.
+    pub fn insert(&mut self, key: &Key, entry: Entry, is_current: impl Fn(&Entry) -> bool) {
+        let entries = self.products.entry(key.product.clone()).or_default();
+        entries.retain(|old| old.device != key.device || !is_current(old));
+        entries.iter_mut().filter(|old| old.device == key.device).for_each(|old| old.retired = true);
+        entries.insert(0, entry);
+    }
+
+    /// Adds a solution, in place of any for the same problem, chip and build.
+    pub fn import(&mut self, problem: &str, new: &Imported) {
+        let known = self.imported.entry(problem.into()).or_default();
+        known.retain(|old| (&old.chip, &old.provider, &old.build) != (&new.chip, &new.provider, &new.build));
+        known.push(new.clone());
+    }
+}

@@ -1,0 +1,162 @@
+//! How a device routes matrix products, and the search that fills its tuning table.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use wavefuse_runtime::routing::{Outcome, Settings, TuneError, read_bytes};
+
+use crate::model::Engine;
+use crate::options::caches_by_default;
+use crate::{Device, Error, Model, Tensor, TensorView};
+
+/// How a [`Device`] chooses who computes each matrix product: a generated kernel, or a library.
+///
+/// By default it looks in a table under `XDG_CACHE_HOME`, and briefly times the products that are not there.
+/// This one never times, and always takes the same routes:
+///
+/// ```no_run
+/// use wavefuse::{Device, Tuning};
+///
+/// let tuning = Tuning::default().first_run(false).without_table().shipped_file("tuning.json")?;
+/// let device = Device::open("auto")?.with_tuning(tuning)?;
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tuning(pub(crate) Settings);
+
+impl Default for Tuning {
+    fn default() -> Self {
+        let table = Self::cached_table().filter(|_| caches_by_default());
+        Self(Settings { times_first_run: true, table, ..Settings::default() })
+    }
+}
+
+impl Tuning {
+    pub(crate) fn cached_table() -> Option<PathBuf> {
+        dirs::cache_dir().map(|home| home.join("wavefuse/tuning.json"))
+    }
+
+    /// Chooses whether a product that no table has is timed before its first run. If not, a fixed rule routes it.
+    pub fn first_run(self, times_first_run: bool) -> Self {
+        Self(Settings { times_first_run, ..self.0 })
+    }
+
+    /// Reads and adds to this file, in place of the cache's. It need not exist, and processes may share it.
+    pub fn table(self, path: impl Into<PathBuf>) -> Self {
+        Self(Settings { table: Some(path.into()), ..self.0 })
+    }
+
+    /// Keeps no file. What is timed holds for as long as the device lives.
+    pub fn without_table(self) -> Self {
+        Self(Settings { table: None, ..self.0 })
+    }
+
+    /// Also looks in a table that comes with the application, such as one from `include_bytes!`.
+    pub fn shipped(self, table: &[u8]) -> Self {
+        Self(Settings { shipped: Some(("the shipped tuning table".into(), table.into())), ..self.0 })
+    }
+
+    /// As [`Self::shipped`], from a file, which is read now and never written.
+    pub fn shipped_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let bytes = read_bytes(path).map_err(|error| Error::file(path, error))?;
+        Ok(Self(Settings { shipped: Some((path.display().to_string(), bytes.into())), ..self.0 }))
+    }
+
+    /// Gives every product that it takes to one provider, and the rest to generated kernels. Nothing is timed.
+    /// The names are `wavefuse`, `rocblas`, `hipblaslt`, `cublaslt`, and `gemm` on the CPU.
+    pub fn provider(self, name: &str) -> Self {
+        Self(Settings { provider: Some(name.trim().to_ascii_lowercase()), ..self.0 })
+    }
+}
+
+impl Device {
+    /// The same device, whose models from now on route their products in this way. It fails if `tuning`
+    /// names a provider that the device lacks.
+    pub fn with_tuning(mut self, tuning: Tuning) -> Result<Self, Error> {
+        let router = self.router.with_settings(tuning.0);
+        self.router = router.map_err(|cause| Error::Device(format!("{}: {cause}", self.name())))?.into();
+        Ok(self)
+    }
+}
+
+/// What [`Model::tune`] found for one product.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TunedProduct {
+    /// Its type, sizes, layouts and fused operators, as in the table.
+    pub product: String,
+    /// The winner first.
+    pub candidates: Vec<TunedCandidate>,
+}
+
+/// One way to compute a [`TunedProduct`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct TunedCandidate {
+    /// The provider and its solution, such as `wavefuse 128x128x32`.
+    pub name: String,
+    /// Its time, with any prologue and epilogue, unless it is refused.
+    pub time_us: Option<f64>,
+    /// How often it ran. The slower ones are dropped sooner.
+    pub runs: usize,
+    /// Why it is refused: it failed, or gave wrong values.
+    pub refusal: Option<String>,
+}
+
+impl Model {
+    /// Times every candidate for each product of a run on tensors of these sizes, and puts the winners into
+    /// the device's table. The tensors' elements are not read. `progress` hears what fraction is done.
+    pub fn tune<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = impl Into<TensorView<'a>>>,
+        mut progress: impl FnMut(f64),
+    ) -> Result<Vec<TunedProduct>, Error> {
+        let model = self.loaded()?;
+        let inputs: Vec<TensorView<'_>> = inputs.into_iter().map(Into::into).collect();
+        let bindings = model.bind(&inputs).map_err(Error::runtime)?;
+        let candidate = |Outcome { candidate: name, time_us, runs }| {
+            let (time_us, refusal) = (time_us.clone().ok(), time_us.err());
+            TunedCandidate { name, time_us, runs, refusal }
+        };
+        let tuned = model.planner().tune(&bindings, &mut progress).map_err(Error::tuning)?.into_iter();
+        Ok(tuned
+            .map(|(product, all)| TunedProduct {
+                product,
+                candidates: all.into_iter().map(candidate).collect(),
+            })
+            .collect())
+    }
+
+    /// For benchmarks: the outputs, and the median time of the launches alone, as `wavefuse bench` takes it.
+    #[doc(hidden)]
+    pub fn time(&self, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Duration), Error> {
+        self.loaded()?.time(&Vec::from_iter(inputs.iter().map(Tensor::view))).map_err(Error::runtime)
+    }
+
+    fn loaded(&self) -> Result<&wavefuse_runtime::Model, Error> {
+        match &self.engine {
+            Engine::Compiled { model, .. } => Ok(model),
+            Engine::Reference { .. } => Err(Error::Device("`reference` has no kernels to time".into())),
+        }
+    }
+
+    /// For tests: has each product take its candidate of this number, or its last. `None` undoes that.
+    #[doc(hidden)]
+    pub fn force_candidate(&self, number: Option<usize>) {
+        if let Engine::Compiled { model, .. } = &self.engine {
+            model.planner().force_candidate(number);
+        }
+    }
+}
+
+impl Error {
+    pub(crate) fn tuning(error: TuneError) -> Self {
+        match error {
+            TuneError::Runtime(error) => Error::runtime(error),
+            TuneError::Unwritable(ref path, _) => Error::file(path, &error),
+        }
+    }
+}
