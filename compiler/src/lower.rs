@@ -158,7 +158,7 @@ impl<'a> Lowerer<'a> {
                 );
                 vec![Step::Product(Box::new(Product {
                     shape: library::shape(fused),
-                    count: library::contractions(fused).len(),
+                    count: fused.contractions().count(),
                     key: library::key(fused),
                     reads: reads.to_vec(),
                     writes: writes[..fused.writes.len()].to_vec(),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use wavefuse_ir::program::{Activation, BufferId};
 use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target};
 
-use super::{contractions, is_in_order};
+use super::is_in_order;
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
 
 /// A contraction, and what the library does to it.
@@ -31,7 +31,7 @@ pub fn absorb(fused: &Fused, target: &Target) -> Option<(String, Vec<Absorbed>)>
     covered.sort_by_key(|&[.., product]| product);
     let bias = if calls.iter().any(|call| call.bias.is_some()) { "+bias" } else { "" };
     let gelu = if calls.iter().any(|call| call.activation.is_some()) { "+gelu" } else { "" };
-    (covered == contractions(fused) && [bias, gelu] != ["", ""])
+    (fused.contractions().eq(covered) && [bias, gelu] != ["", ""])
         .then(|| (format!("library{bias}{gelu}"), calls))
 }
 

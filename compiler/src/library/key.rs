@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::contractions;
 use super::operand::{LEFT, RIGHT};
 use crate::formula::{Formula, Fused};
 
@@ -10,7 +9,7 @@ use crate::formula::{Formula, Fused};
 /// operators, and a digest of how they connect. Sizes, offsets and constants have no part in it.
 pub fn key(fused: &Fused) -> String {
     let letter = |[row, column]: [usize; 2]| if fused.is_denser_along(row, column) { 't' } else { 'n' };
-    let siblings = contractions(fused).len();
+    let siblings = fused.contractions().count();
     let (mut operators, mut structure) = (BTreeSet::new(), format!("{} {:?}", fused.kind(), fused.roots()));
     for entry in &fused.entries {
         let operator = match &entry.formula {

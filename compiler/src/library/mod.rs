@@ -17,7 +17,7 @@ use wavefuse_ir::index::unflatten;
 use wavefuse_ir::program::{BufferId, Gemm, GemmShape, Operand};
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
-use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW, Write};
+use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, FormulaId, Fused, ROW, Write};
 use crate::schedule::{Schedule, schedule};
 
 /// A windowed operand can be far larger than the tensor that it shows. Past this, it is not written out.
@@ -36,30 +36,21 @@ pub enum Part {
     Gemm(Box<Gemm>),
 }
 
-/// The operands of each of the group's contractions, and its own formula.
-pub fn contractions(fused: &Fused) -> Vec<[FormulaId; 3]> {
-    let contraction = |(id, entry): (usize, &crate::formula::Entry)| match entry.formula {
-        Formula::Contract { left, right } => Some([left, right, id]),
-        _ => None,
-    };
-    fused.entries.iter().enumerate().filter_map(contraction).collect()
-}
-
 /// The shape of the group's first contraction, which its siblings share.
 pub fn shape(fused: &Fused) -> GemmShape {
-    let [left, ..] = *contractions(fused).first().expect("the group has a contraction");
+    let [left, ..] = fused.contractions().next().expect("the group has a contraction");
     let [batch, m, n, k] = [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].clone());
     GemmShape { dtype: fused.entries[left].dtype, batch, m, n, k }
 }
 
 /// The group's library routes, the one with the fewest steps first.
 pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
-    let has_library = |&[left, _, product]: &[FormulaId; 3]| {
+    let has_library = |[left, _, product]: [FormulaId; 3]| {
         let types = [left, product].map(|id| fused.entries[id].dtype);
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
     let is_empty = fused.extents.iter().any(|extent| extent.high() < 1);
-    if fused.domain != Domain::Contract || is_empty || !contractions(fused).iter().all(has_library) {
+    if fused.domain != Domain::Contract || is_empty || !fused.contractions().all(has_library) {
         return Vec::new();
     }
     let absorbing = epilogue::absorb(fused, target).map(|(name, writes)| {
@@ -119,7 +110,7 @@ impl<'a> Builder<'a> {
         let fused = self.fused;
         let mut writes: Vec<_> = (0..).map(|number| self.output(number)).zip(fused.writes.clone()).collect();
         let mut stored = HashMap::new();
-        for contraction @ [.., product] in contractions(fused) {
+        for contraction @ [.., product] in fused.contractions() {
             let ty = TensorType::new(fused.entries[product].dtype, &fused.extents[..=COLUMN]);
             let direct =
                 writes.iter().position(|(_, write)| write.value == product && is_in_order(fused, write));
