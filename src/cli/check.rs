@@ -11,7 +11,7 @@ use super::model_file::Contents;
 use super::run::{arguments, load};
 use super::{Failure, deliver_report, deliver_summary, onnx_tests, progress};
 use crate::model::Engine;
-use crate::{Error, Graph, Options, Program, Report};
+use crate::{Error, Graph, Program, Report};
 
 /// Hold a device's results against the reference interpreter's, or against an ONNX test folder's
 #[derive(Args)]
@@ -48,8 +48,7 @@ struct Output {
 
 pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
     if execution.model.path.is_dir() {
-        let options = execution.model.options(Options::default());
-        return Ok(onnx_tests::check(&execution.model.path, &execution.open_device()?, &options)?);
+        return onnx_tests::check(execution, *tolerance);
     }
     let (contents, tensors) = read_with_random_inputs(execution)?;
     let (graph, options) = match &contents {

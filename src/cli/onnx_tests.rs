@@ -1,142 +1,187 @@
 //! Runs ONNX's test folders: a `model.onnx`, and `test_data_set_N/` with `input_K.pb` and `output_K.pb`.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::{deliver, progress, run};
+use super::arguments::Execution;
+use super::difference::{Tolerance, first_kernel_that_differs};
+use super::{Failure, deliver_report, deliver_summary, progress, run};
 use crate::graph::onnx::OnnxFile;
 use crate::{DType, Device, Error, Options, Tensor, Weights, files};
 
 const MODEL: &str = "model.onnx";
 const DATA_SET: &str = "test_data_set_";
 
-/// Why a test did not pass, and the details.
-enum Verdict {
-    /// The model or its data cannot be imported.
-    Refused(Error),
-    Wrong(String),
-    /// It was imported, but could not be compiled or run.
-    Crashed(String),
+/// The relative and absolute tolerance of ONNX's own runner, and the least relative one for bf16.
+const RTOL: f64 = 1e-3;
+const ATOL: f64 = 1e-7;
+const BF16_RTOL: f64 = 1.0 / 64.0;
+
+const PASSED: &str = "passed";
+/// The model or its data cannot be imported.
+const REFUSED: &str = "refused";
+const WRONG: &str = "wrong";
+/// It was imported, but could not be compiled or run.
+const CRASHED: &str = "crashed";
+
+#[derive(Serialize)]
+struct Outcome {
+    verdict: &'static str,
+    cause: Option<String>,
 }
 
-impl Verdict {
-    const NAMES: [&str; 3] = ["refused", "wrong", "crashed"];
-
-    fn describe(&self) -> (&'static str, String) {
-        match self {
-            Verdict::Refused(error) => (Self::NAMES[0], error.to_string()),
-            Verdict::Wrong(difference) => (Self::NAMES[1], difference.clone()),
-            Verdict::Crashed(cause) => (Self::NAMES[2], cause.clone()),
-        }
+impl Outcome {
+    fn failed(verdict: &'static str, cause: impl ToString) -> Self {
+        Self { verdict, cause: Some(cause.to_string()) }
     }
 }
 
-/// A folder's `data.json`. The defaults are those of ONNX's own runner.
-#[derive(Deserialize)]
-#[serde(default)]
-struct Tolerance {
-    rtol: f64,
-    atol: f64,
-}
-
-impl Default for Tolerance {
-    fn default() -> Self {
-        Self { rtol: 1e-3, atol: 1e-7 }
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        Self::failed(
+            if matches!(error, Error::File { .. } | Error::Input(_)) { REFUSED } else { CRASHED },
+            error,
+        )
     }
 }
 
-/// Runs the test in `folder`, or else each one in the folders within it, and succeeds if all pass.
-pub fn check(folder: &Path, device: &Device, options: &Options) -> Result<(), Error> {
-    let mut tests = if folder.join(MODEL).exists() { vec![folder.into()] } else { entries(folder, "")? };
+/// A folder's `data.json`.
+#[derive(Default, Deserialize)]
+struct Settings {
+    rtol: Option<f64>,
+    atol: Option<f64>,
+}
+
+struct Runner {
+    device: Device,
+    options: Options,
+    tolerance: Tolerance,
+}
+
+/// Runs the test in the folder that is the MODEL, or else each one in the folders within it.
+pub fn check(execution: &Execution, tolerance: Tolerance) -> Result<(), Failure> {
+    let Execution { model, inputs, input, report, .. } = execution;
+    if !(inputs.is_empty() && input.is_empty() && model.dim.is_empty() && model.entry.is_none()) {
+        return Err(Failure::Usage(
+            "a test folder has its own inputs: drop --inputs, --input, --dim and --entry".into(),
+        ));
+    }
+    let folder = &model.path;
+    let mut tests = if folder.join(MODEL).exists() { vec![folder.clone()] } else { subfolders(folder, "")? };
     tests.retain(|test| test.join(MODEL).exists());
     if tests.is_empty() {
-        return Err(Error::file(folder, format!("neither it nor a folder in it has a {MODEL}")));
+        return Err(Error::file(folder, format!("neither it nor a folder in it has a {MODEL}")).into());
     }
-    let (mut lines, mut failures) = (String::new(), Vec::new());
-    for (test, outcome) in tests.iter().zip(run_all(&tests, device, options)) {
-        let name = test.file_name().unwrap_or(test.as_os_str()).display();
-        lines += &match outcome.map_err(|verdict| verdict.describe()) {
-            Ok(()) => format!("passed  {name}\n"),
-            Err((verdict, details)) => {
-                failures.push(verdict);
-                format!("{verdict:7} {name}: {details}\n")
-            }
-        };
-    }
-    let counts =
-        Verdict::NAMES.map(|name| format!("{} {name}", failures.iter().filter(|it| **it == name).count()));
-    lines += &format!("{}: {} passed, {}\n", device.name(), tests.len() - failures.len(), counts.join(", "));
-    deliver(Path::new("-"), lines.as_bytes())?;
-    match failures.len() {
-        0 => Ok(()),
-        count => Err(Error::Run(format!("{count} of {} tests did not pass", tests.len()))),
-    }
-}
+    let runner =
+        Runner { device: execution.open_device()?, options: model.options(Options::default()), tolerance };
+    let names = tests.iter().map(|test| test.file_name().unwrap_or(test.as_os_str()).to_string_lossy());
+    let outcomes = BTreeMap::from_iter(names.zip(runner.run_all(&tests)));
 
-fn run_all(tests: &[PathBuf], device: &Device, options: &Options) -> Vec<Result<(), Verdict>> {
-    let (next, bar) = (AtomicUsize::new(0), progress::bar("running tests", tests.len()));
-    let outcomes = Vec::from_iter(tests.iter().map(|_| OnceLock::new()));
-    let work = || {
-        while let Some((test, outcome)) =
-            tests.iter().zip(&outcomes).nth(next.fetch_add(1, Ordering::Relaxed))
-        {
-            let result = catch_unwind(AssertUnwindSafe(|| run_test(test, device, options)));
-            outcome
-                .get_or_init(|| result.unwrap_or_else(|_| Err(Verdict::Crashed("wavefuse panicked".into()))));
-            bar.inc(1);
-        }
+    let line = |(name, Outcome { verdict, cause }): (_, &Outcome)| match cause {
+        Some(cause) => format!("{verdict:7} {name}: {cause}\n"),
+        None => format!("{verdict:7} {name}\n"),
     };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(tests.len());
-    std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(scope.spawn(work)));
-        work();
-    });
-    outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
+    let count = |verdict| outcomes.values().filter(|outcome| outcome.verdict == verdict).count();
+    let tally = [PASSED, REFUSED, WRONG, CRASHED].map(|verdict| format!("{} {verdict}", count(verdict)));
+    let (device, failures) = (runner.device.name(), tests.len() - count(PASSED));
+    deliver_summary(
+        [report],
+        &format!("{}{device}: {}\n", String::from_iter(outcomes.iter().map(line)), tally.join(", ")),
+    )?;
+    deliver_report(
+        report.as_deref(),
+        &serde_json::json!({ "device": device, "passed": failures == 0, "tests": outcomes }),
+    )?;
+    let cause = match outcomes.values().find_map(|outcome| outcome.cause.clone()) {
+        None => return Ok(()),
+        Some(cause) if tests.len() == 1 => cause,
+        Some(_) => format!("{failures} of {} tests did not pass", tests.len()),
+    };
+    Err(Error::Run(cause).into())
 }
 
-fn run_test(folder: &Path, device: &Device, options: &Options) -> Result<(), Verdict> {
-    let path = folder.join(MODEL);
-    let file = OnnxFile::open(&path).map_err(Verdict::Refused)?;
-    let tolerance = tolerance(&folder.join("data.json")).map_err(Verdict::Refused)?;
-    let data_sets = entries(folder, DATA_SET).map_err(Verdict::Refused)?;
-    if data_sets.is_empty() {
-        return Err(Verdict::Refused(Error::file(folder, format!("it has no {DATA_SET}0"))));
+impl Runner {
+    fn run_all(&self, tests: &[PathBuf]) -> Vec<Outcome> {
+        let (next, bar) = (AtomicUsize::new(0), progress::bar("running tests", tests.len()));
+        let outcomes = Vec::from_iter(tests.iter().map(|_| OnceLock::new()));
+        let work = || {
+            while let Some((test, slot)) =
+                tests.iter().zip(&outcomes).nth(next.fetch_add(1, Ordering::Relaxed))
+            {
+                slot.get_or_init(|| match catch_unwind(AssertUnwindSafe(|| self.run(test))) {
+                    Ok(result) => result.err().unwrap_or(Outcome { verdict: PASSED, cause: None }),
+                    Err(_) => Outcome::failed(CRASHED, "wavefuse panicked"),
+                });
+                bar.inc(1);
+            }
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(tests.len());
+        std::thread::scope(|scope| {
+            (1..threads).for_each(|_| drop(scope.spawn(work)));
+            work();
+        });
+        outcomes.into_iter().filter_map(OnceLock::into_inner).collect()
     }
-    for data_set in data_sets {
-        // If a tensor cannot be read, the model's own obstacles say more.
-        let refused = |error| {
-            Verdict::Refused(file.import(&Default::default(), &Weights::new()).err().unwrap_or(error))
-        };
-        let inputs = inputs(&file, &data_set).map_err(refused)?;
-        let graph = file.import(&Default::default(), &inputs).map_err(Verdict::Refused)?;
-        let expected = tensors(&data_set, "output").map_err(Verdict::Refused)?;
-        let failed = |error| match error {
-            Error::Input(_) => Verdict::Refused(error),
-            _ => Verdict::Crashed(error.to_string()),
-        };
-        let model = device.compile_with(&graph, &inputs, options).map_err(failed)?;
-        let found =
-            run::arguments(&model, &inputs).and_then(|arguments| model.run(arguments)).map_err(failed)?;
-        if found.len() != expected.len() {
-            let cause = format!("it has {} outputs, but the model has {}", expected.len(), found.len());
-            return Err(Verdict::Refused(Error::file(&data_set, cause)));
+
+    fn run(&self, folder: &Path) -> Result<(), Outcome> {
+        let path = folder.join(MODEL);
+        let (file, settings) = (OnnxFile::open(&path)?, settings(&folder.join("data.json"))?);
+        let data_sets = subfolders(folder, DATA_SET)?;
+        if data_sets.is_empty() {
+            return Err(Error::file(folder, format!("it has no {DATA_SET}0")).into());
         }
-        for ((output, found), (_, expected)) in model.outputs().iter().zip(&found).zip(&expected) {
-            if let Some(difference) = difference(found, expected, &tolerance) {
-                let data_set = data_set.file_name().unwrap_or_default().display();
-                return Err(Verdict::Wrong(format!("`{}` in {data_set} {difference}", output.name())));
+        data_sets.iter().try_for_each(|data_set| self.run_data_set(&file, data_set, &settings))
+    }
+
+    fn run_data_set(&self, file: &OnnxFile<'_>, data_set: &Path, settings: &Settings) -> Result<(), Outcome> {
+        let import = |inputs: &Weights| file.import(&Default::default(), inputs);
+        // If a tensor cannot be read, the model's own obstacles say more.
+        let inputs =
+            inputs(file, data_set).map_err(|error| import(&Weights::new()).err().unwrap_or(error))?;
+        let (graph, stored) = (import(&inputs)?, tensors(data_set, "output")?);
+        let model = self.device.compile_with(&graph, &inputs, &self.options)?;
+        let found = model.run(run::arguments(&model, &inputs)?)?;
+        if found.len() != stored.len() {
+            let cause = format!("it has {} outputs, but the model has {}", stored.len(), found.len());
+            return Err(Error::file(data_set, cause).into());
+        }
+        for ((output, found), (_, stored)) in model.outputs().iter().zip(&found).zip(&stored) {
+            let least = if found.dtype() == DType::BF16 { BF16_RTOL } else { 0.0 };
+            let tolerance = Tolerance {
+                rtol: self.tolerance.rtol.or(Some(settings.rtol.unwrap_or(RTOL).max(least))),
+                atol: self.tolerance.atol.or(settings.atol).or(Some(ATOL)),
+            };
+            let what =
+                format!("`{}` in {}", output.name(), data_set.file_name().unwrap_or_default().display());
+            if (found.dtype(), found.shape()) != (stored.dtype(), stored.shape()) {
+                return Err(Outcome::failed(
+                    WRONG,
+                    format!("{what} is {:?}, not {:?}", found.view(), stored.view()),
+                ));
+            }
+            let difference = tolerance.compare(found, stored);
+            if difference.wrong_elements > 0 {
+                let tolerance = self.tolerance.for_graph(&graph);
+                let origin =
+                    match first_kernel_that_differs(&model, &graph, &self.options, &inputs, tolerance) {
+                        Ok(Some(culprit)) => culprit.to_string(),
+                        Ok(None) => "no kernel differs from the reference interpreter".into(),
+                        Err(error) => error.to_string(),
+                    };
+                return Err(Outcome::failed(WRONG, format!("{what}: {difference}; {origin}")));
             }
         }
+        Ok(())
     }
-    Ok(())
 }
 
-/// What a folder holds whose name starts with `prefix`, in order.
-fn entries(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>, Error> {
+/// The folders within `folder` whose names start with `prefix`, in order.
+fn subfolders(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>, Error> {
     let listed = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let listed = listed.map_err(|error| Error::file(folder, error))?.into_iter();
     let chosen = listed.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
@@ -145,9 +190,9 @@ fn entries(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-fn tolerance(path: &Path) -> Result<Tolerance, Error> {
+fn settings(path: &Path) -> Result<Settings, Error> {
     if !path.exists() {
-        return Ok(Tolerance::default());
+        return Ok(Settings::default());
     }
     serde_json::from_slice(&files::map(path)?).map_err(|error| Error::file(path, error))
 }
@@ -167,23 +212,4 @@ fn inputs(file: &OnnxFile<'_>, data_set: &Path) -> Result<Weights, Error> {
     }
     let names = file.model.inputs().filter(|(_, has_default)| !has_default).map(|(name, _)| name);
     Ok(names.zip(tensors.into_iter().map(|(_, tensor)| tensor)).collect())
-}
-
-/// How `found` differs from `expected`, if it does. Integers must be equal.
-fn difference(found: &Tensor, expected: &Tensor, Tolerance { rtol, atol }: &Tolerance) -> Option<String> {
-    if (found.dtype(), found.shape()) != (expected.dtype(), expected.shape()) {
-        return Some(format!("is {:?}, not {:?}", found.view(), expected.view()));
-    }
-    // ONNX's runner allows bf16 two units in the last place.
-    let rtol = if found.dtype() == DType::BF16 { rtol.max(1.0 / 64.0) } else { *rtol };
-    let differs = |&position: &usize| {
-        let (found, expected) = (found.get(position), expected.get(position));
-        let (a, b) = (found.to_f64(), expected.to_f64());
-        let is_near = (a.is_nan() && b.is_nan()) || (b.is_finite() && (a - b).abs() <= atol + rtol * b.abs());
-        found != expected && !(found.dtype().is_float() && is_near)
-    };
-    let mut positions = (0..found.len()).filter(differs);
-    let (first, count) = (positions.next()?, 1 + positions.count());
-    let (length, found, expected) = (found.len(), found.get(first), expected.get(first));
-    Some(format!("differs in {count} of {length} elements, first at {first}: {found}, not {expected}"))
 }

@@ -25,7 +25,7 @@ impl Node<'_> {
             return Ok(x);
         }
         let message =
-            || format!("{} needs {ty} to have the shape [{}]", self.op_type(), comma_separated(shape));
+            || format!("{} needs {ty} to have the shape [{}]", self.place(), comma_separated(shape));
         if ty.rank() != shape.len() {
             return Err(message().into());
         }

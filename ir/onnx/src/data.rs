@@ -69,6 +69,34 @@ pub fn dense(stored: &proto::Tensor, folder: &Folder) -> Result<Tensor, Obstacle
     Ok(Tensor::from_fn(dtype, &shape, |at| Scalar::from_bits(dtype, bits(at)))?)
 }
 
+/// For integers of less than a byte: their bits, and the type that holds one.
+pub fn packing(stored: &proto::Tensor) -> Option<(usize, DType)> {
+    match TYPES.get(usize::try_from(stored.data_type).ok()?)?.err()? {
+        "uint4" => Some((4, U8)),
+        "int4" => Some((4, I8)),
+        "uint2" => Some((2, U8)),
+        "int2" => Some((2, I8)),
+        _ => None,
+    }
+}
+
+/// A byte's first element is in its lowest bits.
+pub fn unpacked(
+    stored: &proto::Tensor,
+    (bits, dtype): (usize, DType),
+    folder: &Folder,
+) -> Result<Tensor, Obstacle> {
+    let (shape, count) = shape(&stored.dims)?;
+    let dims = vec![(count * bits).div_ceil(8) as i64];
+    let packed = dense(&proto::Tensor { dims, data_type: type_code(U8), ..stored.clone() }, folder)?;
+    let (mut tensor, packed) = (Tensor::zeros(dtype, &shape)?, packed.bytes());
+    for (position, element) in tensor.bytes_mut().iter_mut().enumerate() {
+        let topmost = packed[position * bits / 8] << (8 - bits - position * bits % 8);
+        *element = if dtype == I8 { (topmost as i8 >> (8 - bits)) as u8 } else { topmost >> (8 - bits) };
+    }
+    Ok(tensor)
+}
+
 /// The indices are positions in row-major order, or else rows of coordinates.
 pub fn sparse(stored: &proto::SparseTensor, folder: &Folder) -> Result<Tensor, Obstacle> {
     let (values, indices) = stored

@@ -6,6 +6,7 @@
 mod agree;
 mod data;
 mod files;
+mod idioms;
 mod inputs;
 mod known;
 mod layers;
@@ -56,7 +57,10 @@ impl Model {
     /// Reads a `.onnx` file.
     pub fn open(path: &Path) -> Result<Self, Obstacle> {
         let mut proto: proto::Model = files::decode(path, "model")?;
-        let graph = proto.graph.take().ok_or("this is no ONNX model: it has no graph")?;
+        let mut graph = proto.graph.take().ok_or("this is no ONNX model: it has no graph")?;
+        if graph.name.is_empty() {
+            graph.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+        }
         if proto.opset_import.is_empty() {
             return Err("this ONNX model names no opset; perhaps it was cut short".into());
         }

@@ -7,10 +7,10 @@ use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar, Tensor, comma_separated}
 use crate::known::Element;
 use crate::obstacle::quoted;
 use crate::operators::{Definition, Operator};
-use crate::order::names;
+use crate::order::{names, place};
 use crate::proto::{self, AttributeType};
 use crate::scope::{Scope, Value};
-use crate::{Obstacle, data};
+use crate::{Obstacle, data, idioms};
 
 type Result<T> = std::result::Result<T, Obstacle>;
 
@@ -63,10 +63,16 @@ impl<'a> Node<'a> {
         }
         for output in &mut outputs {
             if let Value::Tensor(id) = output {
-                *id = self.scope.context.known.borrow_mut().fold(graph, *id)?;
+                let restated = idioms::restated(graph, *id)?;
+                *id = self.scope.context.known.borrow_mut().fold(graph, restated)?;
             }
         }
         obstacles.or(outputs)
+    }
+
+    /// How messages refer to it.
+    pub fn place(&self) -> String {
+        place(self.proto)
     }
 
     pub fn op_type(&self) -> &str {
@@ -95,11 +101,19 @@ impl<'a> Node<'a> {
     }
 
     pub fn input(&self, number: usize) -> Result<NodeId> {
-        self.optional(number).ok_or_else(|| format!("it needs a tensor as input {number}").into())
+        self.optional(number).ok_or_else(|| match self.value(number) {
+            Value::Widened(_) => "only DequantizeLinear takes integers of less than 8 bits".into(),
+            _ => format!("it needs a tensor as input {number}").into(),
+        })
     }
 
     pub fn optional(&self, number: usize) -> Option<NodeId> {
-        let Some((Value::Tensor(id), is_read)) = self.inputs.get(number) else { return None };
+        let (value, is_read) = self.inputs.get(number)?;
+        let id = match value {
+            Value::Tensor(id) => id,
+            Value::Widened(id) if self.op_type() == "DequantizeLinear" => id,
+            _ => return None,
+        };
         is_read.set(true);
         Some(*id)
     }

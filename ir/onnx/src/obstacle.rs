@@ -55,7 +55,8 @@ pub(crate) fn quoted(name: &str) -> String {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut order, mut places) = (Vec::new(), BTreeMap::<&str, Vec<&str>>::new());
-        for (cause, place) in &self.causes {
+        let mut seen = BTreeSet::new();
+        for (cause, place) in self.causes.iter().filter(|&entry| seen.insert(entry)) {
             let same = places.entry(cause).or_default();
             order.extend(same.is_empty().then_some(cause.as_str()));
             same.push(place);

@@ -1,7 +1,7 @@
 //! The messages of `onnx.proto`, with the fields that import reads. Decoding skips the others.
 #![expect(missing_docs, reason = "the names are ONNX's, less the suffix `Proto`")]
 
-use prost::Message;
+pub use prost::Message;
 use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]

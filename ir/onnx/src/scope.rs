@@ -20,6 +20,8 @@ const MAX_DEPTH: usize = 32;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Tensor(NodeId),
+    /// An initializer of 2 or 4 bits an element, widened to 8. Only DequantizeLinear takes one.
+    Widened(NodeId),
     Sequence(Vec<NodeId>),
     /// An input that was left out, or an empty optional.
     Absent,
@@ -87,20 +89,28 @@ impl<'a> Scope<'a> {
         let outputs: Vec<&str> = names(&body.output).collect();
         let (nodes, read) = needed(&body.node, &outputs)?;
         let (mut obstacles, folder) = (Obstacle::default(), self.context.folder);
-        let mut define = |name: &'a str, tensor: &dyn Fn() -> Result<Tensor, Obstacle>| {
+        let mut define = |name: &'a str,
+                          kind: fn(NodeId) -> Value,
+                          tensor: &dyn Fn() -> Result<Tensor, Obstacle>| {
             if read.contains(name) {
                 self.values.entry(name).or_insert_with(|| {
-                    let constant = tensor().and_then(|tensor| Ok(Value::Tensor(graph.constant(tensor)?)));
+                    let constant = tensor().and_then(|tensor| Ok(kind(graph.constant(tensor)?)));
                     obstacles
                         .note(constant.map_err(|cause| cause.at(&format!("initializer {}", quoted(name)))))
                 });
             }
         };
-        body.initializer.iter().for_each(|stored| define(&stored.name, &|| data::dense(stored, folder)));
+        for stored in &body.initializer {
+            match data::packing(stored) {
+                Some(packing) => {
+                    define(&stored.name, Value::Widened, &|| data::unpacked(stored, packing, folder))
+                }
+                None => define(&stored.name, Value::Tensor, &|| data::dense(stored, folder)),
+            }
+        }
         for stored in &body.sparse_initializer {
-            define(stored.values.as_ref().map_or("", |values| &values.name), &|| {
-                data::sparse(stored, folder)
-            });
+            let name = stored.values.as_ref().map_or("", |values| &values.name);
+            define(name, Value::Tensor, &|| data::sparse(stored, folder));
         }
         self.walk(graph, &nodes, &outputs, obstacles)
     }
@@ -160,19 +170,19 @@ impl<'a> Scope<'a> {
         }
         let operator = obstacles.note(self.operator(node));
         obstacles.note(operator.map_or(Ok(()), |(operator, _)| operator.admits(&attributes)));
-        match (operator, inputs.into_iter().collect::<Option<Vec<Value>>>()) {
-            (Some((operator, opset)), Some(inputs)) if obstacles.is_empty() && !self.is_unreached => {
-                let outputs = Node::new(node, opset, &attributes, inputs, self).import(graph, operator)?;
-                Ok(outputs.into_iter().map(Some).collect())
-            }
-            _ => {
-                for body in attributes.iter().filter_map(|(_, attribute)| attribute.g.as_deref()) {
-                    let inputs = names(&body.input).map(|name| (name, None));
-                    obstacles.note(Scope { is_unreached: true, ..self.inner() }.graph(graph, body, inputs));
-                }
-                obstacles.or(Vec::new())
+        let inputs = inputs.into_iter().collect::<Option<Vec<Value>>>();
+        let is_reached = obstacles.is_empty() && !self.is_unreached;
+        if let Some(((operator, opset), inputs)) = operator.zip(inputs).filter(|_| is_reached) {
+            let imported = Node::new(node, opset, &attributes, inputs, self).import(graph, operator);
+            if let Some(outputs) = obstacles.note(imported) {
+                return Ok(outputs.into_iter().map(Some).collect());
             }
         }
+        for body in attributes.iter().filter_map(|(_, attribute)| attribute.g.as_deref()) {
+            let inputs = names(&body.input).map(|name| (name, None));
+            obstacles.note(Scope { is_unreached: true, ..self.inner() }.graph(graph, body, inputs));
+        }
+        obstacles.or(Vec::new())
     }
 
     /// The node's row in the table of operators, and the version of its domain.

@@ -31,6 +31,11 @@ impl Builder {
         &self.graph[id]
     }
 
+    /// How many nodes it has. They are numbered in the order in which they were added.
+    pub fn node_count(&self) -> usize {
+        self.graph.nodes.len()
+    }
+
     /// The type of a node that was added.
     pub fn ty(&self, id: NodeId) -> &TensorType {
         &self.graph[id].ty

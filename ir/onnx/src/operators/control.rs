@@ -1,7 +1,7 @@
 //! Branches and loops. A graph has neither, so a branch is chosen and a loop is unrolled.
 
 use wavefuse_ir::ops::{Function, Subscript};
-use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
+use wavefuse_ir::{Builder, DType, Expr, NodeId, Op, Scalar};
 
 use super::{Operator, Output, Values};
 use crate::node::fixed;
@@ -40,10 +40,15 @@ fn branch(graph: &mut Builder, node: &Node) -> Values {
         Ok(truth) => return node.call(graph, if truth != 0 { then } else { otherwise }, Vec::new()),
         Err(unknown) => unknown,
     };
-    // Branches whose results have the same types can both run. For others the condition must be known.
+    // Both branches can run if their results have the same types, and neither has an index that could fail.
+    let first = graph.node_count();
     let [Ok(yes), Ok(no)] = [then, otherwise].map(|body| node.call(graph, body, Vec::new())) else {
         return Err(unknown);
     };
+    let can_fail = |at| matches!(graph.node(NodeId::new(at)).op, Op::Gather { .. } | Op::Scatter { .. });
+    if (first..graph.node_count()).any(can_fail) {
+        return Err(unknown);
+    }
     let select = |pair| match pair {
         (Value::Tensor(yes), Value::Tensor(no)) if graph.ty(yes) == graph.ty(no) => {
             Ok(Value::Tensor(graph.function(Function::Select, &[condition, yes, no])?))
@@ -90,7 +95,7 @@ fn repeat(graph: &mut Builder, node: &Node) -> Values {
     };
     let mut steps = Vec::new();
     while (steps.len() as i64) < limit && (!is_conditional || node.integer(graph, tensor(&state[0])?)? != 0) {
-        if steps.len() as i64 == MAX_ITERATIONS {
+        if steps.len() as i64 == MAX_ITERATIONS || (!is_conditional && limit > MAX_ITERATIONS) {
             return Err(too_long());
         }
         let (next, outputs) = step(graph, steps.len(), &state)?;

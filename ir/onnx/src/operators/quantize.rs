@@ -87,7 +87,7 @@ fn dynamic_quantize_linear(graph: &mut Builder, node: &Node) -> Outputs {
     let low = with_number(graph, Function::Minimum, low, 0.0)?;
     let scale = graph.float_formula(node.op_type(), [low, high], |[low, high]| {
         let range = high.max(0.0) - low;
-        range.unless(range.equal(0.0), 1.0) / 255.0
+        (range / 255.0).unless(range.equal(0.0), 1.0)
     })?;
     let zero = graph.formula([low, scale], |[low, scale]| (-low / scale).round().cast(DType::U8))?;
     let steps = graph.function(Function::Divide, &[x, scale])?;

@@ -1,8 +1,8 @@
 //! Reductions, and the softmaxes.
 
 use wavefuse_ir::index::{element_count, flatten};
-use wavefuse_ir::ops::{Function, Literal, Reduction};
-use wavefuse_ir::{Builder, DType, Expr, NodeId};
+use wavefuse_ir::ops::{Built, Function, Literal, Reduction};
+use wavefuse_ir::{Builder, DType, Expr, NodeId, ReduceOp};
 
 use super::{Operator, Output};
 use crate::{Node, Obstacle};
@@ -17,7 +17,10 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("LogSoftmax", "axis", |graph, node| {
         Ok(graph.log_softmax(node.input(0)?, &row(graph, node)?)?)
     }),
-    Operator::single("Softmax", "axis", |graph, node| Ok(graph.softmax(node.input(0)?, &row(graph, node)?)?)),
+    Operator::single("Softmax", "axis", |graph, node| {
+        let axes = row(graph, node)?;
+        Ok(softmax(graph, node.input(0)?, &axes)?)
+    }),
     Operator::single("ReduceL1", REDUCE, |graph, node| sum_of(graph, node, Some(Function::Abs), None)),
     Operator::single("ReduceL2", REDUCE, |graph, node| {
         sum_of(graph, node, Some(Function::Square), Some(Function::Sqrt))
@@ -89,6 +92,21 @@ fn row(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
     let (x, is_flattened) = (node.input(0)?, node.opset < 13);
     let axis = graph.axis(node.op_type(), x, node.int("axis", if is_flattened { 1 } else { -1 })?)? as i64;
     Ok((axis..if is_flattened { graph.ty(x).rank() as i64 } else { axis + 1 }).collect())
+}
+
+/// ONNX defines it by five operators, each of which rounds. In f16 its tests can tell, so it is written so.
+pub fn softmax(graph: &mut Builder, x: NodeId, axes: &[i64]) -> Built {
+    if graph.ty(x).dtype != DType::F16 {
+        return graph.softmax(x, axes);
+    }
+    let (shape, axes) = (graph.shape(x), Vec::from_iter(axes.iter().map(|&axis| axis as usize)));
+    graph.formula([x], |[x]| {
+        let weights = (x - x.reduce(ReduceOp::Max, &axes).spread(&axes, &shape)).exp().widened();
+        let total = weights.reduce(ReduceOp::Sum, &axes);
+        // The sum of a long row may be too great for f16.
+        let total = total.unless(total.less(half::f16::MAX.to_f64()), total.cast(DType::F16).widened());
+        (weights * (1.0 / total).spread(&axes, &shape)).cast(DType::F16)
+    })
 }
 
 fn hardmax(graph: &mut Builder, node: &Node) -> Output {

@@ -1,0 +1,98 @@
+//! What differs between versions, and cases that ONNX's own tests leave out.
+
+use wavefuse_onnx::proto;
+
+use crate::support::*;
+
+#[test]
+fn each_opset_keeps_its_meaning() {
+    let zeros = "f32[1,2,2] 0 0 0 0";
+    for (opset, lines, input, output) in [
+        (9, "y = Softmax x", zeros, "f32[1,2,2] 0.25 0.25 0.25 0.25"),
+        (13, "y = Softmax x", zeros, "f32[1,2,2] 0.5 0.5 0.5 0.5"),
+        (11, "y = Hardmax x", "f32[1,2,2]", "f32[1,2,2] 0 0 0 1"),
+        (9, "y = Clip x min=0.5 max=2.5", "f32[1,2,2]", "f32[1,2,2] 0.5 1 2 2.5"),
+        (9, "y = Slice x starts=[1] ends=[9] axes=[2]", "f32[1,2,2]", "f32[1,2,1] 1 3"),
+        (11, "z y = Split x axis=-1 split=[0,2]", "f32[1,2,2]", "f32[1,2,2]"),
+        (11, "y = Squeeze x axes=[-3]", "f32[1,2,2]", "f32[2,2]"),
+        (12, "y = ReduceSum x axes=[1] keepdims=0", "f32[1,2,2]", "f32[1,2] 2 4"),
+        (17, "y = ReduceMean x axes=[1,2]", "f32[1,2,2]", "f32[1,1,1] 1.5"),
+        (18, "y = ReduceSumSquare x noop_with_empty_axes=1", "f32[1,2,2]", "f32[1,2,2] 0 1 4 9"),
+        (9, "z y = Dropout x", zeros, "f32[1,2,2] 1 1 1 1"),
+    ] {
+        assert_gives(&import(opset, graph("x:f32[n,2,2]", lines, "y")), &[input], &[output]);
+    }
+}
+
+#[test]
+fn each_index_of_a_tuple_is_held_to_its_own_axis() {
+    let graph = import(13, graph("x:f32[n,3] at:i64[k,2]", "y = GatherND x at", "y"));
+    assert_gives(&graph, &["f32[2,3]", "i64[2,2] -1 -3 0 -1"], &["f32[2] 3 2"]);
+    assert_fails(run(&graph, &["f32[2,3]", "i64[1,2] 0 3"]), "out of range");
+    assert_fails(run(&graph, &["f32[2,3]", "i64[1,2] 1 -4"]), "out of range");
+}
+
+#[test]
+fn element_indices_may_cover_a_part_of_the_data() {
+    let lines = "picked = GatherElements x at axis=1; y = ScatterElements x at picked axis=1 reduction=add";
+    let graph = import(16, graph("x:f32[2,3] at:i32[1,2]", lines, "picked y"));
+    assert_gives(&graph, &["f32[2,3]", "i32[1,2] -1 2"], &["f32[1,2] 2 2", "f32[2,3] 0 1 6 3 4 5"]);
+}
+
+#[test]
+fn weights_of_four_bits_are_dequantized_by_blocks() {
+    let holding = |data_type, lines| {
+        let mut graph = graph("", lines, "y");
+        graph.initializer.push(proto::Tensor {
+            data_type,
+            dims: vec![1, 5],
+            ..stored("w", "u8[3] 33 143 7")
+        });
+        import_for(&model(21, graph), &[])
+    };
+    let lines = "scale := f32[1,2] 1 10; y = DequantizeLinear w scale block_size=3";
+    assert_gives(&holding(21, lines).unwrap(), &[], &["f32[1,5] 1 2 15 80 70"]);
+    assert_gives(&holding(22, lines).unwrap(), &[], &["f32[1,5] 1 2 -1 -80 70"]);
+    assert_fails(holding(22, "y = Add w w"), "less than 8 bits");
+}
+
+#[test]
+fn a_long_row_of_halves_does_not_overflow_its_softmax() {
+    let lines =
+        "zero := f16[] 0; length := i64[1] 131072; x = Expand zero length; p = Softmax x; y = ReduceMax p";
+    assert_gives(&import(13, graph("", lines, "y")), &[], &["f16[1] 0.00000762939453125"]);
+}
+
+#[test]
+fn written_out_forms_give_the_graphs_of_the_single_operators() {
+    let shifted = "axes := i64[1] -1; peak = ReduceMax x axes; shifted = Sub x peak; weights = Exp shifted
+        total = ReduceSum weights axes";
+    for (single, written) in [
+        ("y = Softmax x", format!("{shifted}; y = Div weights total")),
+        ("y = LogSoftmax x", format!("{shifted}; log = Log total; y = Sub shifted log")),
+        (
+            "epsilon := f32[] 0.5; y = RMSNormalization x w epsilon=0.5",
+            "axes := i64[1] -1; two := f32[] 2; epsilon := f32[] 0.5; squares = Pow x two
+            mean = ReduceMean squares axes; sum = Add mean epsilon; root = Sqrt sum; unit = Div x root; y = Mul unit w"
+                .into(),
+        ),
+    ] {
+        let work = |lines: &str| {
+            let graph = import(23, graph("x:f32[rows,8] w:f32[8]", lines, "y"));
+            let mut nodes = Vec::from_iter(graph.nodes().map(|(_, node)| (node.op.name(), node.ty.clone())));
+            nodes.sort();
+            nodes
+        };
+        assert_eq!(work(&written), work(single));
+    }
+}
+
+#[test]
+fn the_manual_lists_the_operators() {
+    let manual = include_str!("../../../../docs/onnx.md");
+    let table = manual.split("\n## ").find(|section| section.starts_with("Operators")).unwrap();
+    let rows = table.lines().filter_map(|line| line.strip_prefix("| ")?.split(" | ").nth(1)).skip(1);
+    let mut listed = Vec::from_iter(rows.flat_map(|row| row.trim_end_matches(" |").split(", ")));
+    listed.sort();
+    assert_eq!(listed, Vec::from_iter(wavefuse_onnx::operator_names()));
+}
