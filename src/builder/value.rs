@@ -99,6 +99,20 @@ impl Value {
         layer_norm(weight, bias, epsilon);
         /// Divides by the root of the last axis's mean square, and then scales.
         rms_norm(weight, epsilon);
+        /// The running sum along `axis`.
+        cumsum(axis);
+        /// The elements along `axis` in order. It is stable, and NaN is the greatest.
+        sort(axis, descending);
+        /// The positions, as i64, that `sort` takes its elements from.
+        argsort(axis, descending);
+        /// The convolution of `[batch, channels, spatial..]` with `[filters, channels, window..]`.
+        conv(weight, bias, stride, padding);
+        /// The greatest element of each window.
+        max_pool(size, stride, padding);
+        /// The mean of each window, with the padding as zeros.
+        avg_pool(size, stride, padding);
+        /// `softmax(x @ key.mT / sqrt(width)) @ value`, with an optional mask of bools or of floats to add.
+        attention(key, value, mask);
         /// The same elements in another shape. One extent may be -1, for what is left.
         reshape(shape);
         /// Exchanges two axes.

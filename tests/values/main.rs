@@ -37,6 +37,7 @@ macro_rules! suites {
                 statistics: one_pass_variance variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
                 neighbours: stencils transposes near_elements;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
+                layers: convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
                 products: product_types product_sizes product_forms rewritten_products;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;

@@ -2,6 +2,7 @@
 
 pub mod elementwise;
 pub mod launches;
+pub mod layers;
 pub mod movement;
 pub mod neighbours;
 pub mod order;

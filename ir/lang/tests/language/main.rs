@@ -1,6 +1,7 @@
 //! The graph language and the operator library, from text to values on the reference interpreter.
 
 mod examples;
+mod layers;
 mod limits;
 mod math;
 mod mistakes;

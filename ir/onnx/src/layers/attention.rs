@@ -4,6 +4,7 @@ use wavefuse_ir::ops::Literal;
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 
 use super::{along, broadcasting, count, shape_of};
+use crate::scope::Value;
 use crate::{Node, Obstacle, Operator, Output, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -14,7 +15,8 @@ pub const OPERATORS: &[Operator] = &[
         attention,
     ),
     Operator::single("RotaryEmbedding", "interleaved num_heads rotary_embedding_dim", rotary),
-    Operator::new("ai.onnx.preview.FlexAttention", "scale softmax_precision", attention).since(1),
+    Operator::single("ai.onnx.preview.FlexAttention", "prob_mod scale score_mod softmax_precision", flexible)
+        .since(1),
 ];
 
 /// `[batch, length, heads * width]` as `[batch, heads, length, width]`.
@@ -60,6 +62,11 @@ fn attention(graph: &mut Builder, node: &Node) -> Outputs {
         }
     }
 
+    // Weights that are rounded to f16 before the second product would miss ONNX's tolerance.
+    if graph.ty(operands[2]).dtype == DType::F16 {
+        operands[2] = graph.cast(operands[2], DType::F32)?;
+    }
+
     let (earlier, shape) = (&keys - &graph.ty(fresh[0]).shape[2], [batch, heads, queries, keys]);
     let mut masks =
         Vec::from_iter(node.optional(3).map(|mask| given_mask(graph, node, mask, &shape)).transpose()?);
@@ -73,6 +80,28 @@ fn attention(graph: &mut Builder, node: &Node) -> Outputs {
     let output = graph.cast(attended.output, dtype)?;
     let output = if query == node.input(0)? { output } else { join_heads(graph, node, output)? };
     Ok(vec![output, key, value, graph.cast(*scores, dtype)?])
+}
+
+/// Attention whose scores and weights pass through the node's subgraphs.
+fn flexible(graph: &mut Builder, node: &Node) -> Output {
+    let operands @ [query, _, value] = [node.input(0)?, node.input(1)?, node.input(2)?];
+    let ([_, heads, ..], dtype) = (shape_of::<4>(graph, node, query)?, graph.ty(value).dtype);
+    let precision = node.dtype("softmax_precision")?.unwrap_or(dtype.widened());
+    let modified = |graph: &mut Builder, name: &str, x: NodeId| {
+        let Some(body) = node.subgraph(name)? else { return Ok(x) };
+        match node.call(graph, body, vec![Value::Tensor(x)])?[..] {
+            [Value::Tensor(result)] => node.conform(graph, result, &graph.shape(x)),
+            _ => Err(format!("`{name}` must give one tensor").into()),
+        }
+    };
+    let [scores, ..] = graph.attention(operands, &[], node.optional_float("scale")?, None)?.scores;
+    let scores = graph.cast(scores, precision)?;
+    let scores = modified(graph, "score_mod", scores)?;
+    let weights = graph.softmax(scores, &[-1])?;
+    let (weights, value) = (modified(graph, "prob_mod", weights)?, graph.repeat_evenly(value, 1, &heads)?);
+    let value = graph.cast(value, precision)?;
+    let output = node.matmul(graph, weights, value)?;
+    Ok(graph.cast(output, dtype)?)
 }
 
 /// The mask for scores of this shape. The keys beyond its end are dropped.

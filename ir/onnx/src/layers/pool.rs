@@ -28,7 +28,12 @@ fn pool(graph: &mut Builder, node: &Node, pooling: Pooling) -> Output {
 }
 
 fn average(graph: &mut Builder, node: &Node) -> Output {
-    pool(graph, node, Pooling::Mean { counts_padding: node.flag("count_include_pad", false)? })
+    let counts_padding = node.flag("count_include_pad", false)?;
+    // ONNX's tests count what hangs over the padding here, and runtimes do not.
+    if counts_padding && windows(graph, node)?.iter().any(|it| it.may_overhang && it.dilation > 1) {
+        return Err("`ceil_mode`, `count_include_pad` and `dilations` together have no agreed meaning".into());
+    }
+    pool(graph, node, Pooling::Mean { counts_padding })
 }
 
 fn norm(graph: &mut Builder, node: &Node) -> Output {

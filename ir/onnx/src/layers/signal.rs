@@ -31,7 +31,8 @@ fn cosine(graph: &mut Builder, shape: &[Expr], unit: &Expr, turns: impl FnOnce(&
 }
 
 fn hamming(graph: &mut Builder, node: &Node) -> Output {
-    cosines(graph, node, &[node.float("alpha", 25.0 / 46.0)?, -node.float("beta", 21.0 / 46.0)?])
+    let alpha = if node.opset < 29 { 25.0 / 46.0 } else { 0.54 };
+    cosines(graph, node, &[node.float("alpha", alpha)?, -node.float("beta", 1.0 - alpha)?])
 }
 
 /// The window that has so much of each harmonic.
@@ -99,6 +100,10 @@ fn with_length(graph: &mut Builder, x: NodeId, length: &Expr) -> Built {
 fn discrete(graph: &mut Builder, node: &Node) -> Output {
     let (x, is_inverse, is_half) =
         (signal(graph, node)?, node.flag("inverse", false)?, node.flag("onesided", false)?);
+    // The results that ONNX gives for it are further from the exact ones than its own tolerance allows.
+    if is_inverse && !is_half && graph.ty(node.input(0)?).dtype != DType::F64 {
+        return Err("`inverse` without `onesided` is supported only for f64; cast the signal first".into());
+    }
     let axis = match node.optional(2) {
         Some(axis) => node.integer(graph, axis)?,
         None => node.int("axis", if node.opset < 20 { 1 } else { -2 })?,
