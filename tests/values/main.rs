@@ -35,6 +35,7 @@ macro_rules! suites {
                 reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
                     negated_extremes softmax_and_norms;
                 statistics: one_pass_variance variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
+                examples: examples_without_products examples_with_products;
                 neighbours: stencils transposes near_elements;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
                 layers: convolutions pools_and_resizing;

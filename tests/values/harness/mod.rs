@@ -88,6 +88,13 @@ impl Rig {
         }
     }
 
+    /// The one public function of a `.wf` file.
+    pub fn file(&self, text: &str) -> Case<'_> {
+        let mut case = self.case("", text);
+        case.recipe.is_whole_file = true;
+        case
+    }
+
     fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
         let Some(target) = self.target else {
             return self.device.compile_with(graph, weights, &self.options.clone().cache(false));
@@ -102,6 +109,8 @@ impl Rig {
 struct Recipe {
     parameters: String,
     body: String,
+    /// Whether the body is all of the text.
+    is_whole_file: bool,
     data: Data,
     /// The elements of some inputs, by name.
     given: Vec<(String, Vec<f64>)>,
@@ -192,7 +201,10 @@ impl Case<'_> {
         let Recipe { parameters, body, .. } = &self.recipe;
         let mut reports = Vec::new();
         for dtype in &self.dtypes {
-            let text = format!("pub fn case<T = {dtype}>({parameters}) {{\n{body}\n}}");
+            let text = match self.recipe.is_whole_file {
+                true => body.clone(),
+                false => format!("pub fn case<T = {dtype}>({parameters}) {{\n{body}\n}}"),
+            };
             let symbols = parse(&text).signature().symbols_bound_by(|_| true);
             let bind = |sizes: &Vec<usize>| -> Bindings {
                 assert_eq!(sizes.len(), symbols.len(), "the sizes are not those of {symbols:?}");
