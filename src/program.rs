@@ -129,3 +129,7 @@ pub(crate) fn named_targets(names: &[impl AsRef<str>]) -> Result<Vec<&'static Ta
         Ok(targets)
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/programs.md")]
+struct Manual;

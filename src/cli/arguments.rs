@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 
 use super::bench::Bench;
+use super::check::Check;
 use super::compile::Compile;
 use super::completions::Completions;
+use super::inspect::Inspect;
 use super::model_file::ModelFile;
 use super::run::Run;
 use super::tune::{Routing, Tune};
@@ -22,6 +24,8 @@ use crate::{Device, Error, Placement};
 pub enum Command {
     Run(Run),
     Compile(Compile),
+    Inspect(Inspect),
+    Check(Check),
     Bench(Bench),
     Tune(Tune),
     /// Find what keeps wavefuse from an AMD GPU, and check a device's results

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod doctor;
+mod insight;
 mod programs;
 mod sandbox;
 mod tensor_files;
@@ -28,7 +29,7 @@ fn a_source_file_runs_and_reports() {
     sandbox.succeeds(&format!("run affine.wf --device CPU {FILES} --report report.json"));
     check_affine(&sandbox);
     let report = sandbox.json("report.json");
-    let gemm = json!({ "dtype": "f32", "batch": 1, "m": 2, "n": 2, "k": 3, "route": "wavefuse" });
+    let gemm = json!({ "dtype": "f32", "batch": 1, "m": 2, "n": 2, "k": 3, "route": "wavefuse", "solution": "blocks" });
     let expected =
         json!({ "device": "cpu", "isa": "cpu", "launches": 1, "copied_bytes": 0, "gemms": [gemm] });
     expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&report[key], value, "{key}"));
