@@ -4,6 +4,8 @@
 
 mod doctor;
 mod insight;
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+mod placement;
 mod programs;
 mod sandbox;
 mod tensor_files;

@@ -114,17 +114,21 @@ fn too_large_a_run_is_refused_and_the_device_stays_usable() {
 }
 
 #[test]
-fn a_failure_of_any_call_is_an_error_and_leaks_nothing() {
-    let succeeds = |failing_call: &i64| {
-        let device = Mock::new(false);
-        device.counts.calls_to_failure.store(*failing_call, SeqCst);
-        let result =
-            load(&device, &programs::weighted(), &[vector(0..9), vector(0..9)]).and_then(|m| m.run(&[]));
-        assert_eq!(result.is_ok(), device.counts.calls_to_failure.load(SeqCst) > 0, "call {failing_call}");
-        assert_eq!(device.counts.live_bytes.load(SeqCst), 0);
-        result.is_ok()
-    };
-    assert!((1..100).find(succeeds).unwrap() > 20);
+fn a_failure_or_a_panic_in_any_call_frees_everything_and_only_after_a_wait() {
+    for panics in [false, true] {
+        let succeeds = |failing_call: &i64| {
+            let device = Mock::new(false);
+            let counts = &device.counts;
+            counts.calls_to_failure.store(*failing_call, SeqCst);
+            counts.panics.store(panics, SeqCst);
+            let run = || load(&device, &programs::weighted(), &[vector(0..9), vector(0..9)])?.run(&[]);
+            let is_ok = matches!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)), Ok(Ok(_)));
+            assert_eq!(is_ok, counts.calls_to_failure.load(SeqCst) > 0, "call {failing_call}");
+            assert_eq!([&counts.live_bytes, &counts.early_frees].map(|count| count.load(SeqCst)), [0, 0]);
+            is_ok
+        };
+        assert!((1..100).find(succeeds).unwrap() > 20);
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use wavefuse_runtime::cpu::Cpu;
@@ -21,6 +21,12 @@ pub struct Counts {
     pub allocations: AtomicU64,
     /// The call that brings this down to 0 fails.
     pub calls_to_failure: AtomicI64,
+    /// Whether it does so by a panic.
+    pub panics: AtomicBool,
+    /// Whether a launch has not been waited for.
+    is_busy: AtomicBool,
+    /// How often memory was freed meanwhile.
+    pub early_frees: AtomicU64,
 }
 
 pub struct Mock {
@@ -39,6 +45,7 @@ impl Mock {
 
     fn call(&self) -> Result<&Cpu> {
         match self.counts.calls_to_failure.fetch_sub(1, SeqCst) {
+            1 if self.counts.panics.load(SeqCst) => std::panic::resume_unwind(Box::new("injected")),
             1 => Err(RuntimeError::Driver { call: "a call", cause: "injected".into() }),
             _ => Ok(&self.cpu),
         }
@@ -78,6 +85,7 @@ impl Device for Mock {
         counts.peak_bytes.fetch_max(counts.live_bytes.fetch_add(bytes, SeqCst) + bytes, SeqCst);
         Ok(Resource::new(memory.handle, move || {
             drop(memory);
+            counts.early_frees.fetch_add(counts.is_busy.load(SeqCst).into(), SeqCst);
             counts.live_bytes.fetch_sub(bytes, SeqCst);
         }))
     }
@@ -121,6 +129,7 @@ impl Device for Mock {
         grid: [u64; 2],
         arguments: &[u64],
     ) -> Result<()> {
+        self.counts.is_busy.store(true, SeqCst);
         // SAFETY: the caller's promise.
         unsafe { self.call()?.launch(stream, function, grid, arguments) }
     }
@@ -131,7 +140,7 @@ impl Device for Mock {
     }
 
     unsafe fn wait(&self, _stream: &Resource) -> Result<()> {
-        self.call().map(drop)
+        self.call().map(|_| self.counts.is_busy.store(false, SeqCst))
     }
 
     unsafe fn elapsed(&self, start: &Resource, end: &Resource) -> Result<Duration> {
