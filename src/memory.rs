@@ -125,7 +125,7 @@ impl DeviceTensor {
     }
 
     pub(crate) fn unfilled(device: &Device, dtype: DType, shape: &[usize]) -> Result<Self, Error> {
-        let allocate = |bytes| device.placer.device.allocate(bytes as u64);
+        let allocate = |bytes| device.placer.allocate(bytes as u64);
         let (raw, _memory) = allocated(dtype, shape, Location::Device, allocate)?;
         Ok(Self { raw, device: device.clone(), _memory })
     }

@@ -42,10 +42,10 @@ impl Workspace {
         Ok(Self { memory: BTreeMap::new(), staging: Staging::default(), stream: device.create_stream()? })
     }
 
-    fn reserve(&mut self, device: &dyn Device, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
+    fn reserve(&mut self, placer: &Placer, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
         // The old memory goes first, since both may not fit.
         let kept = self.memory.remove(&owner).filter(|&(_, size)| size >= bytes);
-        let memory = kept.map_or_else(|| device.allocate(bytes).map(|memory| (memory, bytes)), Ok)?;
+        let memory = kept.map_or_else(|| placer.allocate(bytes).map(|memory| (memory, bytes)), Ok)?;
         Ok(self.memory.entry(owner).or_insert(memory).0.handle)
     }
 }
@@ -78,7 +78,7 @@ impl<'a> Pass<'a> {
     ) -> Result<Self> {
         let device = &*placer.device;
         let arena =
-            if plan.arena_bytes > 0 { workspace.reserve(device, None, plan.arena_bytes)? } else { 0 };
+            if plan.arena_bytes > 0 { workspace.reserve(placer, None, plan.arena_bytes)? } else { 0 };
         plan.offsets.iter().for_each(|&(id, offset)| addresses[id.0] = arena + offset);
         let pass = Pass {
             device,
@@ -158,7 +158,7 @@ impl<'a> Pass<'a> {
             self.aliases.push(memory);
             return Ok(());
         }
-        let copy = self.workspace.reserve(self.device, Some(id), bytes)?;
+        let copy = self.workspace.reserve(self.placer, Some(id), bytes)?;
         self.addresses[id.0] = copy;
         if is_output {
             self.deliveries.push((tensor.clone(), copy));

@@ -53,7 +53,7 @@ fn load_checkpoint(chip: &str, used: usize) -> (Model, i32) {
     let ((device, ordinal), (graph, weights)) = (emulated(chip), checkpoint(used));
     let model = device.compile_with(&graph, &weights, &Options::default()).unwrap();
     drop(weights);
-    assert_eq!(model.run([&[1; 3000]]).unwrap(), [vector(&[1 + 5 * used as i32; 3000])]);
+    assert_eq!(model.run([&vec![1; 3000]]).unwrap(), [vector(&[1 + 5 * used as i32; 3000])]);
     (model, ordinal)
 }
 
@@ -156,6 +156,23 @@ fn an_apu_is_not_limited_by_its_carve_out_unless_it_must_copy() {
         "{error}"
     );
     check_triple(&copying, &x[..1000]);
+}
+
+#[test]
+fn intermediate_results_spill_out_of_a_carve_out() {
+    let _turn = alone();
+    let graph = Graph::parse("pub fn ranks(x: i32[n]) { flip(cumsum(x, 0)) * 3 }", None).unwrap();
+    let (options, x) = (Options::default().fuse(false), vec![1; 20_000]);
+    let run = |chip| {
+        let model = emulated(chip).0.compile_with(&graph, &Weights::new(), &options).unwrap();
+        model.run([&x]).map(|outputs| (outputs, model.report()))
+    };
+    let (outputs, report) = run("gfx1152:memory=64KiB").unwrap();
+    assert_eq!(outputs, [vector(&Vec::from_iter((1..=20_000).rev().map(|rank| 3 * rank)))]);
+    assert!(report.spilled_bytes >= 80_000 && report.copied_bytes == 0, "{report:?}");
+    for chip in ["gfx1152:memory=64KiB:pinned=64KiB", "gfx1032:memory=64KiB"] {
+        assert!(matches!(run(chip), Err(Error::OutOfMemory { free_bytes: Some(65_536), .. })), "{chip}");
+    }
 }
 
 #[test]

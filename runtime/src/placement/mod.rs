@@ -5,13 +5,15 @@
 
 mod pages;
 mod placer;
+mod raw_tensor;
 mod resident;
 mod rules;
 mod staging;
 mod text;
 
 pub use pages::{Access, HostMemory, Pinning};
-pub use placer::{Location, Placer, RawTensor};
+pub use placer::Placer;
+pub use raw_tensor::{Location, RawTensor};
 pub use resident::HostTensor;
 pub(crate) use resident::Resident;
 pub use rules::{Bandwidth, Decision, Place, Policy, Rules, Sharing};

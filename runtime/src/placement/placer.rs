@@ -3,83 +3,15 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use wavefuse_ir::{DType, Shaped, Tensor, TensorView};
+use wavefuse_ir::DType;
 
-use super::pages::overlap;
 use super::resident::Uploads;
-use super::{Access, Decision, Need, Place, Rules, Sharing, Staging};
+use super::{Access, Decision, Location, RawTensor, Need, Place, Policy, Rules, Sharing, Staging};
 use crate::cpu;
 use crate::device::{Device, Resource};
-use crate::error::Result;
-
-/// Whose address a tensor has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Location {
-    /// The host's.
-    Host,
-    /// That of the device which is to use it.
-    Device,
-}
-
-/// A caller's dense tensor, by its address. Whoever passes one vouches for its memory.
-#[derive(Clone, Debug)]
-pub struct RawTensor {
-    /// The type of the elements.
-    pub dtype: DType,
-    /// The extent of each axis.
-    pub shape: Vec<usize>,
-    /// Whose addresses `bytes` are.
-    pub location: Location,
-    /// Where the elements lie.
-    pub bytes: Range<usize>,
-    /// Whether it is itself a copy, of a tensor that was not dense.
-    pub is_packed: bool,
-}
-
-impl RawTensor {
-    /// A tensor in host memory, which may be written if the pointer allows that.
-    pub fn host(dtype: DType, shape: &[usize], bytes: *const [u8]) -> Self {
-        let start = bytes.expose_provenance();
-        let bytes = start..start + bytes.len();
-        Self { dtype, shape: shape.to_vec(), location: Location::Host, bytes, is_packed: false }
-    }
-
-    /// A tensor that is to be read.
-    pub fn reading(view: &TensorView<'_>) -> Self {
-        Self::host(view.dtype(), view.shape(), view.bytes())
-    }
-
-    /// A tensor that is to be written.
-    pub fn writing(tensor: &mut Tensor) -> Self {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-        Self::host(dtype, &shape, &raw mut *tensor.bytes_mut())
-    }
-
-    /// Its elements.
-    ///
-    /// # Safety
-    /// They must be in the host's reach, and stay as they are while the view lives.
-    pub unsafe fn view(&self) -> TensorView<'_> {
-        // SAFETY: the caller's promise.
-        let bytes = unsafe { std::slice::from_raw_parts(self.bytes.start as *const u8, self.bytes.len()) };
-        TensorView::from_bytes(self.dtype, &self.shape, bytes).expect("its bytes fill its shape")
-    }
-
-    pub(crate) fn overlaps(&self, other: &RawTensor) -> bool {
-        self.location == other.location && overlap(&self.bytes, &other.bytes)
-    }
-}
-
-impl Shaped for RawTensor {
-    fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-}
+use crate::error::{Result, RuntimeError};
 
 /// An open device with its rules. Clones share the weights that were uploaded.
 #[derive(Clone)]
@@ -89,13 +21,48 @@ pub struct Placer {
     /// What decides.
     pub rules: Rules,
     pub(super) uploads: Arc<Uploads>,
+    spilled_bytes: Arc<AtomicU64>,
 }
 
 impl Placer {
     /// With the places that suit the device, untuned.
     pub fn new(device: Arc<dyn Device>) -> Self {
         let rules = Rules::new(device.description().isas[0], device.description().sharing);
-        Self { device, rules, uploads: Arc::default() }
+        Self { device, rules, uploads: Arc::default(), spilled_bytes: Arc::default() }
+    }
+
+    /// Memory for kernels. An APU's own may be a small carve-out of the host's, so what does not fit there
+    /// spills into a host buffer, which the GPU caches alike. `bytes` is not 0.
+    pub fn allocate(&self, bytes: u64) -> Result<Resource> {
+        self.device.allocate(bytes).or_else(|error| match error {
+            RuntimeError::OutOfMemory { .. } => self.spill(bytes).ok_or(error),
+            _ => Err(error),
+        })
+    }
+
+    fn spill(&self, bytes: u64) -> Option<Resource> {
+        let may_spill = self.rules.sharing == Sharing::Integrated && self.rules.policy != Policy::Copy;
+        // To pin more than the host can spare would have the kernel end a process.
+        let pinning = self.device.pinning().filter(|_| may_spill && Some(bytes) <= available_host_bytes())?;
+        let (memory, spilled) = (pinning.allocate(bytes as usize).ok()?, self.spilled_bytes.clone());
+        // SAFETY: a host buffer needs no lease, so this only asks for its address.
+        let alias = unsafe { pinning.lease(memory.handle as usize..(memory.handle + bytes) as usize, Access::Write) };
+        let address = alias.ok()?.handle;
+        spilled.fetch_add(bytes, Ordering::Relaxed);
+        Some(Resource::new(address, move || {
+            drop(memory);
+            spilled.fetch_sub(bytes, Ordering::Relaxed);
+        }))
+    }
+
+    /// How much of what [`Self::allocate`] has handed out is now in host buffers.
+    pub fn spilled_bytes(&self) -> u64 {
+        self.spilled_bytes.load(Ordering::Relaxed)
+    }
+
+    /// What a tensor's address must be a multiple of, for it to be aliased.
+    pub(super) fn alignment(&self, dtype: DType) -> usize {
+        self.rules.alignment.max(dtype.bytes())
     }
 
     /// The decision for a tensor in host memory that is not empty, with its alias if that is its place.
@@ -126,7 +93,7 @@ impl Placer {
         if tensor.is_packed {
             decision = need.copied("it is not in row-major order, so the host packed it into a copy");
         }
-        let alignment = self.rules.alignment.max(tensor.dtype.bytes());
+        let alignment = self.alignment(tensor.dtype);
         if !tensor.bytes.start.is_multiple_of(alignment) {
             return (need.copied(format!("its address is no multiple of {alignment} bytes")), None);
         }
@@ -134,7 +101,7 @@ impl Placer {
         // SAFETY: the caller's promise.
         match unsafe { self.alias(tensor.bytes.clone(), access) } {
             Ok(alias) => (decision, Some(alias)),
-            Err(cause) => (need.copied(format!("it could not be aliased: {cause}")), None),
+            Err(cause) => (Decision { is_fallback: true, ..need.copied(format!("it could not be aliased: {cause}")) }, None),
         }
     }
 
@@ -186,7 +153,7 @@ impl Placer {
 
     /// Device memory that holds zeros. `bytes` is not 0.
     pub fn device_zeros(&self, bytes: usize) -> Result<Resource> {
-        let memory = self.device.allocate(bytes as u64)?;
+        let memory = self.allocate(bytes as u64)?;
         // SAFETY: the memory has this size, and outlives the wait.
         self.alone(|_, stream| unsafe { self.device.zero(stream, memory.handle, bytes as u64) })?;
         Ok(memory)
@@ -225,4 +192,10 @@ impl Placer {
             }
         }
     }
+}
+
+fn available_host_bytes() -> Option<u64> {
+    let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kib = text.lines().find_map(|line| line.strip_prefix("MemAvailable:")?.strip_suffix("kB"))?;
+    kib.trim().parse::<u64>().ok()?.checked_mul(1024)
 }

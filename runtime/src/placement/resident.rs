@@ -60,7 +60,7 @@ impl Resident {
 impl Placer {
     /// Device memory that is yet to be filled. `bytes` is not 0.
     pub(crate) fn allocate_resident(&self, bytes: u64) -> Result<Resident> {
-        Ok(Resident { memory: Arc::new(self.device.allocate(bytes)?), owner: None, bytes })
+        Ok(Resident { memory: Arc::new(self.allocate(bytes)?), owner: None, bytes })
     }
 
     /// Places a weight that is not empty. If its place is [`Place::Uploaded`], the caller must do that.
@@ -95,7 +95,7 @@ impl Placer {
     }
 
     /// Registers each file at once, for its weights to join. Registering reads and pins all of it, so a file
-    /// of which less than half is kept is left to be registered tensor by tensor.
+    /// of which less than half is to be aliased is left to be registered tensor by tensor.
     ///
     /// # Safety
     /// The weights must outlive the result.
@@ -108,7 +108,10 @@ impl Placer {
         }
         let mut files = BTreeMap::<_, usize>::new();
         for (file, weight) in kept.filter_map(|weight| Some((weight.mapping()?, weight))) {
-            *files.entry((file.as_ptr().addr(), file.len())).or_default() += weight.view().bytes().len();
+            let RawTensor { dtype, bytes, .. } = RawTensor::reading(&weight.view());
+            if bytes.start.is_multiple_of(self.alignment(dtype)) {
+                *files.entry((file.as_ptr().addr(), file.len())).or_default() += bytes.len();
+            }
         }
         let wanted = files.into_iter().filter(|&((_, length), used)| used > 0 && used >= length / 2);
         // SAFETY: the caller's promise. After a failure, each weight tries for itself and gives the cause.

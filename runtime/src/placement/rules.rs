@@ -90,11 +90,13 @@ pub struct Decision {
     pub place: Place,
     /// Why, as a clause.
     pub reason: Cow<'static, str>,
+    /// Whether it is a copy because a registration failed.
+    pub is_fallback: bool,
 }
 
 impl Decision {
     pub(crate) fn new(place: Place, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { place, reason: reason.into() }
+        Self { place, reason: reason.into(), is_fallback: false }
     }
 }
 

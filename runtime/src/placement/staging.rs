@@ -3,13 +3,18 @@
 //! The driver never sees pageable memory: it would refuse a range that shares a page with a registered one.
 
 use std::ops::Range;
+use std::slice;
+
+use rayon::prelude::*;
 
 use crate::cpu;
 use crate::device::{Device, Resource};
 use crate::error::Result;
 
 /// The device moves one chunk while the host fills the next.
-const CHUNK_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 2 << 20;
+/// One core copies far more slowly than the bus, so threads share a chunk in pieces of this size.
+const PIECE_BYTES: usize = 256 << 10;
 const CAPACITY_BYTES: Range<usize> = 64 << 10..8 << 20;
 const ALIGNMENT: usize = 256;
 
@@ -38,13 +43,13 @@ impl Staging {
         // SAFETY: the caller's promise. A staged chunk is left alone until the next wait.
         unsafe {
             let bytes =
-                |range: Range<usize>| std::slice::from_raw_parts(range.start as *const u8, range.len());
+                |range: Range<usize>| slice::from_raw_parts(range.start as *const u8, range.len());
             if is_direct(device, &from) {
                 return device.upload(stream, to, bytes(from));
             }
             chunks(&from).try_for_each(|(offset, chunk)| {
                 let staged = self.reserve(device, stream, chunk.len())?;
-                (staged as *mut u8).copy_from_nonoverlapping(chunk.start as *const u8, chunk.len());
+                copy_on_host(staged, chunk.start, chunk.len());
                 device.upload(stream, to + offset, bytes(staged..staged + chunk.len()))
             })
         }
@@ -85,7 +90,7 @@ impl Staging {
         unsafe {
             device.settle(stream)?;
             for (staged, to) in self.arriving.drain(..) {
-                (to.start as *mut u8).copy_from_nonoverlapping(staged as *const u8, to.len());
+                copy_on_host(to.start, staged, to.len());
             }
         }
         self.used = 0;
@@ -112,6 +117,14 @@ impl Staging {
         self.used += bytes.next_multiple_of(ALIGNMENT);
         Ok(start)
     }
+}
+
+/// # Safety
+/// Both ends must be valid for `bytes`, and apart.
+unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
+    // SAFETY: the caller's promise.
+    let (to, from) = unsafe { (slice::from_raw_parts_mut(to as *mut u8, bytes), slice::from_raw_parts(from as _, bytes)) };
+    to.par_chunks_mut(PIECE_BYTES).zip(from.par_chunks(PIECE_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
 }
 
 fn is_direct(device: &dyn Device, host: &Range<usize>) -> bool {
