@@ -7,7 +7,7 @@
 use serde::Serialize;
 
 use crate::bandwidth::Rates;
-use crate::{Device, Error, Graph, Placement, Tensor};
+use crate::{DType, Device, Error, Graph, HostBuffer, Model, Placement, Tensor};
 
 const SIDE: usize = 2048;
 /// For devices that interpret. It is more than one tile, and a multiple of none.
@@ -113,26 +113,12 @@ fn verify_reduction(x: &[f32], sums: &[f32]) -> Result<f64, Error> {
     })
 }
 
-/// The host writes, the device reads and writes in the host's memory, and the host reads: twice, so that a
-/// stale cache on either side shows. The input and the output share a page.
 fn round_trip(device: &Device) -> Result<String, Error> {
     let graph = Graph::parse("pub fn round_trip(x: i32[n]) { x * 3 + 1 }", None)?;
     let model = device.clone().with_placement(Placement::Alias).compile(&graph)?;
-    let half = (MARGIN + ROUND_TRIP_ELEMENTS).next_multiple_of(MARGIN);
-    let (mut memory, inner) = (vec![-1; 2 * half + MARGIN], MARGIN..MARGIN + ROUND_TRIP_ELEMENTS);
-    for round in 0..2 {
-        memory[inner.clone()].iter_mut().zip(round * 7919..).for_each(|(element, value)| *element = value);
-        let mut expected = memory.clone();
-        inner.clone().for_each(|position| expected[half + position] = memory[position] * 3 + 1);
-        let (x, y) = memory.split_at_mut(half);
-        model.run_into([&x[inner.clone()]], [&mut y[inner.clone()]])?;
-        if let Some(at) = memory.iter().zip(&expected).position(|(found, right)| found != right) {
-            return Err(Error::Run(format!(
-                "word {at} of the memory is {}, not {}",
-                memory[at], expected[at]
-            )));
-        }
-    }
+    let elements = 2 * (MARGIN + ROUND_TRIP_ELEMENTS).next_multiple_of(MARGIN);
+    go_round(&model, HostBuffer::zeros(device, DType::I32, &[elements])?.as_mut_slice()?)?;
+    go_round(&model, &mut vec![0; elements])?;
     let report = model.report();
     match report.placements.iter().find(|tensor| !tensor.is_shared()) {
         None => Ok(format!("exact, with {} bytes aliased and none copied", report.aliased_bytes)),
@@ -141,6 +127,23 @@ fn round_trip(device: &Device) -> Result<String, Error> {
         }
         Some(copied) => Ok(format!("exact by copies, which suit this card, as {}", copied.reason)),
     }
+}
+
+/// The host writes, the device reads and writes, and the host reads: twice, so that a stale cache on either
+/// side shows. The input and the output are in the two halves of `memory`, and share a page.
+fn go_round(model: &Model, memory: &mut [i32]) -> Result<(), Error> {
+    let (half, inner) = (memory.len() / 2, MARGIN..MARGIN + ROUND_TRIP_ELEMENTS);
+    for round in 0..2 {
+        memory[inner.clone()].iter_mut().zip(round * 7919..).for_each(|(element, value)| *element = value);
+        let mut expected = memory.to_vec();
+        inner.clone().for_each(|position| expected[half + position] = memory[position] * 3 + 1);
+        let (x, y) = memory.split_at_mut(half);
+        model.run_into([&x[inner.clone()]], [&mut y[inner.clone()]])?;
+        if let Some(at) = memory.iter().zip(&expected).position(|(found, right)| found != right) {
+            return Err(Error::Run(format!("word {at} of the memory is {}, not {}", memory[at], expected[at])));
+        }
+    }
+    Ok(())
 }
 
 fn bandwidth(device: &Device) -> Result<String, Error> {
