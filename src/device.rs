@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use wavefuse_ir::{Signature, comma_separated};
+use wavefuse_runtime::RuntimeError;
 use wavefuse_runtime::cpu::{self, Cpu};
 use wavefuse_runtime::cuda::Cuda;
 use wavefuse_runtime::hip::Hip;
 use wavefuse_runtime::placement::Placer;
 use wavefuse_runtime::routing::{self, Libraries, Router};
-use wavefuse_runtime::{HostTensor, RuntimeError};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Tuning, Weights, bandwidth, cache, fallback, libraries};
+use crate::{Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, libraries};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
@@ -184,7 +184,7 @@ impl Device {
     fn compile_graph(
         &self,
         graph: &wavefuse_ir::Graph,
-        weights: Vec<Arc<dyn HostTensor>>,
+        weights: Vec<Arc<Tensor>>,
         options: &Options,
     ) -> Result<Model, Error> {
         let Some(driver) = &self.driver else { return Ok(self.interpreter(graph, weights)) };
@@ -193,7 +193,7 @@ impl Device {
         self.load_code(driver, &compiled, &weights, start.elapsed(), is_cached)
     }
 
-    fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: Vec<Arc<dyn HostTensor>>) -> Model {
+    fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: Vec<Arc<Tensor>>) -> Model {
         Model::new(self, graph.signature(), Engine::Reference { graph: graph.clone(), weights })
     }
 
@@ -201,7 +201,7 @@ impl Device {
         &self,
         driver: &Driver,
         program: &wavefuse_ir::Program,
-        weights: &[Arc<dyn HostTensor>],
+        weights: &[Arc<Tensor>],
         compile_time: Duration,
         is_cached: bool,
     ) -> Result<Model, Error> {
@@ -270,7 +270,7 @@ impl fmt::Debug for Device {
 }
 
 /// A tensor for each weight, checked before any time goes into compiling.
-fn bind(signature: &Signature, weights: &Weights) -> Result<Vec<Arc<dyn HostTensor>>, Error> {
+fn bind(signature: &Signature, weights: &Weights) -> Result<Vec<Arc<Tensor>>, Error> {
     let tensors = weights.select(signature, |input| input.is_weight)?;
     let views: Vec<_> = tensors.iter().map(|tensor| tensor.view()).collect();
     signature.bind_some(|input| input.is_weight, &views, &mut Default::default()).map_err(Error::bind)?;

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wavefuse_ir::Signature;
-use wavefuse_runtime::HostTensor;
 use wavefuse_runtime::placement::Decision;
 
-use crate::{Device, Gemm, Parameter, Report, TensorPlace};
+use crate::{Device, Gemm, Parameter, Report, Tensor, TensorPlace};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
@@ -19,7 +18,7 @@ pub struct Model {
 }
 
 pub(crate) enum Engine {
-    Reference { graph: wavefuse_ir::Graph, weights: Vec<Arc<dyn HostTensor>> },
+    Reference { graph: wavefuse_ir::Graph, weights: Vec<Arc<Tensor>> },
     Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compile_time: Duration, is_cached: bool },
 }
 
@@ -54,11 +53,12 @@ impl Model {
             route,
             solution,
         };
-        let placed = |(name, bytes, Decision { place, reason })| TensorPlace {
+        let placed = |(name, bytes, Decision { place, reason, is_fallback })| TensorPlace {
             name,
             bytes,
             place: place.name().into(),
             reason: reason.into(),
+            is_fallback,
         };
         Report {
             device,
@@ -70,6 +70,7 @@ impl Model {
             copied_bytes: load.copied_bytes + run.copied_bytes,
             aliased_bytes: load.aliased_bytes + run.aliased_bytes,
             device_bytes: load.device_bytes + run.device_bytes,
+            spilled_bytes: self.device.placer.spilled_bytes(),
             arena_bytes: run.arena_bytes,
             placements: model.placements().into_iter().map(placed).collect(),
             gemms: gemms.into_iter().map(gemm).collect(),

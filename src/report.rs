@@ -26,6 +26,8 @@ pub struct Report {
     pub aliased_bytes: u64,
     /// Memory that is allocated on the device, for the weights and for one run at a time.
     pub device_bytes: u64,
+    /// On an APU: the memory that its models hold in host buffers, as it did not fit into the GPU's own.
+    pub spilled_bytes: u64,
     /// The part of `device_bytes` that the run's intermediate results needed.
     pub arena_bytes: u64,
     /// Where each weight, constant, input and output that was used lay, and why.
@@ -49,6 +51,8 @@ pub struct TensorPlace {
     pub place: String,
     /// Why. If aliasing failed, this has the cause.
     pub reason: String,
+    /// Whether it was copied because it could not be registered.
+    pub is_fallback: bool,
 }
 
 impl TensorPlace {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use safetensors::{Dtype, SafeTensors};
 use wavefuse_ir::{Parameter, Signature};
-use wavefuse_runtime::HostTensor;
 
 use crate::{DType, Error, Tensor, TensorView, files};
 
@@ -86,7 +85,7 @@ impl Weights {
 
     /// The tensor with this name.
     pub fn get(&self, name: &str) -> Result<TensorView<'_>, Error> {
-        self.shared(name).map(|tensor| Tensor::view(tensor))
+        self.shared(name).map(|tensor| tensor.view())
     }
 
     pub(crate) fn shared(&self, name: &str) -> Result<&Arc<Tensor>, Error> {
@@ -101,12 +100,12 @@ impl Weights {
         &self,
         signature: &Signature,
         chosen: impl Fn(&Parameter) -> bool,
-    ) -> Result<Vec<Arc<dyn HostTensor>>, Error> {
+    ) -> Result<Vec<Arc<Tensor>>, Error> {
         let wanted = || signature.inputs.iter().filter(|input| chosen(input));
         let missing = wanted().filter(|input| !self.contains(&input.name));
         let missing: Vec<_> = missing.map(|input| format!("`{input}`")).collect();
         if missing.is_empty() {
-            return wanted().map(|input| Ok(self.shared(&input.name)?.clone() as _)).collect();
+            return wanted().map(|input| self.shared(&input.name).cloned()).collect();
         }
         let (name, missing) = (signature.name.escape_debug(), abridged(missing));
         Err(Error::Input(format!("`{name}` expects {missing}, but {}", self.listing())))

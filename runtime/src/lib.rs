@@ -23,7 +23,6 @@ pub use device::{Description, Device, Function, Resource};
 pub use error::RuntimeError;
 pub use model::Model;
 pub use pass::Usage;
-pub use placement::HostTensor;
 pub use plan::Gemm;
 pub use planner::Planner;
 

@@ -10,9 +10,7 @@ use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, Ten
 use crate::device::{Function, Resource};
 use crate::error::{Result, RuntimeError};
 use crate::pass::{Pass, Placed, Usage, Workspace};
-use crate::placement::{
-    Decision, HostTensor, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads,
-};
+use crate::placement::{Decision, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads};
 use crate::plan::{Gemm, Plan};
 use crate::planner::Planner;
 use crate::routing::Router;
@@ -45,7 +43,7 @@ impl Model {
         router: Arc<Router>,
         program: &Program,
         executable: &Executable,
-        weights: &[Arc<dyn HostTensor>],
+        weights: &[Arc<Tensor>],
     ) -> Result<Self> {
         program.verify()?;
         let device = placer.device.clone();
@@ -87,7 +85,7 @@ impl Model {
             Role::Input(number) if model.signature.inputs[number].is_weight => {
                 Some(weights[number - model.positions[number]].clone())
             }
-            Role::Constant(number) => Some(program.constants[number].clone() as Arc<dyn HostTensor>),
+            Role::Constant(number) => Some(program.constants[number].clone()),
             _ => None,
         };
         let sources: Vec<_> = executable.buffers.iter().map(source).collect();
@@ -97,7 +95,7 @@ impl Model {
 
     /// Fills the resident buffers, from each one's source on the host or by the steps of `prepare`. What
     /// only those steps read is on the device no longer than they need it.
-    fn prepare(&mut self, sources: &[Option<Arc<dyn HostTensor>>]) -> Result<()> {
+    fn prepare(&mut self, sources: &[Option<Arc<Tensor>>]) -> Result<()> {
         let (executable, placer, residents) = (&self.planner.executable, &self.placer, &mut self.residents);
         let (plan, kept) = (self.planner.for_load()?, Step::reads(&executable.steps));
         // SAFETY: the sources outlive this function.
@@ -269,7 +267,7 @@ unsafe fn launch_all(pass: &mut Pass<'_>) -> Result<()> {
 
 /// The symbols that the weights bind, and the signature that runs must then meet: a weight's extent that
 /// depends on another input can only be checked there.
-fn bind_weights(signature: &Signature, weights: &[Arc<dyn HostTensor>]) -> Result<(Signature, Bindings)> {
+fn bind_weights(signature: &Signature, weights: &[Arc<Tensor>]) -> Result<(Signature, Bindings)> {
     let views: Vec<_> = weights.iter().map(|weight| weight.view()).collect();
     let (mut checked, mut bindings) = (signature.clone(), Bindings::new());
     signature.bind_some(|input| input.is_weight, &views, &mut bindings)?;

@@ -8,7 +8,7 @@ use super::arguments::Execution;
 use super::model_file::Contents;
 use super::outputs::OutputFile;
 use super::{Failure, deliver_report, inputs, note};
-use crate::{Device, Error, Model, Options, Report, TensorView, Weights};
+use crate::{Device, Error, Model, Options, Report, TensorPlace, TensorView, Weights};
 
 /// Run a model on tensors from files
 #[derive(Args)]
@@ -30,7 +30,12 @@ pub fn run(Run { execution, outputs }: &Run) -> Result<(), Failure> {
     inputs::check(&tensors, signature, |_| true, &mut execution.model.dimensions(signature)?)?;
     let model = load(execution, &contents, &tensors)?;
     file.write(&model.run(arguments(&model, &tensors)?)?)?;
-    Ok(deliver_report(execution.report.as_deref(), &model.report())?)
+    let report = model.report();
+    if let Some(TensorPlace { name, reason, .. }) = report.placements.iter().find(|tensor| tensor.is_fallback)
+    {
+        note(format_args!("note: `{}` was copied, as {reason}", name.escape_debug()));
+    }
+    Ok(deliver_report(execution.report.as_deref(), &report)?)
 }
 
 pub fn load(execution: &Execution, contents: &Contents, tensors: &Weights) -> Result<Model, Failure> {

@@ -140,7 +140,10 @@ fn go_round(model: &Model, memory: &mut [i32]) -> Result<(), Error> {
         let (x, y) = memory.split_at_mut(half);
         model.run_into([&x[inner.clone()]], [&mut y[inner.clone()]])?;
         if let Some(at) = memory.iter().zip(&expected).position(|(found, right)| found != right) {
-            return Err(Error::Run(format!("word {at} of the memory is {}, not {}", memory[at], expected[at])));
+            return Err(Error::Run(format!(
+                "word {at} of the memory is {}, not {}",
+                memory[at], expected[at]
+            )));
         }
     }
     Ok(())

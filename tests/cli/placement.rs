@@ -55,6 +55,15 @@ fn a_run_can_be_made_to_alias_or_to_copy() {
 }
 
 #[test]
+fn a_copy_that_was_not_planned_is_told() {
+    Sandbox::new().fails(
+        &format!("{RUN} --device emu:gfx1152:read-only=refused"),
+        0,
+        "note: `x` was copied, as it",
+    );
+}
+
+#[test]
 fn what_is_read_again_is_copied_where_tuning_found_aliased_reads_slower() {
     let (sandbox, apu) = (Sandbox::new(), "--device emu:gfx1151");
     let tune = |text: &str| {

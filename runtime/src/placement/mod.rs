@@ -14,7 +14,6 @@ mod text;
 pub use pages::{Access, HostMemory, Pinning};
 pub use placer::Placer;
 pub use raw_tensor::{Location, RawTensor};
-pub use resident::HostTensor;
 pub(crate) use resident::Resident;
 pub use rules::{Bandwidth, Decision, Place, Policy, Rules, Sharing};
 pub(crate) use rules::{Need, count_reads};

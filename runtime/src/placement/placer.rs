@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use wavefuse_ir::DType;
 
 use super::resident::Uploads;
-use super::{Access, Decision, Location, RawTensor, Need, Place, Policy, Rules, Sharing, Staging};
+use super::{Access, Decision, Location, Need, Place, Policy, RawTensor, Rules, Sharing, Staging};
 use crate::cpu;
 use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
@@ -46,7 +46,8 @@ impl Placer {
         let pinning = self.device.pinning().filter(|_| may_spill && Some(bytes) <= available_host_bytes())?;
         let (memory, spilled) = (pinning.allocate(bytes as usize).ok()?, self.spilled_bytes.clone());
         // SAFETY: a host buffer needs no lease, so this only asks for its address.
-        let alias = unsafe { pinning.lease(memory.handle as usize..(memory.handle + bytes) as usize, Access::Write) };
+        let alias =
+            unsafe { pinning.lease(memory.handle as usize..(memory.handle + bytes) as usize, Access::Write) };
         let address = alias.ok()?.handle;
         spilled.fetch_add(bytes, Ordering::Relaxed);
         Some(Resource::new(address, move || {
@@ -101,7 +102,10 @@ impl Placer {
         // SAFETY: the caller's promise.
         match unsafe { self.alias(tensor.bytes.clone(), access) } {
             Ok(alias) => (decision, Some(alias)),
-            Err(cause) => (Decision { is_fallback: true, ..need.copied(format!("it could not be aliased: {cause}")) }, None),
+            Err(cause) => (
+                Decision { is_fallback: true, ..need.copied(format!("it could not be aliased: {cause}")) },
+                None,
+            ),
         }
     }
 

@@ -4,38 +4,17 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use wavefuse_ir::{Tensor, TensorView};
+use wavefuse_ir::Tensor;
 
 use super::{Access, Decision, Need, Place, Placer, RawTensor};
 use crate::device::Resource;
 use crate::error::Result;
 use crate::lock;
 
-/// A tensor in host memory that a model can keep, so that a device may read it in place.
-pub trait HostTensor: Send + Sync {
-    /// Its elements, which neither move nor change.
-    fn view(&self) -> TensorView<'_>;
-
-    /// The whole mapped file that it lies in, if it does.
-    fn mapping(&self) -> Option<&[u8]> {
-        None
-    }
-}
-
-impl HostTensor for Tensor {
-    fn view(&self) -> TensorView<'_> {
-        Tensor::view(self)
-    }
-
-    fn mapping(&self) -> Option<&[u8]> {
-        self.block().map(|block| (**block).as_ref())
-    }
-}
-
 /// The device's copy of each tensor, by the tensor's address, which its weak pointer keeps from being reused.
-pub type Uploads = Mutex<BTreeMap<usize, (Weak<dyn HostTensor>, Weak<Resource>)>>;
+pub type Uploads = Mutex<BTreeMap<usize, (Weak<Tensor>, Weak<Resource>)>>;
 
-fn identity(tensor: &Arc<dyn HostTensor>) -> usize {
+fn identity(tensor: &Arc<Tensor>) -> usize {
     Arc::as_ptr(tensor).addr()
 }
 
@@ -43,7 +22,7 @@ fn identity(tensor: &Arc<dyn HostTensor>) -> usize {
 pub struct Resident {
     memory: Arc<Resource>,
     /// What `memory` is an alias of. It is dropped later.
-    owner: Option<Arc<dyn HostTensor>>,
+    owner: Option<Arc<Tensor>>,
     pub bytes: u64,
 }
 
@@ -64,11 +43,7 @@ impl Placer {
     }
 
     /// Places a weight that is not empty. If its place is [`Place::Uploaded`], the caller must do that.
-    pub(crate) fn place_weight(
-        &self,
-        weight: &Arc<dyn HostTensor>,
-        is_kept: bool,
-    ) -> Result<(Resident, Decision)> {
+    pub(crate) fn place_weight(&self, weight: &Arc<Tensor>, is_kept: bool) -> Result<(Resident, Decision)> {
         let tensor = RawTensor::reading(&weight.view());
         let bytes = tensor.bytes.len() as u64;
         let uploaded = lock(&self.uploads).get(&identity(weight)).and_then(|(_, memory)| memory.upgrade());
@@ -86,7 +61,7 @@ impl Placer {
     }
 
     /// Offers weights whose uploads have been waited for to later models.
-    pub(crate) fn share<'a>(&self, weights: impl Iterator<Item = (&'a Arc<dyn HostTensor>, &'a Resident)>) {
+    pub(crate) fn share<'a>(&self, weights: impl Iterator<Item = (&'a Arc<Tensor>, &'a Resident)>) {
         let mut uploads = lock(&self.uploads);
         uploads.retain(|_, (weight, memory)| weight.strong_count() > 0 && memory.strong_count() > 0);
         for (weight, Resident { memory, .. }) in weights.filter(|(_, resident)| resident.owner.is_none()) {
@@ -101,13 +76,13 @@ impl Placer {
     /// The weights must outlive the result.
     pub(crate) unsafe fn register_files<'a>(
         &self,
-        kept: impl Iterator<Item = &'a Arc<dyn HostTensor>>,
+        kept: impl Iterator<Item = &'a Arc<Tensor>>,
     ) -> Vec<Resource> {
         if self.rules.decide(Need::Weight { is_kept: true }).place != Place::Aliased {
             return Vec::new();
         }
         let mut files = BTreeMap::<_, usize>::new();
-        for (file, weight) in kept.filter_map(|weight| Some((weight.mapping()?, weight))) {
+        for (file, weight) in kept.filter_map(|weight| Some(((**weight.block()?).as_ref(), weight))) {
             let RawTensor { dtype, bytes, .. } = RawTensor::reading(&weight.view());
             if bytes.start.is_multiple_of(self.alignment(dtype)) {
                 *files.entry((file.as_ptr().addr(), file.len())).or_default() += bytes.len();

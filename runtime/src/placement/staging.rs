@@ -42,8 +42,7 @@ impl Staging {
     ) -> Result<()> {
         // SAFETY: the caller's promise. A staged chunk is left alone until the next wait.
         unsafe {
-            let bytes =
-                |range: Range<usize>| slice::from_raw_parts(range.start as *const u8, range.len());
+            let bytes = |range: Range<usize>| slice::from_raw_parts(range.start as *const u8, range.len());
             if is_direct(device, &from) {
                 return device.upload(stream, to, bytes(from));
             }
@@ -123,8 +122,11 @@ impl Staging {
 /// Both ends must be valid for `bytes`, and apart.
 unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
     // SAFETY: the caller's promise.
-    let (to, from) = unsafe { (slice::from_raw_parts_mut(to as *mut u8, bytes), slice::from_raw_parts(from as _, bytes)) };
-    to.par_chunks_mut(PIECE_BYTES).zip(from.par_chunks(PIECE_BYTES)).for_each(|(to, from)| to.copy_from_slice(from));
+    let (to, from) =
+        unsafe { (slice::from_raw_parts_mut(to as *mut u8, bytes), slice::from_raw_parts(from as _, bytes)) };
+    to.par_chunks_mut(PIECE_BYTES)
+        .zip(from.par_chunks(PIECE_BYTES))
+        .for_each(|(to, from)| to.copy_from_slice(from));
 }
 
 fn is_direct(device: &dyn Device, host: &Range<usize>) -> bool {

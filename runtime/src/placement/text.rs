@@ -23,7 +23,8 @@ impl Rules {
         let mut text = format!("placement of {} on {title} {{\n", executable.isa);
         for (id, (buffer, reads)) in executable.buffers.iter().zip(count_reads(executable)).enumerate() {
             let need = Need::of(&buffer.role, signature, reads);
-            let Decision { place, reason } = need.map_or_else(|decision| decision, |need| self.decide(need));
+            let Decision { place, reason, .. } =
+                need.map_or_else(|decision| decision, |need| self.decide(need));
             let name = buffer_name(&buffer.role, signature).map(|name| format!(" {}", name.escape_debug()));
             _ = writeln!(
                 text,

@@ -10,7 +10,7 @@ use mock::Mock;
 use wavefuse_ir::{DType, Program, Tensor, TensorView};
 use wavefuse_runtime::cpu::Cpu;
 use wavefuse_runtime::placement::Placer;
-use wavefuse_runtime::{Device, HostTensor, Model, RuntimeError, Usage};
+use wavefuse_runtime::{Device, Model, RuntimeError, Usage};
 
 fn vector(elements: impl IntoIterator<Item = i32>) -> Tensor {
     let elements = Vec::from_iter(elements);
@@ -18,8 +18,7 @@ fn vector(elements: impl IntoIterator<Item = i32>) -> Tensor {
 }
 
 fn load(device: &Arc<Mock>, program: &Program, weights: &[Tensor]) -> Result<Model, RuntimeError> {
-    let weights: Vec<_> =
-        weights.iter().map(|weight| Arc::new(weight.clone()) as Arc<dyn HostTensor>).collect();
+    let weights: Vec<_> = weights.iter().map(|weight| Arc::new(weight.clone())).collect();
     // SAFETY: the mock's kernel does what these programs say.
     unsafe {
         Model::load(Placer::new(device.clone()), Arc::default(), program, &program.executables[0], &weights)
