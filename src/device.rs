@@ -13,7 +13,9 @@ use wavefuse_runtime::placement::Placer;
 use wavefuse_runtime::routing::{self, Libraries, Router};
 
 use crate::model::Engine;
-use crate::{Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, libraries};
+use crate::{
+    Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, libraries,
+};
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 

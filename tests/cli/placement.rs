@@ -25,16 +25,16 @@ fn the_plan_gives_each_buffer_a_place_and_a_reason() {
         "pub fn steps(x: f32[n, n], weight w: f32[4], at: i32[n]) { (x @ x @ x) * exp(w)[at] }",
     );
     let plan = sandbox.succeeds("compile steps.wf --target gfx942 --emit plan");
-    insta::assert_snapshot!(plan[plan.find("placement of").unwrap()..].lines().fold(
-        String::new(),
-        |kinds, line| {
-            // Buffers' numbers depend on the schedules.
-            let kind =
-                line.trim_start_matches([' ', '$']).trim_start_matches(|c: char| c.is_ascii_digit()).trim();
-            let section = &kinds[kinds.rfind("placement of").unwrap_or(0)..];
-            if section.contains(kind) { kinds } else { kinds + kind + "\n" }
-        }
-    ));
+    let [steps, apu, card] = Vec::from_iter(plan.split("placement of gfx942 on "))[..] else {
+        panic!("{plan}")
+    };
+    assert!(
+        apu.starts_with("an APU") && apu.contains(" x: aliased, as the GPU shares the host's memory"),
+        "{plan}"
+    );
+    assert!(card.contains(" w: uploaded, as the GPU has") && card.contains(" x: staged, as"), "{plan}");
+    let buffers = steps.lines().filter(|line| line.starts_with("  $")).count();
+    assert_eq!([apu, card].map(|places| places.matches(", as ").count()), [buffers; 2], "{plan}");
     let plan = sandbox.succeeds("compile affine.wf --device emu:gfx1152 --placement copy --emit plan");
     assert!(
         plan.contains("on emu:gfx1152 {") && plan.contains(" w: uploaded, as copying is forced"),
