@@ -86,9 +86,8 @@ const fn member(name: &'static str, family: Target) -> Target {
     Target { name, generic: Some(family.name), gives_up: None, ..family }
 }
 
-/// Code for a chip also runs on later ones, so each gets the shared memory that all of them have.
-const fn nvidia(name: &'static str) -> Target {
-    let (shared_bytes, register_bytes) = (99 << 10, 256 << 10);
+const fn nvidia(name: &'static str, shared_kibibytes: u32) -> Target {
+    let (shared_bytes, register_bytes) = (shared_kibibytes << 10, 256 << 10);
     Target { vendor: Vendor::Nvidia, shared_bytes, register_bytes, ..amd(name, 32, Some(Matrix::Mma), None) }
 }
 
@@ -172,16 +171,17 @@ impl Target {
         GFX10_3,
         GFX11,
         GFX12,
-        nvidia("sm_80"),
-        nvidia("sm_86"),
-        nvidia("sm_87"),
-        nvidia("sm_89"),
-        nvidia("sm_90"),
-        nvidia("sm_100"),
-        nvidia("sm_103"),
-        nvidia("sm_110"),
-        nvidia("sm_120"),
-        nvidia("sm_121"),
+        // sm_80 and sm_87 have 163 KiB, but with 99 their code runs on every later chip.
+        nvidia("sm_80", 99),
+        nvidia("sm_86", 99),
+        nvidia("sm_87", 99),
+        nvidia("sm_89", 99),
+        nvidia("sm_90", 227),
+        nvidia("sm_100", 227),
+        nvidia("sm_103", 227),
+        nvidia("sm_110", 227),
+        nvidia("sm_120", 99),
+        nvidia("sm_121", 99),
     ];
 
     /// The target of this name, in any letter case.

@@ -40,8 +40,10 @@ macro_rules! suites {
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
                 layers: convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
-                products: product_types product_sizes product_forms rewritten_products;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
+                products: product_types product_sizes product_tilings product_forms sibling_products
+                    rewritten_products;
+                attention: attention_sizes attention_forms masked_attention;
                 pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes
                     negative_indices deep_sharing;
                 launches: fused_launches;

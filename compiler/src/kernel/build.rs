@@ -62,9 +62,14 @@ impl KernelBuilder {
 
     /// See [`Kernel::streamed`].
     pub fn stream(&mut self, buffer: usize) {
-        if !self.kernel.streamed.contains(&buffer) {
+        if !self.is_streamed(buffer) {
             self.kernel.streamed.push(buffer);
         }
+    }
+
+    /// Whether [`Self::stream`] was said of a buffer.
+    pub fn is_streamed(&self, buffer: usize) -> bool {
+        self.kernel.streamed.contains(&buffer)
     }
 
     /// The finished kernel, less the values that nothing uses.

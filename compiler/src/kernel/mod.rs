@@ -169,6 +169,12 @@ pub enum Instruction {
     /// Sums in the widened type, with the products of left and right operands of this type added by the
     /// target's [`Multiplier`]. The operands are u32 words. The whole wave executes it.
     AddProducts(DType, [Value; 3]),
+    /// On AMD: a load from a buffer that is only read, at the sum of two u32 offsets in bytes, which is below
+    /// 2^31. The second is the same in all lanes, and the hardware adds it.
+    LoadStepped {
+        buffer: usize,
+        offsets: [Value; 2],
+    },
     /// NVIDIA's `ldmatrix`: each lane names a cell of shared memory, as one row of four 8 by 8 matrices of
     /// 16-bit elements, and gets a u32 of each matrix. The whole wave executes it.
     LoadMatrices {
@@ -209,6 +215,8 @@ pub enum Statement {
     Store(Address, Value),
     /// Waits for the whole workgroup, whose earlier writes to shared memory are then visible.
     Barrier,
+    /// Asks a GPU's compiler to move no instruction past it.
+    Boundary,
     /// On NVIDIA: starts to copy a cell from a buffer to shared memory, or zeros if it is not present.
     Copy {
         to: Address,
@@ -316,6 +324,7 @@ impl Instruction {
             Binary(_, a, b) | Compare(_, a, b) => vec![*a, *b],
             MultiplyAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
             Build(elements) => elements.clone(),
+            LoadStepped { offsets, .. } => offsets.to_vec(),
             AddProducts(_, operands) => operands.to_vec(),
             Load(address) | LoadMatrices { address, .. } => vec![address.offset],
         }
@@ -331,7 +340,7 @@ impl Statement {
             Statement::Copy { to, from, is_present } => {
                 [to.offset, from.offset].into_iter().chain(*is_present).collect()
             }
-            Statement::Barrier | Statement::AwaitCopies(_) => Vec::new(),
+            Statement::Barrier | Statement::Boundary | Statement::AwaitCopies(_) => Vec::new(),
             Statement::If { condition, merged, .. } => {
                 merged.iter().map(|merged| merged.otherwise).chain([*condition]).collect()
             }

@@ -32,6 +32,7 @@ fn flatten(block: &[Statement], events: &mut Vec<(Option<Value>, Vec<Value>)>) {
             Statement::Define(value, instruction) => events.push((Some(*value), instruction.operands())),
             Statement::Store(..)
             | Statement::Barrier
+            | Statement::Boundary
             | Statement::Copy { .. }
             | Statement::AwaitCopies(_) => events.push((None, statement.operands())),
             Statement::If { body, merged, .. } => {

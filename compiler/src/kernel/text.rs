@@ -95,6 +95,9 @@ impl Printer<'_, '_> {
             Instruction::Load(address) => format!("load {}", self.address(address)),
             Instruction::ShuffleXor(_, mask) => format!("shuffle_xor {operands}, {mask}"),
             Instruction::AddProducts(dtype, _) => format!("add_products {dtype} {operands}"),
+            Instruction::LoadStepped { buffer, .. } => {
+                format!("load {} at bytes {operands}", Memory::Buffer(*buffer))
+            }
             Instruction::LoadMatrices { address, is_transposed } => {
                 format!(
                     "load_matrices {}{}",
@@ -121,6 +124,7 @@ impl Printer<'_, '_> {
                     format!("store {}, {}", self.address(address), self.name(*value))
                 }
                 Statement::Barrier => "barrier".into(),
+                Statement::Boundary => "boundary".into(),
                 Statement::Copy { to, from, is_present } => {
                     let condition =
                         is_present.map(|flag| format!(" if {}", self.name(flag))).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! What makes a kernel well formed for a target. Back ends rely on all of it.
 
-use wavefuse_ir::target::Matrix;
+use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
 
 use super::{
@@ -73,7 +73,7 @@ impl Verifier<'_> {
                     !matches!(address.memory, Memory::Buffer(buffer) if !kernel.buffers[buffer].is_written);
                 (self.accepts_access(address, kernel.type_of(*value)) && is_writable, Vec::new())
             }
-            Statement::Barrier => (self.target.has_lanes(), Vec::new()),
+            Statement::Barrier | Statement::Boundary => (self.target.has_lanes(), Vec::new()),
             Statement::Copy { to, from, is_present } => {
                 let is_from_buffer = matches!(from.memory, Memory::Buffer(_)) && self.accepts_cell(from);
                 let is_to_shared = matches!(to.memory, Memory::Shared(_)) && self.accepts_cell(to);
@@ -215,6 +215,13 @@ impl Verifier<'_> {
                         if self.target.matrix.is_some() { 256 / self.target.wave_width as usize } else { 1 };
                     operands == [words, words, ty] && ty == Type { dtype: factors.widened(), width }
                 })
+            }
+            Instruction::LoadStepped { buffer, .. } => {
+                self.target.vendor == Vendor::Amd
+                    && self.kernel.buffers.get(*buffer).is_some_and(|buffer| !buffer.is_written)
+                    && all(Type::scalar(DType::U32))
+                    && dtype == DType::U32
+                    && ty.width <= 4
             }
             Instruction::LoadMatrices { address, .. } => {
                 self.target.matrix == Some(Matrix::Mma)

@@ -1,5 +1,6 @@
 //! The cases, by topic. Each takes a device. Compiling is what costs, so a graph has many outputs.
 
+pub mod attention;
 pub mod elementwise;
 pub mod examples;
 pub mod launches;

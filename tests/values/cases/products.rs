@@ -1,6 +1,7 @@
 //! Matrix products: every type, sizes around the tiles, and the forms that fuse or are rewritten.
 
 use wavefuse::DType::*;
+use wavefuse::Report;
 
 use super::{FLOATS, INTEGERS};
 use crate::harness::{Data, Rig};
@@ -31,11 +32,54 @@ pub fn product_sizes(on: &Rig) {
         .of(&[BF16])
         .fixed([[1, 5, 3], [8, 1, 16], [32, 32, 32], [131, 65, 1], [48, 65, 129]])
         .check();
-    // Wider tiles are used once there are enough of them, which a batch gives at little cost.
-    on.case("a: T[32, m, k], b: T[32, k, n]", "a @ b")
-        .data(Data::Small)
-        .fixed([[17, 65, 65], [9, 129, 132]])
-        .check();
+}
+
+/// Sizes at which each tiling is due, with each side of an operand in memory.
+pub fn product_tilings(on: &Rig) {
+    let route = |reports: Vec<Report>| {
+        Vec::from_iter(
+            reports
+                .iter()
+                .filter(|report| !report.isa.starts_with("cpu"))
+                .map(|report| report.gemms[0].solution.clone()),
+        )
+    };
+    let assert_route = |reports, name: &str| {
+        let routes = route(reports);
+        assert!(routes.iter().all(|route| route.contains(name)), "{routes:?} are not {name}");
+    };
+    let both = "let t = a as W; (t @ b as W, t @ c.T as W, d.T as W @ b as W)";
+    for (narrow, wide) in [(F16, F16), (BF16, F32), (I8, I32), (F32, F32), (F64, F64)] {
+        let body = both.replace('W', wide.name());
+        let case = || on.case("a: T[m, k], b: T[k, n], c: T[n, k], d: T[k, m]", &body).of(&[narrow]);
+        case().fixed([[144, 48, 80], [70, 13, 35]]).check();
+    }
+    // A batch gives enough tiles at little cost.
+    let batched = |count: usize| {
+        on.case(&format!("a: T[{count}, m, k], b: T[{count}, k, n]"), "a @ b").data(Data::Small)
+    };
+    assert_route(batched(100).of(&[F16]).fixed([[40, 65, 72]]).check(), "128x128");
+    assert_route(batched(20).of(&[BF16, F32]).fixed([[24, 65, 65]]).check(), "64x64");
+    let plain = || on.case(MATRICES, "a @ b + 1").of(&[F16, F32]).data(Data::Small);
+    assert_route(plain().fixed([[4104, 17, 24], [5001, 9, 16], [8200, 1, 8]]).check(), "/");
+    assert_route(plain().fixed([[300, 1, 136], [33, 2, 7]]).check(), "-row");
+    assert_route(plain().fixed([[264, 70, 3]]).check(), "-column");
+}
+
+pub fn sibling_products(on: &Rig) {
+    let parameters =
+        "x: T[m, 48], weight u: T[48, 40], weight v: T[48, 40], weight w: T[40, 48], weight b: T[40]";
+    for body in [
+        "silu(x @ u) * (x @ v)",
+        "(x @ u + b, x @ v, relu(x @ w.T))",
+        "(x @ u[.., ..8], x @ w.T + b, x @ v[.., 3..11] * 2)",
+    ] {
+        let reports = on.case(parameters, body).of(&[F16, F32]).symbolic([[1], [9], [70]]).check();
+        assert!(
+            reports.iter().all(|report| report.isa.starts_with("cpu") || report.launches == 1),
+            "{reports:?}"
+        );
+    }
 }
 
 pub fn product_forms(on: &Rig) {

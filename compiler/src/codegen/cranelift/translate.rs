@@ -85,7 +85,10 @@ impl<'a> Translator<'a> {
                         translator.statements(body);
                     });
                 }
-                Statement::Barrier | Statement::Copy { .. } | Statement::AwaitCopies(_) => {
+                Statement::Barrier
+                | Statement::Boundary
+                | Statement::Copy { .. }
+                | Statement::AwaitCopies(_) => {
                     unreachable!("the verifier allows no shared memory on the CPU")
                 }
             }
@@ -114,6 +117,7 @@ impl<'a> Translator<'a> {
             Instruction::Lane
             | Instruction::ShuffleXor(..)
             | Instruction::AddProducts(..)
+            | Instruction::LoadStepped { .. }
             | Instruction::LoadMatrices { .. } => {
                 unreachable!("the verifier allows no lanes on the CPU")
             }

@@ -1,4 +1,4 @@
-//! Matrix and dot instructions, and NVIDIA's ways to bring them their operands.
+//! Matrix and dot instructions, and each vendor's ways to bring them their operands.
 
 use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{BasicMetadataValueEnum, FunctionValue};
@@ -6,7 +6,7 @@ use wavefuse_ir::DType;
 use wavefuse_ir::target::Matrix;
 
 use super::emitter::{Emitted, Emitter, Llvm, vector_of};
-use crate::kernel::{Address, CELL_BYTES, Multiplier, Value};
+use crate::kernel::{Address, CELL_BYTES, Multiplier, Type, Value};
 
 impl<'c> Emitter<'_, 'c> {
     /// See [`Instruction::AddProducts`](crate::kernel::Instruction::AddProducts).
@@ -52,6 +52,27 @@ impl<'c> Emitter<'_, 'c> {
         );
         let matrices = self.evaluate(&name, &[pointer.get_type().as_basic_type_enum()], &[pointer.into()])?;
         self.assemble(&self.fields(matrices)?)
+    }
+
+    /// See [`Instruction::LoadStepped`](crate::kernel::Instruction::LoadStepped). It is a raw buffer load.
+    pub fn load_stepped(&self, buffer: usize, [own, common]: [Llvm<'c>; 2], ty: Type) -> Emitted<Llvm<'c>> {
+        const DESCRIPTOR_SPACE: u16 = 8;
+        // The descriptor's last word. A raw load ignores the format, but one of zero would make it invalid.
+        const FORMAT: u32 = 7 << 12 | 4 << 15;
+        // RDNA also wants bit 24 set, and the bounds check that suits a stride of zero.
+        const RDNA: u32 = 1 << 24 | 3 << 28;
+        let (base, descriptor) = (self.arguments[buffer], self.context.ptr_type(DESCRIPTOR_SPACE.into()));
+        let (stride, bytes) =
+            (self.context.i16_type().const_zero(), self.context.i64_type().const_int(1 << 31, false));
+        let flags = self.word(if self.target.wave_width == 32 { FORMAT | RDNA } else { FORMAT });
+        let parts = [base, stride.into(), bytes.into(), flags];
+        let descriptor =
+            self.evaluate("llvm.amdgcn.make.buffer.rsrc", &[descriptor.into(), base.get_type()], &parts)?;
+        self.evaluate(
+            "llvm.amdgcn.raw.ptr.buffer.load",
+            &[self.llvm_type(ty)],
+            &[descriptor, own, common, self.word(0)],
+        )
     }
 
     /// See [`Statement::Copy`](crate::kernel::Statement::Copy).

@@ -71,6 +71,9 @@ impl<'c> Emitter<'_, 'c> {
             Instruction::AddProducts(dtype, _) => {
                 self.add_products(*dtype, [operands[0], operands[1], operands[2]])
             }
+            Instruction::LoadStepped { buffer, .. } => {
+                self.load_stepped(*buffer, [operands[0], operands[1]], ty)
+            }
             Instruction::LoadMatrices { address, is_transposed } => {
                 self.load_matrices(address, *is_transposed)
             }

@@ -29,7 +29,9 @@ pub fn configure(module: &Module<'_>, target: &Target) -> Result<TargetMachine, 
             module.get_context().i32_type().const_int(if target.is_generic() { 600 } else { 500 }, false);
         module.add_basic_value_flag("amdhsa_code_object_version", FlagBehavior::Error, version);
         // With xnack and sramecc left unsaid, the code runs whichever way they are set.
-        ("amdgcn-amd-amdhsa", format!("+wavefrontsize{}", target.wave_width))
+        // With RDNA 3's half registers, LLVM takes two moves for what one `v_perm_b32` does.
+        let halves = if target.matrix == Some(Matrix::WmmaReplicated) { ",-real-true16" } else { "" };
+        ("amdgcn-amd-amdhsa", format!("+wavefrontsize{}{halves}", target.wave_width))
     } else {
         // With no PTX version named, LLVM takes the first that has the chip, which any driver for it reads.
         ("nvptx64-nvidia-cuda", String::new())
@@ -115,6 +117,18 @@ impl<'c> Emitter<'_, 'c> {
         } else {
             let barrier = self.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", &[]);
             self.builder.build_call(barrier, &[self.word(0).into()], "")?;
+        }
+        Ok(())
+    }
+
+    /// NVIDIA's assembler needs no such help.
+    pub fn boundary(&self) -> Emitted<()> {
+        if self.target.vendor == Vendor::Amd {
+            self.builder.build_call(
+                self.intrinsic("llvm.amdgcn.sched.barrier", &[]),
+                &[self.word(0).into()],
+                "",
+            )?;
         }
         Ok(())
     }

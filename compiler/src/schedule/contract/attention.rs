@@ -1,6 +1,7 @@
 //! The attention schedule. A workgroup owns some queries and streams the keys and values past them. The
 //! scores stay in registers, and each row's sums are rescaled whenever its greatest logit rises.
 
+use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target, TensorType};
 
 use super::drain::{Drain, Waves};
@@ -32,8 +33,8 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
         [BATCH, ROW, COLUMN, DEPTH, INNER].map(|axis| &fused.extents[axis]);
     let inner = (inner.high() as u64).next_multiple_of(unit.least_slab_depth() as u64) as i64;
     let width = (columns.high().min(if unit.matrix.is_some() { 128 } else { 64 }) + SIDE - 1) / SIDE;
-    let with = |height: i64, splits: i64| {
-        let waves = Waves { counts: [WAVES, 1, 1], units: [height, width] };
+    let with = |[count, height]: [i64; 2], splits: i64| {
+        let waves = Waves { counts: [count, 1, 1], units: [height, width] };
         Attention { fused, softmax, products, unit, waves, inner, splits }.schedule(target)
     };
 
@@ -42,13 +43,15 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
         let most = keys.as_constant().map_or(16, |keys| keys / 128).min(32);
         let splits = power_of_two(2.0 * ENOUGH_WORKGROUPS as f64 / tiles(1).low().max(1) as f64, most);
         let is_due = (keys - KEYS_TO_SPLIT).minimum(Expr::from(ENOUGH_WORKGROUPS) - tiles(1));
-        return Schedule::choose(is_due, || with(1, splits), || with(1, 1));
+        return Schedule::choose(is_due, || with([WAVES, 1], splits), || with([WAVES, 1], 1));
     }
-    // Two units down halve the reads of shared memory, where there are registers for them.
-    let has_room = unit.sum_registers() > 64 && inner.max(width * SIDE) * (unit.dtype.bytes() as i64) <= 128;
-    let is_due =
-        if has_room { (tiles(2) - ENOUGH_WORKGROUPS).minimum(rows - WAVES * SIDE - 1) } else { (-1).into() };
-    Schedule::choose(is_due, || with(2, 1), || with(1, 1))
+    // Twice the rows halve the reads of keys and values, and if one wave has them, those of shared memory too.
+    let has_room = matches!(unit.matrix, Some(Matrix::Mfma { .. } | Matrix::Mma))
+        && inner.max(width * SIDE) * (unit.dtype.bytes() as i64) <= 128;
+    let tall = if has_room { [WAVES, 2] } else { [2 * WAVES, 1] };
+    let is_due = (tiles(2) - ENOUGH_WORKGROUPS).minimum(rows - WAVES * SIDE - 1);
+    let is_due = if unit.matrix.is_some() { is_due } else { (-1).into() };
+    Schedule::choose(is_due, || with(tall, 1), || with([WAVES, 1], 1))
 }
 
 struct Attention<'a> {
@@ -75,10 +78,6 @@ impl Attention<'_> {
         let statistics_at = |split: &Expr, at: &[Expr]| {
             ((split * &fused.extents[BATCH] + &at[BATCH]) * &fused.extents[ROW] + &at[ROW]) * 2
         };
-        let finish = |writer: &mut Writer<'_>, statistics: Statistics, totals: Totals| {
-            let values = vec![statistics.weigh(writer, softmax, &totals.at, totals.values[0])];
-            Totals { values, ..totals }
-        };
 
         let [down, across] =
             [ROW, COLUMN].map(|axis| fused.extents[axis].div_ceil(waves.extents()[axis - ROW]));
@@ -89,30 +88,43 @@ impl Attention<'_> {
                 // Under a causal mask the last rows take longest, so they start first.
                 let row = writer.index(&(&down - 1 - row));
                 let tile = [&batch, &writer.bind(row, &down), &column];
-                let running = self.stream(writer, tile, &split);
+                let mut running = self.stream(writer, tile, &split);
                 let spare_bytes = writer.code.release_shared() as i64;
                 let shared = writer.code.shared(DType::F32, 2 * waves.extents()[0] as usize);
-                for (row, statistics) in self.rows(writer).iter().zip(running.statistics(writer, self.unit)) {
-                    statistics.store(writer, shared, &(row * 2));
+                let rows =
+                    Vec::from_iter(self.rows(writer).into_iter().zip(running.statistics(writer, self.unit)));
+                rows.iter().for_each(|(row, statistics)| statistics.store(writer, shared, &(row * 2)));
+                let mut dtype = DType::F32;
+                if splits == 1 {
+                    let weight = |(row, statistics): &(Expr, Statistics)| {
+                        let (row, _) =
+                            writer.clamp(&(tile[1] * waves.extents()[0] + row), &fused.extents[ROW]);
+                        statistics.settle(writer, softmax, &point([(BATCH, &batch), (ROW, &row)]))
+                    };
+                    let weights = Vec::from_iter(rows.iter().map(weight));
+                    running.weigh(writer, self.unit, &weights);
+                    dtype = fused.entries[self.products[1].formula].dtype;
                 }
                 let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
-                let products = vec![(DType::F32, &running.sums[..])];
+                let products = vec![(dtype, &running.sums[..])];
                 Drain { unit: self.unit, waves, tile, products, spare_bytes }.write(
                     writer,
                     |writer, vectors| {
-                        let vector = |(row, totals): (Expr, Totals)| {
+                        for (row, Totals { at, exists, .. }) in &vectors {
                             let statistics = Statistics::load(writer, shared, &(row * 2));
-                            if splits == 1 {
-                                return finish(writer, statistics, totals);
+                            match splits {
+                                // For an epilogue that needs the row's reductions.
+                                1 => _ = statistics.settle(writer, softmax, at),
+                                _ => writer.when(*exists, |writer| {
+                                    statistics.store(writer, writer.scratch(1), &statistics_at(&split, at))
+                                }),
                             }
-                            let offset = statistics_at(&split, &totals.at);
-                            writer.when(totals.exists, |writer| {
-                                statistics.store(writer, writer.scratch(1), &offset)
-                            });
-                            totals
-                        };
-                        let vectors = vectors.into_iter().map(vector).collect();
-                        outlets[0].take(writer, &split, vectors);
+                        }
+                        outlets[0].take(
+                            writer,
+                            &split,
+                            vectors.into_iter().map(|(_, totals)| totals).collect(),
+                        );
                     },
                 );
             },
@@ -126,8 +138,8 @@ impl Attention<'_> {
             };
             let parts = Vec::from_iter((0..splits).map(part));
             let (statistics, sums) = Statistics::join(writer, softmax, &parts);
-            let totals = finish(writer, statistics, Totals { at, exists: None, values: vec![sums] });
-            outlet.finish(writer, vec![totals]);
+            let values = vec![statistics.settle(writer, softmax, &at).apply(writer, sums)];
+            outlet.finish(writer, vec![Totals { at, exists: None, values }]);
         })
     }
 

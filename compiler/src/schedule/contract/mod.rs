@@ -45,7 +45,7 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let products = Vec::from_iter(fullest.contractions().map(|product| Product::new(fused, product)));
     let tiling = |tile, parts| Tiling::new(fused, &products, unit, tile, parts, target);
     let mut routes: Vec<Route> = Vec::new();
-    for (form, mut conditions) in forms(fused, unit, tiling) {
+    for (form, mut conditions) in forms(fused, unit, target, tiling) {
         conditions.retain(|condition| !condition.is_non_negative());
         if conditions.iter().any(|condition| condition.high() < 0) {
             continue;
@@ -69,7 +69,12 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
 }
 
 /// The forms, each with expressions that are not negative where it is worth a try. Every size has one.
-fn forms(fused: &Fused, unit: Unit, tiling: impl Fn([i64; 2], i64) -> Tiling) -> Vec<(Form, Vec<Expr>)> {
+fn forms(
+    fused: &Fused,
+    unit: Unit,
+    target: &Target,
+    tiling: impl Fn([i64; 2], i64) -> Tiling,
+) -> Vec<(Form, Vec<Expr>)> {
     let [batch, rows, columns, depth] = [BATCH, ROW, COLUMN, DEPTH].map(|axis| &fused.extents[axis]);
     let at_most = |extent: &Expr, most: i64| Expr::from(most) - extent;
     let above = |extent: &Expr, least: i64| extent - (least + 1);
@@ -92,15 +97,17 @@ fn forms(fused: &Fused, unit: Unit, tiling: impl Fn([i64; 2], i64) -> Tiling) ->
     }
     let low = tiling([SIDE, 32], 4).split(fused, &(batch * columns.div_ceil(32)));
     let small = tiling([32, 32], 4).split(fused, &tiles(32));
-    let is_outdone = rows.low() > 64 && tiles(128).low() > 4 * ENOUGH_WORKGROUPS;
-    let mut forms = vec![
-        one_row,
-        (Form::Tiles(low), vec![above(rows, 1), at_most(rows, SIDE)]),
-        large,
-        (Form::Tiles(small), vec![above(rows, SIDE), at_most(&tiles(64), ENOUGH_WORKGROUPS / 2)]),
-    ];
-    forms.extend(
-        (!is_outdone).then(|| (medium, vec![above(rows, SIDE), above(&tiles(64), ENOUGH_WORKGROUPS / 8)])),
-    );
-    forms
+    let small = (Form::Tiles(small), vec![above(rows, SIDE), at_most(&tiles(64), ENOUGH_WORKGROUPS / 2)]);
+    if rows.low() <= 64 || tiles(128).low() <= 4 * ENOUGH_WORKGROUPS {
+        let low = (Form::Tiles(low), vec![above(rows, 1), at_most(rows, SIDE)]);
+        return vec![
+            one_row,
+            low,
+            large,
+            small,
+            (medium, vec![above(rows, SIDE), above(&tiles(64), ENOUGH_WORKGROUPS / 8)]),
+        ];
+    }
+    let has_room = target.copies_asynchronously() && unit.matrix.is_some() && target.shared_bytes > 192 << 10;
+    has_room.then(|| (Form::Tiles(tiling([128, 256], 1)), Vec::new())).into_iter().chain([large]).collect()
 }

@@ -18,6 +18,8 @@ pub struct Pipeline {
     pub sources: Vec<Source>,
     is_direct: bool,
     copies: i64,
+    /// Whether a step is short enough for its addresses to matter, and runs often enough to be worth more code.
+    pub is_unrolled: bool,
 }
 
 impl Pipeline {
@@ -37,7 +39,7 @@ impl Pipeline {
             2
         };
         let sources = operands.into_iter().map(|operand| Source::new(writer, operand, unit, lanes, copies));
-        Self { sources: sources.collect(), is_direct, copies }
+        Self { sources: sources.collect(), is_direct, copies, is_unrolled: false }
     }
 
     /// Writes `body` for each step, given its number, the copy that holds its slabs, and the values that
@@ -47,7 +49,7 @@ impl Pipeline {
         writer: &mut Writer<'_>,
         steps: &Expr,
         initial: Vec<Value>,
-        body: impl FnOnce(&mut Writer<'_>, [&Expr; 2], Vec<Value>) -> Vec<Value>,
+        body: impl Fn(&mut Writer<'_>, [&Expr; 2], Vec<Value>) -> Vec<Value>,
     ) -> Vec<Value> {
         if self.is_direct {
             let ahead = self.copies - 1;
@@ -65,14 +67,27 @@ impl Pipeline {
         }
         let count = initial.len();
         let first = self.fetch(writer, &0.into(), steps, &[]);
-        let mut carried = writer.repeat(steps, [initial, first].concat(), |writer, step, mut carried| {
-            let (fetched, copy) = (carried.split_off(count), &step % self.copies);
+        let advance = |writer: &mut Writer<'_>, step: Expr, copy: Expr, mut carried: Vec<Value>| {
+            let fetched = carried.split_off(count);
             let mut unused = fetched.iter().copied();
             self.sources.iter().for_each(|source| source.put(writer, &step, &copy, &mut unused));
-            let next = self.fetch(writer, &(&step + 1), steps, &fetched);
+            // The reads take over the registers of the stores, and must start before the products.
+            writer.code.push(Statement::Boundary);
+            // A branch costs a short step more than reading the last slab twice does.
+            let next = if self.is_unrolled { (&step + 1).minimum(steps - 1) } else { &step + 1 };
+            let next = self.fetch(writer, &next, steps, &fetched);
+            writer.code.push(Statement::Boundary);
             writer.code.barrier();
             [body(writer, [&step, &copy], carried), next].concat()
-        });
+        };
+        // With a round for both copies, every address in shared memory is worked out before the loop.
+        let per_round = if self.is_unrolled && steps.is_multiple_of(self.copies) { self.copies } else { 1 };
+        let mut carried =
+            writer.repeat(&(steps / per_round), [initial, first].concat(), |writer, round, carried| {
+                let steps = (0..per_round).map(|step| &round * per_round + step);
+                steps
+                    .fold(carried, |carried, step| advance(writer, step.clone(), step % self.copies, carried))
+            });
         carried.truncate(count);
         carried
     }

@@ -19,6 +19,13 @@ pub struct Statistics {
     total: Value,
 }
 
+/// What a row's sums are multiplied by, and the condition that they were not dropped before.
+#[derive(Clone, Copy)]
+pub struct Weight {
+    factor: Value,
+    is_kept: Option<Value>,
+}
+
 /// A lane's share of a tile.
 pub struct Running {
     /// For each of its rows. The total is of this lane's keys alone.
@@ -115,6 +122,24 @@ impl Running {
         exponentials
     }
 
+    /// Applies the weight of each of the lane's rows.
+    pub fn weigh(&mut self, writer: &mut Writer<'_>, unit: Unit, weights: &[Weight]) {
+        let (runs, bands) = (unit.runs(&writer.lane), weights.chunks(unit.rows(&writer.lane).len()));
+        let across = self.sums.len() / bands.len();
+        for (sums, weights) in self.sums.chunks_mut(across).zip(bands) {
+            for sums in sums {
+                let elements = writer.code.elements(*sums);
+                let mut weighted = Vec::new();
+                for run in &runs {
+                    let own = writer.code.build(&elements[run.elements.clone()]);
+                    let own = weights[run.row].apply(writer, own);
+                    weighted.extend(writer.code.elements(own));
+                }
+                *sums = writer.code.build(&weighted);
+            }
+        }
+    }
+
     /// Those of each of the lane's rows, over all of its lanes.
     pub fn statistics(&self, writer: &mut Writer<'_>, unit: Unit) -> Vec<Statistics> {
         self.rows
@@ -159,8 +184,8 @@ impl Statistics {
         )
     }
 
-    /// The product of the graph's weights with the values, given `sums`. Provides the row's reductions too.
-    pub fn weigh(self, writer: &mut Writer<'_>, softmax: &Softmax, at: &[Expr], sums: Value) -> Value {
+    /// Provides the row's reductions, and gives what turns its sums into those of the graph's weights.
+    pub fn settle(self, writer: &mut Writer<'_>, softmax: &Softmax, at: &[Expr]) -> Weight {
         let [zero, scale, infinity, lowest] =
             [0.0, softmax.scale, f64::INFINITY, f64::NEG_INFINITY].map(|value| number(writer, value));
         let code = &mut writer.code;
@@ -185,9 +210,9 @@ impl Statistics {
         let total = writer.code.binary(Binary::Mul, self.total, factor);
         reductions(ReduceOp::Sum).for_each(|id| writer.provide(id, at, total));
 
-        let mut sums = sums;
+        let mut is_kept = None;
         for &weighting in &softmax.weightings {
-            let (test, is_dropped) = match weighting {
+            let keeps = match weighting {
                 Weighting::Multiply(other) | Weighting::Divide(other) => {
                     let op =
                         if matches!(weighting, Weighting::Multiply(_)) { Binary::Mul } else { Binary::Div };
@@ -195,20 +220,27 @@ impl Statistics {
                     factor = writer.code.binary(op, factor, other);
                     continue;
                 }
-                Weighting::Drop(test, is_dropped) => (writer.value(test, at), is_dropped),
-                Weighting::DropNan => (writer.code.compare(Comparison::NotEqual, factor, factor), true),
-            };
-            [factor, sums] = [factor, sums].map(|kept| {
-                if is_dropped {
-                    writer.code.select(test, zero, kept)
-                } else {
-                    writer.code.select(test, kept, zero)
+                Weighting::Drop(test, is_dropped) => {
+                    let test = writer.value(test, at);
+                    if is_dropped { writer.code.unary(Unary::Not, test) } else { test }
                 }
-            });
+                Weighting::DropNan => writer.code.compare(Comparison::Equal, factor, factor),
+            };
+            (factor, is_kept) = (writer.code.select(keeps, factor, zero), writer.both(is_kept, Some(keeps)));
         }
-        let weighted = writer.code.binary(Binary::Mul, sums, factor);
         // With no keys there are no weights to be NaN.
         let has_keys = writer.is_below(&0.into(), &writer.fused.extents[DEPTH]);
-        has_keys.map_or(weighted, |has_keys| writer.code.select(has_keys, weighted, zero))
+        Weight {
+            factor: has_keys.map_or(factor, |has_keys| writer.code.select(has_keys, factor, zero)),
+            is_kept,
+        }
+    }
+}
+
+impl Weight {
+    pub fn apply(self, writer: &mut Writer<'_>, sums: Value) -> Value {
+        let zero = number(writer, 0.0);
+        let sums = self.is_kept.map_or(sums, |is_kept| writer.code.select(is_kept, sums, zero));
+        writer.code.binary(Binary::Mul, sums, self.factor)
     }
 }

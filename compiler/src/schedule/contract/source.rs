@@ -5,15 +5,16 @@
 
 use std::collections::BTreeSet;
 
+use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::drain::Waves;
 use super::slab::{Slab, cell_elements};
 use super::unit::{Fragment, Side, Unit};
-use crate::formula::{AXES, BATCH, DEPTH, Formula, FormulaId, Fused};
-use crate::kernel::{Memory, Statement, Value};
+use crate::formula::{AXES, BATCH, DEPTH, Entry, Formula, FormulaId, Fused};
+use crate::kernel::{Instruction, Memory, Statement, Type, Value};
 use crate::schedule::Writer;
-use crate::schedule::index::{consecutive_from, vector_at};
+use crate::schedule::index::{consecutive_from, vector_at, width_of};
 
 /// The `length` positions of an axis that a slab holds. Those along [`DEPTH`] move on with each step.
 #[derive(Clone)]
@@ -182,6 +183,10 @@ impl Source {
         for vector in self.blocks.iter().flat_map(|block| &block.vectors) {
             let (at, _) = self.point(writer, vector, step);
             for &leaf in &self.leaves {
+                if let Some(words) = load_stepped(writer, leaf, &at, step) {
+                    fetched.push(words);
+                    continue;
+                }
                 let value = writer.value(leaf, &at);
                 let stored = writer.code.narrow(value, writer.fused.entries[leaf].dtype);
                 fetched.push(packed(writer, stored));
@@ -262,6 +267,33 @@ impl Coordinate {
             }
         }
     }
+}
+
+/// A load as AMD's, which moves on with `step` at no cost to the lanes; if it is one, of whole words, whose
+/// offset is small enough and has a part for the step alone.
+fn load_stepped(writer: &mut Writer<'_>, leaf: FormulaId, at: &[Expr], step: &Expr) -> Option<Value> {
+    let Entry { formula: Formula::Load { read, offset }, dtype, .. } = &writer.fused.entries[leaf] else {
+        return None;
+    };
+    let (offset, size) = (offset.at(at), dtype.bytes());
+    let width = width_of(std::slice::from_ref(&offset));
+    let start = consecutive_from(&offset, width)? * size as i64;
+    let own = start.substitute(&|leaf| (Some(leaf) == step.as_atom()).then(|| 0.into()));
+    let common = &start - &own;
+    let is_apart =
+        !common.any_leaf(&mut |leaf| Some(leaf) != step.as_atom()) && own.low() >= 0 && common.low() >= 0;
+    let fits = [4, 8, 16].contains(&(width * size)) && *dtype != DType::Bool && start.high() < (1 << 31) - 16;
+    (writer.code.target().vendor == Vendor::Amd && is_apart && fits && !writer.code.is_streamed(*read)).then(
+        || {
+            let offsets = [own, common].map(|part| {
+                let value = writer.index(&part);
+                writer.code.convert(value, DType::U32)
+            });
+            let ty = Type { dtype: DType::U32, width: width * size / 4 };
+            let words = writer.code.define(ty, Instruction::LoadStepped { buffer: *read, offsets });
+            if size < 4 { words } else { writer.code.bitcast(words, *dtype) }
+        },
+    )
 }
 
 /// Narrow elements as whole words, which LLVM moves without taking them apart.

@@ -66,7 +66,16 @@ fn multiply(
     let (sides, pairs) = distinct_operands(products);
     let is_direct = target.copies_asynchronously()
         && sides.iter().all(|&(side, formula)| is_plain(fused, formula, [ROW + side as usize, DEPTH], unit));
-    let depth = tiling.depth(fused, unit, if is_direct { 2 * STEP_BYTES } else { STEP_BYTES });
+    let lanes = waves.lanes(target.wave_width);
+    let depth = tiling.depth(
+        fused,
+        unit,
+        if is_direct {
+            (256 * lanes).clamp(2 * STEP_BYTES, i64::from(target.shared_bytes) / 3)
+        } else {
+            STEP_BYTES
+        },
+    );
     if fused.extents[ROW].high() <= waves.extents()[0] {
         products.iter().for_each(|product| writer.stream(product.operands[1]));
     }
@@ -81,7 +90,8 @@ fn multiply(
         Operand { formula, side, batch: tile[0].clone(), lines, depth, is_chained: false }
     };
     let operands = sides.iter().map(operand).collect();
-    let pipeline = Pipeline::new(writer, operands, unit, waves.lanes(target.wave_width), is_direct);
+    let mut pipeline = Pipeline::new(writer, operands, unit, lanes, is_direct);
+    pipeline.is_unrolled = unit.matrix.is_some() && waves.extents().iter().product::<i64>() > 64 * 64;
 
     let (per_product, [.., part]) = ((waves.units[0] * waves.units[1]) as usize, waves.own(writer));
     let read = |writer: &mut Writer<'_>, copy: &Expr, round: &Expr| {

@@ -8,7 +8,7 @@ use super::drain::Waves;
 use super::outlet::Product;
 use super::unit::{SIDE, Side, Unit};
 use super::{ENOUGH_WORKGROUPS, power_of_two};
-use crate::formula::{COLUMN, DEPTH, FormulaId, Fused, ROW, position_or_push};
+use crate::formula::{COLUMN, DEPTH, Entry, Formula, FormulaId, Fused, ROW, position_or_push};
 
 /// One slab of every operand, where that waits in registers on its way. Two copies of it leave room for a
 /// second workgroup in AMD's 64 KiB.
@@ -49,6 +49,7 @@ impl Tiling {
         let mut waves = Waves { counts: [1, 1, parts], units: [fit(ROW, tile[0]), fit(COLUMN, tile[1])] };
         let unit_words = (products.len() * unit.sums() * unit.dtype.widened().bytes() / 4) as i64;
         let (operands, _) = distinct_operands(products);
+        let is_lean = operands.len() == 2 && is_lean(fused, &operands, tile);
         loop {
             let lines: i64 = operands.iter().map(|&(side, _)| waves.extents()[side as usize]).sum();
             let slice_bytes = lines * unit.dtype.bytes() as i64;
@@ -56,7 +57,8 @@ impl Tiling {
                 <= target.shared_bytes.into();
             let ([down, across], count) = (waves.units, waves.counts.iter().product::<i64>());
             if fits_shared
-                && (down * across == 1 || (count >= 4 && down * across * unit_words <= unit.sum_registers()))
+                && (down * across == 1
+                    || (count >= 4 && down * across * unit_words <= unit.sum_registers(is_lean)))
             {
                 return Self { waves, splits: 1, slice_bytes };
             }
@@ -104,4 +106,18 @@ impl fmt::Display for Tiling {
         write!(f, "{rows}x{columns}")?;
         if self.splits > 1 { write!(f, "/{}", self.splits) } else { Ok(()) }
     }
+}
+
+/// Whether the loop needs no registers for edges, prologues or long addresses.
+fn is_lean(fused: &Fused, operands: &[(Side, FormulaId)], [rows, columns]: [i64; 2]) -> bool {
+    let is_whole = |(axis, side): (usize, i64)| {
+        fused.extents[axis].as_constant().is_some_and(|extent| extent > side && extent % side == 0)
+    };
+    let is_strided = |&(_, formula): &(Side, FormulaId)| match &fused.entries[formula] {
+        Entry { formula: Formula::Load { offset, .. }, dtype, .. } => {
+            offset.size() <= 3 && offset.high() < 1 << 28 && dtype.bytes() > 1
+        }
+        _ => false,
+    };
+    [(ROW, rows), (COLUMN, columns), (DEPTH, 64)].into_iter().all(is_whole) && operands.iter().all(is_strided)
 }

@@ -8,7 +8,7 @@ use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr, Scalar, Target};
 
 use super::slab::{Slab, cell_elements};
-use crate::kernel::{Binary, Instruction, Multiplier, Type, Value};
+use crate::kernel::{Binary, Instruction, Multiplier, Statement, Type, Value};
 use crate::schedule::Writer;
 
 /// The lines of each operand.
@@ -64,9 +64,14 @@ impl Unit {
         self.depth().max(2 * cell_elements(self.dtype))
     }
 
-    /// The registers that a lane may give to sums. The operands of WMMA, dot and FMA need more of the rest.
-    pub fn sum_registers(&self) -> i64 {
-        if matches!(self.matrix, Some(Matrix::Mfma { .. } | Matrix::Mma)) { 128 } else { 64 }
+    /// The registers that a lane may give to sums. AMD's chips have room for 128 only beside the loop of
+    /// one product that `is_lean`.
+    pub fn sum_registers(&self, is_lean: bool) -> i64 {
+        match self.matrix {
+            Some(Matrix::Mma) => 128,
+            Some(_) if is_lean => 128,
+            _ => 64,
+        }
     }
 
     /// How many sums a lane holds.
@@ -170,7 +175,13 @@ impl Unit {
         body: impl Fn(&mut Writer<'_>, &Expr, &mut [Value]),
     ) -> Vec<Value> {
         if self.matrix.is_some() {
-            (0..rounds).for_each(|round| body(writer, &round.into(), &mut sums));
+            for round in 0..rounds {
+                body(writer, &round.into(), &mut sums);
+                // These leave room for the fragments of one round only.
+                if sums.len() * self.sums() >= 128 {
+                    writer.code.push(Statement::Boundary);
+                }
+            }
             return sums;
         }
         writer.repeat(&rounds.into(), sums, |writer, round, mut sums| {

@@ -1,0 +1,67 @@
+//! Attention, as it is written out: its forms, sizes around the tiles, and rows that are all masked.
+
+use wavefuse::DType::*;
+use wavefuse::Report;
+
+use crate::harness::{Data, Rig};
+
+const HEADS: &str = "q: T[2, m, d], k: T[2, n, d], v: T[2, n, d]";
+const INFINITY: f64 = f64::INFINITY;
+
+/// On a GPU it takes so many launches, and stores no scores.
+fn assert_streamed(reports: Vec<Report>, launches: u64) {
+    for report in reports.iter().filter(|report| !report.isa.starts_with("cpu")) {
+        assert!(report.launches == launches && (launches > 1 || report.arena_bytes == 0), "{report:?}");
+    }
+}
+
+pub fn attention_sizes(on: &Rig) {
+    let plain = |parameters: &str| on.case(parameters, "softmax(q @ k.mT * 0.125) @ v").regrouped();
+    // As d, m, n.
+    assert_streamed(plain(HEADS).of(&[BF16]).fixed([[64, 80, 128], [20, 3, 67]]).check(), 1);
+    assert_streamed(plain(HEADS).of(&[F16, F32]).fixed([[128, 17, 40]]).check(), 1);
+    let any_length = plain("q: T[2, m, 32], k: T[2, n, 32], v: T[2, n, 48]").of(&[F16]);
+    assert_streamed(any_length.symbolic([[1, 1], [65, 9], [5, 130]]).check(), 1);
+    // One query, as in decoding: workgroups split the keys.
+    let decoding = plain("q: T[1, 16], k: T[n, 16], v: T[n, 16]").of(&[F16, F32]);
+    assert_streamed(decoding.symbolic([[1024], [1100]]).check(), 2);
+    // Enough tiles for the taller ones.
+    assert_streamed(plain("q: f16[128, 65, 8], k: f16[128, 9, 8], v: f16[128, 9, 8]").check(), 1);
+    plain("q: f32[m, 8], k: f32[n, 8], v: f32[n, 8]").symbolic([[0, 3], [3, 0]]).check();
+}
+
+pub fn attention_forms(on: &Rig) {
+    let parameters =
+        "q: T[2, 4, 70, 16], k: T[2, 1, 70, 16], v: T[2, 1, 70, 16], bias: T[70, 70], keep: bool[70]";
+    let scores = "let s = q @ k.mT; let row = arange(70)[.., None]; let key = arange(70);";
+    for body in [
+        "softmax(select(key <= row, s * 0.25, -inf)) @ v",
+        "softmax(select(keep, tanh(s / 8) * 8 + bias, -1000)) @ v",
+        "let e = exp(s - max(s, -1)[..., None]); (e @ v) / sum(e, -1)[..., None]",
+        "let e = exp(s / 16); relu(e / sum(e, -1)[..., None] @ v) + q",
+    ] {
+        let case = on.case(parameters, &format!("{scores} {body}")).of(&[F16]);
+        assert_streamed(case.data(Data::Small).regrouped().check(), 1);
+    }
+    let causal = "softmax(select(arange(n)[.., None] < arange(n), -inf, q @ k.mT)) @ v";
+    let case = on.case("q: T[n, 24], k: T[n, 24], v: T[n, 24]", causal).of(&[BF16, F32]);
+    assert_streamed(case.symbolic([[1], [150]]).regrouped().check(), 1);
+    // Heads side by side in a row, keys that are stored transposed, and a softmax in a wider type.
+    let heads = "let split = q.reshape(40, 2, 16).transpose(0, 1); (softmax((split @ k) as f32) as T) @ v.mT";
+    let case = on.case("q: T[40, 32], k: T[2, 16, 72], v: T[2, 16, 72]", heads).of(&[F16]);
+    assert_streamed(case.regrouped().check(), 1);
+}
+
+pub fn masked_attention(on: &Rig) {
+    let parameters = "q: f32[4, 2], k: f32[12, 2], v: f32[12, 1], mask: f32[4, 1]";
+    let case = |body| {
+        let values = Vec::from_iter((1..=12).map(f64::from));
+        let case =
+            on.case(parameters, body).given("q", &[1.0]).given("k", &[1.0, 2.0, 3.0]).given("v", &values);
+        case.given("mask", &[-INFINITY, -1e9, f32::MIN.into(), f64::NAN]).regrouped().check()
+    };
+    assert_streamed(case("softmax(q @ k.T + mask) @ v"), 1);
+    assert_streamed(case("let p = softmax(q @ k.T + mask); select(p != p, 0, p) @ v"), 1);
+    let guarded = "let s = q @ k.T + mask; select(max(s, -1)[.., None] == -inf, 0, softmax(s)) @ v";
+    assert_streamed(case(guarded), 1);
+}
