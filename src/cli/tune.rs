@@ -108,6 +108,10 @@ pub fn tune(Tune { execution, each }: &Tune) -> Result<(), Failure> {
         .filter(|_| !libraries.has_news)
         .for_each(|text| note(format_args!("note: {text}")));
 
+    if device.is_emulated() {
+        note("note: these times count emulated instructions, and hold for no real chip");
+    }
+
     // `--dim` makes `run` and `bench` compile other kernels than serve any size, so both sorts are tuned.
     let has_two_programs = matches!(contents, Contents::Source(_)) && !execution.model.dim.is_empty();
     let mut tuned: Vec<TunedProduct> = Vec::new();
@@ -209,9 +213,7 @@ fn import(path: &Path, device: &Device, table: &Path) -> Result<(), Error> {
     import.skipped.iter().for_each(|(reason, count)| text += &format!("{count} skipped: {reason}\n"));
     if usable < import.count() {
         let unusable = import.count() - usable;
-        text += &format!(
-            "{unusable} wait for the chip and library build that the file names, which {device} lacks\n"
-        );
+        text += &format!("{unusable} not used on {device}: the file names another chip or library build\n");
     }
     deliver(Path::new("-"), text.as_bytes())
 }

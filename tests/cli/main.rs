@@ -9,6 +9,7 @@ mod placement;
 mod programs;
 mod sandbox;
 mod tensor_files;
+mod tune;
 
 use sandbox::{AFFINE, Sandbox, floats, npy, npz};
 use serde_json::json;

@@ -1,6 +1,7 @@
 //! What each stage of the pipeline gives: snapshots of its text, and facts about fusion and the schedules.
 
 mod fusion;
+mod libraries;
 mod schedules;
 mod verifiers;
 

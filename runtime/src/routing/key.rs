@@ -20,7 +20,10 @@ pub struct Key {
 impl Key {
     pub fn new(site: &Site<'_>) -> Self {
         let (description, isa) = (site.planner.device.description(), &site.planner.executable.isa);
-        let mut device = format!("{}, {} compute units", description.chip, description.compute_units);
+        // The emulator's times must never route a real chip.
+        let emulated = if site.planner.router.is_emulated { "emulated " } else { "" };
+        let mut device =
+            format!("{emulated}{}, {} compute units", description.chip, description.compute_units);
         if isa != description.isas[0].name {
             _ = write!(device, ", {isa} code");
         }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use wavefuse_ir::program::Role;
+use wavefuse_ir::program::{BufferId, Role};
 
 use super::candidate::{Candidate, OURS, Site, split};
 use super::samples::{Recipe, Sample};
@@ -41,7 +41,8 @@ pub struct Outcome {
 struct Runner {
     name: String,
     plan: Plan,
-    first_run: Duration,
+    /// The least and the most that its first run took, in which a library may have loaded its code.
+    first_run: [Duration; 2],
     times: Vec<Duration>,
     handicap: f64,
 }
@@ -51,7 +52,7 @@ impl Runner {
     fn time_us(&self) -> f64 {
         let faster = &self.times[..self.times.len().div_ceil(2)];
         let mean = faster.iter().sum::<Duration>().checked_div(faster.len() as u32);
-        mean.unwrap_or(self.first_run).as_nanos() as f64 / 1e3
+        mean.unwrap_or(self.first_run[0]).as_nanos() as f64 / 1e3
     }
 
     fn score(&self) -> f64 {
@@ -93,13 +94,12 @@ pub fn race(
             .for_each(|runner| runner.handicap = CPU_HANDICAP);
     }
 
-    let fastest = runners.iter().map(|runner| runner.first_run).min().unwrap_or_default();
+    let fastest = runners.iter().map(|runner| runner.first_run[1]).min().unwrap_or_default();
     let hopeless =
         (HOPELESS_FACTOR * fastest).max(if site.is_on_cpu() { HOPELESS_ON_CPU } else { HOPELESS_ON_GPU });
     let mut field =
-        Vec::from_iter(runners.iter_mut().filter(|it| it.first_run <= hopeless || it.handicap > 1.0));
+        Vec::from_iter(runners.iter_mut().filter(|it| it.first_run[0] <= hopeless || it.handicap > 1.0));
     let rounds = match thoroughness {
-        Thoroughness::FirstRun if fastest > budget => 0,
         // The emulator's clock counts instructions, and gives the same time again.
         _ if site.planner.router.is_emulated => 1,
         Thoroughness::FirstRun => 15,
@@ -151,9 +151,7 @@ fn check(
 ) -> Result<std::result::Result<Runner, String>> {
     let plan = Plan::for_candidate(site, candidate)?;
     let is_first = expected.is_empty();
-    let is_fault = |id: &wavefuse_ir::program::BufferId| {
-        matches!(site.planner.executable.buffers[id.0].role, Role::Fault(_))
-    };
+    let is_fault = |id: &BufferId| matches!(site.planner.executable.buffers[id.0].role, Role::Fault(_));
     let recipe = Recipe {
         depth: site.extents()[3],
         is_positive: false,
@@ -177,6 +175,6 @@ fn check(
     }
     // Elsewhere the work is done as it is queued, or the clock is not the host's.
     let is_asynchronous = !site.is_on_cpu() && !site.planner.router.is_emulated;
-    let first_run = if is_asynchronous { time.saturating_sub(queueing) } else { time };
+    let first_run = [if is_asynchronous { time.saturating_sub(queueing) } else { time }, time];
     Ok(Ok(Runner { name: candidate.name.clone(), plan, first_run, times: Vec::new(), handicap: 1.0 }))
 }

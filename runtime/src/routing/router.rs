@@ -10,7 +10,7 @@ use wavefuse_ir::program::Step;
 use super::candidate::{Candidate, OURS, Site, split};
 use super::key::Key;
 use super::race::{Outcome, race};
-use super::store::Store;
+use super::store::{Store, warn};
 use super::table::{Entry, Imported, Ranked, Thoroughness};
 use super::tunableop::{self, Import};
 use super::{Call, Libraries, Problem, Provider, Search, trial};
@@ -85,12 +85,8 @@ impl Router {
         settings: Settings,
     ) -> Self {
         let open: Open = Box::new(|| {
-            let (libraries, mut mouthpiece) = (open(), Store::default());
-            libraries
-                .notes
-                .iter()
-                .filter(|_| libraries.has_news)
-                .for_each(|note| mouthpiece.warn(note.clone()));
+            let libraries = open();
+            libraries.notes.iter().filter(|_| libraries.has_news).for_each(|note| warn(note));
             libraries
         });
         Self::sharing(Arc::new(LazyLock::new(open)), is_emulated, settings)

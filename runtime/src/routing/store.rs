@@ -14,7 +14,7 @@ use super::key::{Builds, Key};
 use super::table::{Entry, Table, Thoroughness, Unreadable};
 
 /// Some 50,000 entries.
-pub const MAX_TABLE_BYTES: u64 = 64 << 20;
+const MAX_TABLE_BYTES: u64 = 64 << 20;
 
 /// A table and what warnings call it.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Store {
     /// Writes to standard error, unless it has said the same before.
     pub fn warn(&mut self, message: String) {
         if self.warnings.insert(message.clone()) {
-            _ = writeln!(io::stderr(), "warning: {message}");
+            warn(&message);
         }
     }
 
@@ -165,6 +165,10 @@ impl Store {
         }
         Ok(table)
     }
+}
+
+pub fn warn(message: &str) {
+    _ = writeln!(io::stderr(), "warning: {message}");
 }
 
 fn is_file_or_absent(path: &Path) -> bool {

@@ -1,0 +1,58 @@
+//! Which library routes a product gets, and what they need besides the library.
+
+use wavefuse_compiler::{Options, RuleSet};
+use wavefuse_ir::Target;
+use wavefuse_ir::program::Step;
+
+use crate::graph;
+
+/// Each library route's name and steps, with `k` for a kernel and `g` for a gemm, and the product's key.
+fn routes(parameters: &str, body: &str, target: &str, rules: RuleSet) -> (String, String) {
+    let graph = graph(&format!("pub fn f({parameters}) {{ {body} }}"));
+    let options = Options { rules, ..Options::default() };
+    let program = wavefuse_compiler::compile(&graph, &[Target::named(target).unwrap()], &options).unwrap();
+    let Some(Step::Product(product)) = program.executables[0].steps.last() else { panic!("{program}") };
+    let routes = product.routes.iter().filter(|route| route.gemms().next().is_some()).map(|route| {
+        let letters = route.steps.iter().map(|step| if matches!(step, Step::Gemm(_)) { 'g' } else { 'k' });
+        format!("{} {}", route.name, String::from_iter(letters))
+    });
+    (wavefuse_ir::comma_separated(routes), product.key.clone())
+}
+
+const HALVES: &str = "x: f16[32, 32], w: f16[32, 32], b: f16[32]";
+
+#[test]
+fn only_what_is_no_strided_matrix_gets_a_kernel() {
+    for (body, expected) in [
+        ("x[1.., 8..] @ w[.., ..24].T", "library g"),
+        ("x.flip(0) @ w", "library kg"),
+        ("x[.., 0..32;2] @ w[..16]", "library kg"),
+        ("x @ w + b", "library+bias g, library gk"),
+        ("x @ w + b[.., None]", "library gk"),
+        ("relu(x @ w + b)", "library gk"),
+        ("x as i32 @ w as i32", ""),
+    ] {
+        assert_eq!(routes(HALVES, body, "cpu", RuleSet::Reassociate).0, expected, "{body}");
+    }
+    assert_eq!(routes(HALVES, "x @ w + b", "cpu", RuleSet::Exact).0, "library gk");
+}
+
+#[cfg(feature = "llvm")]
+#[test]
+fn a_library_applies_only_the_gelu_that_it_has() {
+    for (body, expected) in [
+        ("gelu_tanh(x @ w + b)", "library+bias+gelu g, library gk"),
+        ("gelu(x @ w + b)", "library gk"),
+        ("minimum(gelu_tanh(x @ w), 60000)", "library gk"),
+    ] {
+        assert_eq!(routes(HALVES, body, "gfx942", RuleSet::Reassociate).0, expected, "{body}");
+    }
+}
+
+#[test]
+fn a_key_tells_layouts_and_epilogues_apart_but_not_sizes() {
+    let key = |parameters: &str, body| routes(parameters, body, "cpu", RuleSet::Reassociate).1;
+    assert_eq!(key(HALVES, "x @ w + b"), key(&HALVES.replace("32", "48"), "x @ w + b"));
+    let keys = ["x @ w + b", "x @ w.T + b", "x @ w + b[.., None]", "x @ w - b"].map(|body| key(HALVES, body));
+    assert_eq!(std::collections::BTreeSet::from_iter(&keys).len(), keys.len(), "{keys:?}");
+}
