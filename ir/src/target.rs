@@ -220,6 +220,11 @@ impl Target {
             || matches!(self.matrix, Some(Matrix::Wmma | Matrix::Mfma { generation: 4.. }))
     }
 
+    /// Whether a long run of loads is spread out to fit the registers, where another back end would spill.
+    pub fn paces_loads(&self) -> bool {
+        self.vendor == Vendor::Nvidia
+    }
+
     /// Whether a vector access needs no more than its element's alignment.
     pub fn unaligned_vectors(&self) -> bool {
         self.vendor != Vendor::Nvidia

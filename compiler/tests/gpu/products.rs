@@ -71,6 +71,8 @@ fn no_form_spills() {
         "mlp(x: f16[rows, 768], w: f16[768, 3072], b: f16[3072]) { gelu(x @ w + b) }",
         "turned(a: f16[1024, 2048], b: f16[2048, 1024], c: f32[2048, 2048]) { gelu(a.T as f32 @ b.T as f32 + c) }",
         "both_turned(a: bf16[1024, 2048], b: bf16[1024, 2048]) { a.T @ b }",
+        "one_row(x: bf16[1, 8192], a: bf16[8192, 8192], b: bf16[8192, 8192]) { (x @ a) @ b.T }",
+        "few_rows(x: f32[7, 4096], a: f32[4096, 4096], b: f32[4096, 4096]) { ((x @ a) * (x @ b)) @ a.T }",
         "any_size(a: f32[m, k], b: f32[n, k]) { a @ b.T }",
         "gated(x: bf16[2048, 512], gate: bf16[512, 4096], up: bf16[512, 4096]) { silu(x @ gate) * (x @ up) }",
         "grouped(x: f16[8, 576], q: f16[576, 576], k: f16[192, 576], v: f16[192, 576]) { (x @ q.T, x @ k.T, x @ v.T) }",

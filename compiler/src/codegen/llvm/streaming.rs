@@ -27,7 +27,7 @@ impl<'c> Emitter<'_, 'c> {
         let signature =
             self.context.void_type().fn_type(&pointers.map(|pointer| pointer.get_type().into()), false);
         let text = "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; \
-                    cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, policy; }";
+                    cp.async.cg.shared.global.L2::cache_hint.L2::128B [$0], [$1], 16, policy; }";
         self.assembly(signature, text, "l,l,~{memory}", &pointers.map(Into::into)).map(drop)
     }
 

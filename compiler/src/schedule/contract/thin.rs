@@ -13,7 +13,7 @@ use crate::kernel::Value;
 use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
-use crate::schedule::{Schedule, Writer};
+use crate::schedule::{Schedule, WORKGROUP_LANES, Writer};
 
 /// The lanes that keep the memory of the largest chips busy.
 const ENOUGH_LANES: f64 = 131_072.0;
@@ -58,18 +58,21 @@ impl Layout {
         let (across, deep) = if is_along_depth { (across, deep / width) } else { (across / width, deep) };
 
         let is_light = products.iter().all(|product| fused.instructions(&product.operands) <= 12);
-        let most_unrolled = if is_light { (8 / sum_words).clamp(2, 8) } else { 1 };
+        // Going down the columns, fewer lanes with more reads under way keep closer together in memory.
+        let reads = if is_along_depth || sum_words > 1 || !target.paces_loads() { 8 } else { 32 };
+        let most_unrolled = if is_light { (reads / sum_words).max(2) } else { 1 };
         // A row's lanes should read 128 bytes side by side, and along the depth a wave should.
         let beside =
             if is_along_depth { 1 } else { power_of_two(across.min(64.0 / width), target.wave_width.into()) };
         let least = if is_along_depth { f64::from(target.wave_width) } else { 1.0 };
-        let most_lanes = if sum_words <= 2 && is_light { 1024 } else { 256 };
-        let team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), most_lanes / beside);
+        let team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), WORKGROUP_LANES / beside);
         let unroll = power_of_two(deep / team as f64, most_unrolled);
         let lanes =
             (team * beside).max(power_of_two(across * team as f64, 128)).max(target.wave_width.into());
         let (workgroups, steps) = (across * team as f64 / lanes as f64, deep / (team * unroll) as f64);
-        let splits = power_of_two((ENOUGH_WORKGROUPS as f64 / workgroups).min(steps / 4.0), 32);
+        let splits =
+            power_of_two((ENOUGH_WORKGROUPS as f64 / workgroups).min(steps * unroll as f64 / 32.0), 32)
+                .min(power_of_two(steps, 32));
         Self { is_along_depth, widest, beside, team, lanes, unroll, splits }
     }
 
@@ -165,8 +168,10 @@ pub fn schedule(fused: &Fused, short: usize, lines: i64, target: &'static Target
     let grid = [&fused.extents[BATCH], &layout.splits.into(), &counts.iter().cloned().sum()];
 
     let mut writer = Writer::new(fused, target, layout.lanes, &Outlet::scratch(&outlets));
-    // Left to themselves, compilers save registers by waiting for each load in turn.
-    writer.code.expect_resident((1024 / layout.lanes).min(2) as u32);
+    if target.paces_loads() {
+        // Left to itself, the assembler saves registers by waiting for each load in turn.
+        writer.code.expect_resident(if layout.unroll > 8 { 1 } else { 2 });
+    }
     let launch = writer.launch(grid, |writer, [batch, split, position]| {
         Outlet::share(writer, &outlets, &counts, &position, |writer, outlet, position| {
             let index = unflatten(&position, &[groups(outlet.fused), blocks(outlet.fused)]);
