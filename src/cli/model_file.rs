@@ -48,10 +48,6 @@ impl Contents {
 }
 
 impl ModelFile {
-    pub(super) fn read(&self) -> Result<Contents, Failure> {
-        Ok(self.read_with(|_| Ok(Weights::new()))?.0)
-    }
-
     /// The model, and the tensors that `gather` reads for its inputs. They may shape an ONNX model's graph.
     pub(super) fn read_with(
         &self,

@@ -37,7 +37,9 @@ def main(wavefuse, folder):
         for batch, length in sizes:
             tokens = padded_batch(batch, length)
             np.savez(inputs, **tokens)
-            subprocess.run([wavefuse, "run", program, "--device", device, "--inputs", inputs, "--outputs", outputs], check=True)
+            subprocess.run(
+                [wavefuse, "run", program, "--device", device, "--inputs", inputs, "--outputs", outputs], check=True
+            )
             found, [expected] = np.load(outputs), session.run(None, tokens)
             difference = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
             holds = difference <= MAX_DIFFERENCE
