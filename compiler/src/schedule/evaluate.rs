@@ -17,6 +17,13 @@ pub fn point<const N: usize>(coordinates: [(usize, &Expr); N]) -> Vec<Expr> {
     point
 }
 
+/// The least element of a vector, if they all differ by known numbers.
+fn least_element(vector: &Expr, width: usize) -> Option<Expr> {
+    let first = element_of(vector, 0);
+    let least = |least: i64, element| Some(least.min((element_of(vector, element) - &first).as_constant()?));
+    (1..width).try_fold(0, least).map(|least| &first + least)
+}
+
 impl Writer<'_> {
     fn key(&self, id: FormulaId, at: &[Expr]) -> (FormulaId, Vec<Expr>) {
         let used = at.iter().enumerate().filter(|(variable, _)| self.fused.entries[id].uses(*variable));
@@ -77,19 +84,7 @@ impl Writer<'_> {
                 let [a, b, c] = operands.map(|operand| self.value(operand, at));
                 self.code.multiply_add(a, b, c)
             }
-            Formula::Padded { margins, inside, fill } => {
-                // Dividing keeps a margin's sign, and removes the element if no vector straddles the edge.
-                let margins: Vec<Expr> = margins.iter().map(|margin| margin.at(at) / width as i64).collect();
-                if width_of(&margins) > 1 {
-                    self.element_by_element(at, width, |this, at, _| this.value(id, at))
-                } else {
-                    let is_inside = margins.iter().fold(None, |all, margin| {
-                        let this_side = self.is_below(&(-1).into(), margin);
-                        self.both(all, this_side)
-                    });
-                    self.value_or(is_inside, *inside, at, *fill)
-                }
-            }
+            Formula::Padded { .. } => self.padded(id, at, width),
             Formula::Gather { index, .. } => {
                 let indices = self.value(*index, at);
                 match self.code.type_of(indices).width {
@@ -134,6 +129,35 @@ impl Writer<'_> {
             |element| at.iter().map(|coordinate| element_of(coordinate, element)).collect::<Vec<_>>();
         let elements: Vec<Value> = (0..width).map(|element| value(self, &single(element), element)).collect();
         self.code.build(&elements)
+    }
+
+    fn padded(&mut self, id: FormulaId, at: &[Expr], width: usize) -> Value {
+        let Formula::Padded { margins, inside, fill } = &self.fused.entries[id].formula else {
+            unreachable!("it is padded")
+        };
+        let margins = Vec::from_iter(margins.iter().map(|margin| margin.at(at)));
+        let all_hold = |this: &mut Self, margins: &[Expr]| {
+            margins.iter().fold(None, |all, margin| {
+                let this_side = this.is_below(&(-1).into(), margin);
+                this.both(all, this_side)
+            })
+        };
+        // Dividing keeps a margin's sign, and removes the element if no vector straddles the edge.
+        let shared = Vec::from_iter(margins.iter().map(|margin| margin / width as i64));
+        if width_of(&shared) == 1 {
+            let is_inside = all_hold(self, &shared);
+            return self.value_or(is_inside, *inside, at, *fill);
+        }
+        let singly = |this: &mut Self| this.element_by_element(at, width, |this, at, _| this.value(id, at));
+        // Most vectors lie wholly inside. On a GPU some lane of nearly every wave has one that does not.
+        let least = margins.iter().map(|margin| least_element(margin, width)).collect::<Option<Vec<_>>>();
+        let least = least.filter(|_| !self.code.target().has_lanes());
+        let Some(is_whole) = least.and_then(|least| all_hold(self, &least)) else { return singly(self) };
+        let whole = self.value_or(Some(is_whole), *inside, at, *fill);
+        let (whole, straddles) = (self.code.splat(whole, width), self.code.unary(Unary::Not, is_whole));
+        self.code.begin_if();
+        let pieced = singly(self);
+        self.code.end_if(straddles, &[(pieced, whole)])[0]
     }
 
     /// A formula's value where `condition` holds, and `fill` elsewhere, where it is not evaluated.

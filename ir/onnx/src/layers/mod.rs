@@ -64,6 +64,13 @@ fn count(graph: &mut Builder, name: &str, value: i64) -> Result<Expr, Obstacle> 
     Ok(value.into())
 }
 
+fn norm_order(node: &Node) -> Result<f64, Obstacle> {
+    match node.int("p", 2)? {
+        order @ 1.. => Ok(order as f64),
+        order => Err(format!("`p` cannot be {order}").into()),
+    }
+}
+
 /// A formula of operands that broadcast together.
 fn broadcasting<const N: usize>(
     graph: &mut Builder,

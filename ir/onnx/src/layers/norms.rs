@@ -4,7 +4,7 @@ use wavefuse_ir::index::element_count;
 use wavefuse_ir::ops::{Function, Pooling, Reduction, SPATIAL, Window};
 use wavefuse_ir::{Builder, DType, NodeId};
 
-use super::{broadcasting, count};
+use super::{broadcasting, count, norm_order};
 use crate::{Node, Obstacle, Operator, Output, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -121,8 +121,7 @@ fn mean_variance(graph: &mut Builder, node: &Node) -> Output {
 }
 
 fn unit_length(graph: &mut Builder, node: &Node) -> Output {
-    let (axes, order, shape) =
-        ([node.int("axis", -1)?], node.int("p", 2)? as f64, graph.shape(node.input(0)?));
+    let (axes, order, shape) = ([node.int("axis", -1)?], norm_order(node)?, graph.shape(node.input(0)?));
     let spread = |graph: &mut Builder, reduction, x| {
         graph.reduce(reduction, x, &axes, true).and_then(|reduced| graph.broadcast(reduced, &shape))
     };

@@ -4,6 +4,7 @@ use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::ops::{Pooling, Reduction, SPATIAL, Window};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 
+use super::norm_order;
 use super::window::{self, window_attributes};
 use crate::{Node, Obstacle, Operator, Output, Outputs};
 
@@ -37,7 +38,7 @@ fn average(graph: &mut Builder, node: &Node) -> Output {
 }
 
 fn norm(graph: &mut Builder, node: &Node) -> Output {
-    pool(graph, node, Pooling::Norm(node.int("p", 2)? as f64))
+    pool(graph, node, Pooling::Norm(norm_order(node)?))
 }
 
 fn max(graph: &mut Builder, node: &Node) -> Outputs {
@@ -73,7 +74,7 @@ fn global(graph: &mut Builder, node: &Node, reduction: Reduction) -> Output {
 }
 
 fn global_norm(graph: &mut Builder, node: &Node) -> Output {
-    let (axes, order) = (spatial_axes(graph, node)?, node.int("p", 2)? as f64);
+    let (axes, order) = (spatial_axes(graph, node)?, norm_order(node)?);
     Ok(graph.float_formula(node.op_type(), [node.input(0)?], |[x]| {
         x.norm(order, |graph, x| graph.reduce(Reduction::Sum, x, &axes, true))
     })?)
