@@ -105,7 +105,7 @@ fn windows_that_do_not_fit_are_refused() {
         ("conv(x, ones(1, 2, 2), groups = 0)", "must split into 0 groups"),
         ("conv(x, ones(1, 2, 2), ones(2))", "a number for each of 1 channels"),
         ("max_pool(x, 2, stride = 0)", "cannot have the stride 0"),
-        ("max_pool(x, 2, stride = i64::MIN, ceil_mode = true)", "cannot have the stride"),
+        ("max_pool(x, 2, stride = -3, ceil_mode = true)", "cannot have the stride -3"),
         ("max_pool(x, [2, 2])", "one for each of 1 spatial axes"),
         (r#"resize(x, 3, "area")"#, "nearest-exact"),
         (r#"einsum("ij->i", x)"#, "does not name the axes of f32[1, 2, 4]"),
