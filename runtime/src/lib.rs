@@ -8,6 +8,7 @@ pub mod cuda;
 mod device;
 pub mod diagnosis;
 mod error;
+mod foreign;
 pub mod hip;
 pub mod layout;
 mod model;

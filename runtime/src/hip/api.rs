@@ -52,11 +52,7 @@ pub type Resolver<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
-        #[expect(non_snake_case, reason = "the names are HIP's")]
-        #[allow(dead_code, reason = "nothing replays graphs yet")]
-        pub struct Api {
-            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)*
-        }
+        crate::foreign::function_table!($($name($($argument),*) -> $result;)*);
 
         #[cfg(test)]
         const SIGNATURES: &[(&str, &[&str], &str)] =
@@ -74,17 +70,6 @@ macro_rules! functions {
             match name {
                 $(stringify!($name) => Some($name as *const c_void),)*
                 _ => None,
-            }
-        }
-
-        impl Api {
-            /// The table, or the name of a function that is missing.
-            unsafe fn fill(resolve: Resolver<'_>) -> std::result::Result<Self, &'static str> {
-                Ok(Self {$($name: {
-                    let address = resolve(stringify!($name)).ok_or(stringify!($name))?;
-                    // SAFETY: the caller promises HIP's function of this name, which has this type.
-                    unsafe { std::mem::transmute::<*const c_void, unsafe extern "C" fn($($argument),*) -> $result>(address) }
-                },)*})
             }
         }
     };

@@ -21,6 +21,7 @@ use super::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, S
 use crate::cuda::Cuda;
 use crate::device::Resource;
 use crate::error::{Result, RuntimeError};
+use crate::foreign::{call, check, function_table, own, set};
 use crate::lock;
 
 const FILES: [&str; 3] = ["libcublasLt.so.13", "libcublasLt.so.12", "libcublasLt.so"];
@@ -33,7 +34,7 @@ const BUFFER_ALIGNMENT: u64 = 16;
 /// `cublasLtMatmulHeuristicResult_t`, with its status as a number, since each release may add some.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Heuristic {
+pub(crate) struct Heuristic {
     algorithm: [u64; 8],
     workspace_bytes: u64,
     status: i32,
@@ -43,65 +44,24 @@ struct Heuristic {
 const _: () =
     assert!(size_of::<Heuristic>() == size_of::<cudarc::cublaslt::sys::cublasLtMatmulHeuristicResult_t>());
 
-type Destroy = unsafe extern "C" fn(u64) -> i32;
-type SetAttribute = unsafe extern "C" fn(u64, u32, *const c_void, usize) -> i32;
-
-macro_rules! functions {
-    ($($name:ident: $type:ty;)*) => {
-        #[expect(non_snake_case, reason = "the names are cuBLASLt's")]
-        struct Api { $($name: $type,)* }
-
-        impl Api {
-            unsafe fn new(library: &Library) -> std::result::Result<Self, libloading::Error> {
-                // SAFETY: the caller gives cuBLASLt, whose functions have these types.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name))?,)* }) }
-            }
-        }
-    };
-}
-
-functions! {
-    cublasLtGetVersion: unsafe extern "C" fn() -> usize;
-    cublasLtCreate: unsafe extern "C" fn(*mut u64) -> i32;
-    cublasLtDestroy: Destroy;
-    cublasLtMatmulDescCreate: unsafe extern "C" fn(*mut u64, u32, u32) -> i32;
-    cublasLtMatmulDescSetAttribute: SetAttribute;
-    cublasLtMatmulDescDestroy: Destroy;
-    cublasLtMatrixLayoutCreate: unsafe extern "C" fn(*mut u64, u32, u64, u64, u64) -> i32;
-    cublasLtMatrixLayoutSetAttribute: SetAttribute;
-    cublasLtMatrixLayoutDestroy: Destroy;
-    cublasLtMatmulPreferenceCreate: unsafe extern "C" fn(*mut u64) -> i32;
-    cublasLtMatmulPreferenceSetAttribute: SetAttribute;
-    cublasLtMatmulPreferenceDestroy: Destroy;
-    cublasLtMatmulAlgoGetHeuristic: unsafe extern "C" fn(u64, u64, u64, u64, u64, u64, u64, i32, *mut Heuristic, *mut i32) -> i32;
-    cublasLtMatmulAlgoConfigGetAttribute: unsafe extern "C" fn(*const [u64; 8], u32, *mut u32, usize, *mut usize) -> i32;
-    cublasLtMatmul: unsafe extern "C" fn(
+function_table! {
+    cublasLtGetVersion() -> usize;
+    cublasLtCreate(*mut u64) -> i32;
+    cublasLtDestroy(u64) -> i32;
+    cublasLtMatmulDescCreate(*mut u64, u32, u32) -> i32;
+    cublasLtMatmulDescSetAttribute(u64, u32, *const c_void, usize) -> i32;
+    cublasLtMatmulDescDestroy(u64) -> i32;
+    cublasLtMatrixLayoutCreate(*mut u64, u32, u64, u64, u64) -> i32;
+    cublasLtMatrixLayoutSetAttribute(u64, u32, *const c_void, usize) -> i32;
+    cublasLtMatrixLayoutDestroy(u64) -> i32;
+    cublasLtMatmulPreferenceCreate(*mut u64) -> i32;
+    cublasLtMatmulPreferenceSetAttribute(u64, u32, *const c_void, usize) -> i32;
+    cublasLtMatmulPreferenceDestroy(u64) -> i32;
+    cublasLtMatmulAlgoGetHeuristic(u64, u64, u64, u64, u64, u64, u64, i32, *mut Heuristic, *mut i32) -> i32;
+    cublasLtMatmulAlgoConfigGetAttribute(*const [u64; 8], u32, *mut u32, usize, *mut usize) -> i32;
+    cublasLtMatmul(
         u64, u64, *const u64, u64, u64, u64, u64, *const u64, u64, u64, u64, u64, *const [u64; 8], u64, u64, u64
     ) -> i32;
-}
-
-fn check(call: &'static str, status: i32) -> Result<()> {
-    if status == 0 { Ok(()) } else { Err(RuntimeError::Driver { call, cause: format!("status {status}") }) }
-}
-
-/// An object that `create` makes and `destroy` ends.
-unsafe fn own(
-    call: &'static str,
-    destroy: Destroy,
-    create: impl FnOnce(*mut u64) -> i32,
-) -> Result<Resource> {
-    let mut handle = 0;
-    check(call, create(&mut handle))?;
-    // SAFETY: the caller gives the function for this kind of object, and it is called once.
-    Ok(Resource::new(handle, move || _ = unsafe { destroy(handle) }))
-}
-
-/// Sets an attribute, which must be a `T`.
-unsafe fn set<T>(setter: SetAttribute, object: &Resource, attribute: u32, value: T) -> Result<()> {
-    // SAFETY: the caller's promise. The value is copied.
-    check("setting a cuBLASLt attribute", unsafe {
-        setter(object.handle, attribute, (&raw const value).cast(), size_of::<T>())
-    })
 }
 
 /// cuBLASLt on this GPU, if it is installed.
@@ -114,9 +74,10 @@ pub fn providers(cuda: &Arc<Cuda>) -> Libraries {
     let library = std::mem::ManuallyDrop::new(library);
     // SAFETY: as above, and the handle is made in the device's context.
     let open = || unsafe {
-        let api = Api::new(&library).map_err(|error| RuntimeError::Unavailable(error.to_string()))?;
+        let missing = |name| RuntimeError::Unavailable(format!("it has no function `{name}`"));
+        let api = Api::fill(&|name| Some(*library.get(name).ok()?)).map_err(missing)?;
         cuda.activate()?;
-        let handle = own("cublasLtCreate", api.cublasLtDestroy, |handle| (api.cublasLtCreate)(handle))?;
+        let handle = own(api.cublasLtDestroy, |handle| call!(api, cublasLtCreate(handle)))?;
         Ok::<_, RuntimeError>(CublasLt(Arc::new(Context { api, handle, cuda: cuda.clone() })))
     };
     match open() {
@@ -232,13 +193,16 @@ impl Matmul {
         // SAFETY: each object is made, set and ended by the functions for its kind, with its attributes' types.
         unsafe {
             let layout = |matrix: BlasMatrix, dtype| {
-                let layout = own("cublasLtMatrixLayoutCreate", api.cublasLtMatrixLayoutDestroy, |layout| {
-                    (api.cublasLtMatrixLayoutCreate)(
-                        layout,
-                        data_type(dtype),
-                        matrix.rows,
-                        matrix.columns,
-                        matrix.leading,
+                let layout = own(api.cublasLtMatrixLayoutDestroy, |layout| {
+                    call!(
+                        api,
+                        cublasLtMatrixLayoutCreate(
+                            layout,
+                            data_type(dtype),
+                            matrix.rows,
+                            matrix.columns,
+                            matrix.leading
+                        )
                     )
                 })?;
                 let setter = api.cublasLtMatrixLayoutSetAttribute;
@@ -253,8 +217,8 @@ impl Matmul {
                 }
                 Ok::<_, RuntimeError>(layout)
             };
-            let descriptor = own("cublasLtMatmulDescCreate", api.cublasLtMatmulDescDestroy, |descriptor| {
-                (api.cublasLtMatmulDescCreate)(descriptor, compute as u32, data_type(sums))
+            let descriptor = own(api.cublasLtMatmulDescDestroy, |descriptor| {
+                call!(api, cublasLtMatmulDescCreate(descriptor, compute as u32, data_type(sums)))
             })?;
             for (attribute, value) in [
                 (CUBLASLT_MATMUL_DESC_TRANSA, u32::from(a.is_transposed)),
@@ -289,10 +253,9 @@ impl Matmul {
         cuda.activate()?;
         // SAFETY: the objects are alive, the attributes have these types, and `found` has room.
         let status = unsafe {
-            let preference =
-                own("cublasLtMatmulPreferenceCreate", api.cublasLtMatmulPreferenceDestroy, |preference| {
-                    (api.cublasLtMatmulPreferenceCreate)(preference)
-                })?;
+            let preference = own(api.cublasLtMatmulPreferenceDestroy, |preference| {
+                call!(api, cublasLtMatmulPreferenceCreate(preference))
+            })?;
             let setter = api.cublasLtMatmulPreferenceSetAttribute;
             set(setter, &preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES as u32, MAX_WORKSPACE_BYTES)?;
             // The other ways to join a split sum round its parts to the result's type.

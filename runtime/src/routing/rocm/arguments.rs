@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 use wavefuse_ir::DType::{self, BF16, F16, F32, F64, I8, I32};
 use wavefuse_ir::Scalar;
 
-use crate::error::{Result, RuntimeError};
+use crate::error::Result;
 use crate::lock;
-use crate::routing::Problem;
+use crate::routing::{BlasMatrix, Problem};
 
 /// Stands for an operand in a query, which refuses null pointers but follows none.
 pub const SOME_ADDRESS: u64 = 256;
@@ -50,7 +50,7 @@ impl Arguments {
         // The batch is the z axis of their grids, which has 16 bits on gfx12.
         let batch = u16::try_from(problem.batch).ok()?.into();
         let narrow = |number: u64| i32::try_from(number).ok();
-        let matrix = |matrix: crate::routing::BlasMatrix, dtype| {
+        let matrix = |matrix: BlasMatrix, dtype| {
             Some(Matrix {
                 rows: narrow(matrix.rows)?,
                 columns: narrow(matrix.columns)?,
@@ -74,18 +74,6 @@ impl Arguments {
         })
     }
 }
-
-pub fn check(call: &'static str, status: i32) -> Result<()> {
-    if status == 0 { Ok(()) } else { Err(RuntimeError::Driver { call, cause: format!("status {status}") }) }
-}
-
-/// Calls a function of a library's table. It is as unsafe as that function.
-macro_rules! call {
-    ($api:expr, $name:ident($($argument:expr),* $(,)?)) => {
-        $crate::routing::rocm::arguments::check(stringify!($name), ($api.$name)($($argument),*))
-    };
-}
-pub(super) use call;
 
 /// The solutions of the latest problem. A search prepares each in turn, and listing them is slow.
 pub struct Latest<T>(Mutex<Option<(Problem, Arc<[T]>)>>);

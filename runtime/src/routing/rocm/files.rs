@@ -2,6 +2,7 @@
 
 use super::Library;
 use crate::diagnosis::Machine;
+use crate::hip::OVERRIDE;
 
 /// A library that is installed.
 #[derive(Clone, Debug)]
@@ -25,7 +26,7 @@ fn folder_of(file: &str) -> &str {
     file.rsplit_once('/').map_or(".", |(folder, _)| folder)
 }
 
-/// The loader's path is not searched: a library from another ROCm would bring a second HIP with it.
+/// Only HIP's own folder is searched: a library from another ROCm would bring a second HIP with it.
 fn library_file(machine: &Machine, library: Library, hip_file: &str) -> Option<String> {
     let name = library.name();
     match machine.variable(&format!("WAVEFUSE_{}_LIBRARY", name.to_uppercase())) {
@@ -33,23 +34,32 @@ fn library_file(machine: &Machine, library: Library, hip_file: &str) -> Option<S
         Some(file) if !file.is_empty() => return Some(absolute(file)),
         _ => {}
     }
-    // ROCM_PATH may be a tree of links into several packages, of which `hip_file` shows only HIP's.
-    let is_same_hip = |folder: &String| {
-        let leads_to_hip =
-            |file| machine.path(&format!("{folder}/{file}")).canonicalize().ok() == Some(hip_file.into());
-        machine.list(folder).into_iter().filter(|file| file.starts_with("libamdhip64.so")).any(leads_to_hip)
-    };
-    let linked =
-        machine.variable("ROCM_PATH").map(|root| absolute(&format!("{root}/lib"))).filter(is_same_hip);
     let prefix = format!("lib{name}.so");
-    [folder_of(hip_file).into()].into_iter().chain(linked).find_map(|folder: String| {
-        let is_version = |ending: &str| ending.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit());
-        let newest = machine
-            .list(&folder)
-            .into_iter()
-            .rfind(|file| file.strip_prefix(&prefix).is_some_and(is_version));
-        Some(format!("{folder}/{}", newest?))
-    })
+    [folder_of(hip_file).into()].into_iter().chain(folders_that_link(machine, hip_file)).find_map(
+        |folder: String| {
+            let is_version = |ending: &str| ending.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit());
+            let newest = machine
+                .list(&folder)
+                .into_iter()
+                .rfind(|file| file.strip_prefix(&prefix).is_some_and(is_version));
+            Some(format!("{folder}/{}", newest?))
+        },
+    )
+}
+
+/// ROCm may be a tree of links into several packages, of which `hip_file` shows only HIP's.
+fn folders_that_link(machine: &Machine, hip_file: &str) -> impl Iterator<Item = String> {
+    let roots =
+        ["ROCM_PATH", "HIP_PATH"].into_iter().filter_map(|name| machine.variable(name)).chain(["/opt/rocm"]);
+    let searched = machine.variable("LD_LIBRARY_PATH").into_iter().flat_map(|path| path.split(':'));
+    let named = machine.variable(OVERRIDE).map(folder_of).into_iter().chain(searched).map(String::from);
+    named.chain(roots.map(|root| format!("{root}/lib"))).map(|folder| absolute(&folder)).filter(
+        move |folder| {
+            let is_link =
+                |file| machine.path(&format!("{folder}/{file}")).canonicalize().ok() == Some(hip_file.into());
+            machine.list(folder).into_iter().filter(|file| file.starts_with("libamdhip64.so")).any(is_link)
+        },
+    )
 }
 
 /// Follows `initialize` in each library's tensile_host.cpp. It errs towards finding, as a trial follows.

@@ -10,11 +10,11 @@ use bytemuck::{Zeroable, zeroed_vec};
 use wavefuse_ir::DType;
 use wavefuse_ir::program::Activation;
 
-use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS, call, check};
-use super::foreign::function_table;
-use super::{DEFAULT, Library, unsuited};
-use crate::device::{Device, Resource, until_zero};
+use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS};
+use super::{DEFAULT, Library, require_room, unsuited};
+use crate::device::{Resource, until_zero};
 use crate::error::{Result, RuntimeError};
+use crate::foreign::{call, function_table, own, set};
 use crate::hip::{Hip, Resolver};
 use crate::lock;
 use crate::routing::{Addresses, Call, Problem, Provider, Search};
@@ -41,14 +41,14 @@ const NO_EPILOGUE: u32 = 1; // HIPBLASLT_EPILOGUE_DEFAULT
 const BIAS: u32 = 4; // HIPBLASLT_EPILOGUE_BIAS
 const GELU: u32 = 32; // HIPBLASLT_EPILOGUE_GELU
 const BIAS_AND_GELU: u32 = 36; // HIPBLASLT_EPILOGUE_GELU_BIAS
-const BATCH: i32 = 0; // HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT
-const BATCH_STRIDE: i32 = 1; // HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
-const OPERATION_A: i32 = 0; // HIPBLASLT_MATMUL_DESC_TRANSA
-const OPERATION_B: i32 = 1; // HIPBLASLT_MATMUL_DESC_TRANSB
-const EPILOGUE: i32 = 2; // HIPBLASLT_MATMUL_DESC_EPILOGUE
-const BIAS_ADDRESS: i32 = 3; // HIPBLASLT_MATMUL_DESC_BIAS_POINTER
-const BIAS_TYPE: i32 = 4; // HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE
-const WORKSPACE_LIMIT: i32 = 1; // HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
+const BATCH: u32 = 0; // HIPBLASLT_MATRIX_LAYOUT_BATCH_COUNT
+const BATCH_STRIDE: u32 = 1; // HIPBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET
+const OPERATION_A: u32 = 0; // HIPBLASLT_MATMUL_DESC_TRANSA
+const OPERATION_B: u32 = 1; // HIPBLASLT_MATMUL_DESC_TRANSB
+const EPILOGUE: u32 = 2; // HIPBLASLT_MATMUL_DESC_EPILOGUE
+const BIAS_ADDRESS: u32 = 3; // HIPBLASLT_MATMUL_DESC_BIAS_POINTER
+const BIAS_TYPE: u32 = 4; // HIPBLASLT_MATMUL_DESC_BIAS_DATA_TYPE
+const WORKSPACE_LIMIT: u32 = 1; // HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES
 
 function_table! {
     hipblasLtCreate(*mut u64) -> i32;
@@ -56,13 +56,13 @@ function_table! {
     hipblasLtGetVersion(u64, *mut i32) -> i32;
     hipblasLtGetGitRevision(u64, *mut u8) -> i32;
     hipblasLtMatrixLayoutCreate(*mut u64, i32, u64, u64, i64) -> i32;
-    hipblasLtMatrixLayoutSetAttribute(u64, i32, *const c_void, usize) -> i32;
+    hipblasLtMatrixLayoutSetAttribute(u64, u32, *const c_void, usize) -> i32;
     hipblasLtMatrixLayoutDestroy(u64) -> i32;
     hipblasLtMatmulDescCreate(*mut u64, i32, i32) -> i32;
-    hipblasLtMatmulDescSetAttribute(u64, i32, *const c_void, usize) -> i32;
+    hipblasLtMatmulDescSetAttribute(u64, u32, *const c_void, usize) -> i32;
     hipblasLtMatmulDescDestroy(u64) -> i32;
     hipblasLtMatmulPreferenceCreate(*mut u64) -> i32;
-    hipblasLtMatmulPreferenceSetAttribute(u64, i32, *const c_void, usize) -> i32;
+    hipblasLtMatmulPreferenceSetAttribute(u64, u32, *const c_void, usize) -> i32;
     hipblasLtMatmulPreferenceDestroy(u64) -> i32;
     hipblasLtMatmulAlgoGetHeuristic(u64, u64, u64, u64, u64, u64, u64, i32, *mut Offer, *mut i32) -> i32;
     hipblasLtMatmul(
@@ -109,33 +109,6 @@ fn arguments(problem: &Problem) -> Option<Arguments> {
     Arguments::new(problem).filter(|arguments| !has_epilogue || arguments.sum == DType::F32)
 }
 
-/// Takes charge of what `create` puts into its argument.
-///
-/// # Safety
-/// `destroy` must be the function that frees it.
-unsafe fn own(
-    destroy: unsafe extern "C" fn(u64) -> i32,
-    create: impl FnOnce(&mut u64) -> Result<()>,
-) -> Result<Resource> {
-    let mut object = 0;
-    create(&mut object)?;
-    // SAFETY: the caller's promise, and it is freed once.
-    Ok(Resource::new(object, move || _ = unsafe { destroy(object) }))
-}
-
-/// # Safety
-/// `function` must set the attributes of such an object, and the attribute must have the value's type.
-unsafe fn set<T>(
-    function: unsafe extern "C" fn(u64, i32, *const c_void, usize) -> i32,
-    object: &Resource,
-    attribute: i32,
-    value: T,
-) -> Result<()> {
-    // SAFETY: the caller's promise. The value is copied.
-    let status = unsafe { function(object.handle, attribute, (&raw const value).cast(), size_of::<T>()) };
-    check("setting an attribute of hipBLASLt", status)
-}
-
 struct Context {
     api: Api,
     hip: Arc<Hip>,
@@ -155,7 +128,8 @@ struct Descriptors {
 impl Context {
     fn create_handle(&self) -> Result<Handle> {
         // hipBLASLt exits if it cannot allocate that buffer, so we find out first.
-        drop(self.hip.allocate(32 << 20)?);
+        self.hip.activate()?;
+        require_room(&self.hip, 32 << 20)?;
         // SAFETY: the two functions belong together.
         unsafe {
             own(self.api.hipblasLtDestroy, |handle| call!(self.api, hipblasLtCreate(handle))).map(Handle)

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use wavefuse_ir::DType;
 
-use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS, call};
-use super::foreign::function_table;
+use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS};
 use super::{DEFAULT, Library, unsuited};
 use crate::device::{Resource, until_zero};
 use crate::error::{Result, RuntimeError};
+use crate::foreign::{call, function_table, own};
 use crate::hip::{Hip, Resolver};
 use crate::lock;
 use crate::routing::{Addresses, Call, Problem, Provider, Search};
@@ -57,8 +57,8 @@ mod beta {
     }
 }
 
-/// Calls the plain or the strided form of a function, which differ only in their last arguments from those
-/// of the other pair. C is D, and is not read, as beta is 0.
+/// Calls the plain or the strided form of a function. A product and a query differ only in their `last`
+/// arguments. C is D, and is not read, as beta is 0.
 macro_rules! gemm {
     ($api:expr, $plain:ident | $strided:ident, $handle:expr, $arguments:expr, $addresses:expr, $($last:expr),*) => {{
         let Arguments { a, b, d, depth, batch, sum, alpha, beta } = $arguments;
@@ -118,16 +118,15 @@ struct Context {
 struct Handle(Mutex<Resource>);
 
 impl Context {
-    fn create_handle(self: &Arc<Self>, stream: u64) -> Result<Resource> {
-        let (context, mut handle) = (self.clone(), 0);
+    fn create_handle(&self, stream: u64) -> Result<Resource> {
+        let api = &self.api;
         self.hip.activate()?;
-        // SAFETY: rocBLAS fills the local, and that handle is destroyed once.
+        // SAFETY: the functions belong together, and the stream is this device's or the null stream.
         unsafe {
-            call!(self.api, rocblas_create_handle(&mut handle))?;
-            let owned = Resource::new(handle, move || _ = call!(context.api, rocblas_destroy_handle(handle)));
+            let owned = own(api.rocblas_destroy_handle, |handle| call!(api, rocblas_create_handle(handle)))?;
             // Before ROCm 7 they are allowed, and a sum's order then differs from run to run.
-            call!(self.api, rocblas_set_atomics_mode(handle, NO_ATOMICS))?;
-            call!(self.api, rocblas_set_stream(handle, stream))?;
+            call!(api, rocblas_set_atomics_mode(owned.handle, NO_ATOMICS))?;
+            call!(api, rocblas_set_stream(owned.handle, stream))?;
             Ok(owned)
         }
     }

@@ -8,7 +8,7 @@ use wavefuse_ir::DType::{self, BF16, F16, F32, F64, I8, I32};
 use wavefuse_ir::Tensor;
 
 use super::files::Installation;
-use super::{DEFAULT, Library, child};
+use super::{DEFAULT, Library, child, require_room};
 use crate::device::{Device, Resource};
 use crate::error::Result;
 use crate::hip::{Hip, OVERRIDE};
@@ -93,7 +93,7 @@ pub fn serve(request: &str, send: &dyn Fn(&str)) {
     let attempt = || {
         let hip = Arc::new(Hip::open(request.ordinal)?);
         // Handles take up to this much, and a GPU that is full today is no fault of the library.
-        drop(hip.allocate(192 << 20)?);
+        require_room(&hip, 192 << 20)?;
         let stream = hip.create_stream()?;
         send(Message::Begun);
         send(Message::Ended(examine(&request, &hip, &stream)));

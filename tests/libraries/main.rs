@@ -1,0 +1,12 @@
+//! The ROCm libraries, end to end: strict stand-ins for them are loaded as the real ones would be, beside the
+//! emulator as HIP. Times come from the emulator's clock, so no outcome depends on the machine's load.
+
+#![cfg(all(feature = "cli", feature = "llvm"))]
+
+mod applications;
+#[path = "../common/emulator_library.rs"]
+mod emulator_library;
+mod fixture;
+mod routes;
+mod trials;
+mod values;
