@@ -143,7 +143,8 @@ fn source(Compile { model, weights: paths, .. }: &Compile) -> Result<(Graph, Opt
         return Ok((graph, options));
     }
     if !graph.inputs().iter().any(Parameter::is_weight) {
-        return Err(Error::file(&model.path, "it has no `weight` parameters for --weights").into());
+        let cause = "it has no `weight` parameters for --weights; declare each as in `weight w: f32[n]`";
+        return Err(Error::file(&model.path, cause).into());
     }
     Ok((graph.with_weights(&weights)?, options))
 }
