@@ -139,17 +139,17 @@ impl Plan {
     }
 
     fn add_product(&mut self, site: &Site<'_>, candidate: &Candidate<'_>) -> Result<()> {
-        let ([batch, m, n, k], (route, solution)) = (site.extents(), split(&candidate.name));
-        let gemm = Gemm {
+        let ([batch, m, _, k], (route, solution)) = (site.extents(), split(&candidate.name));
+        let gemm = |width| Gemm {
             dtype: site.product.shape.dtype,
             batch,
             m,
-            n,
+            n: site.count(width),
             k,
             route: route.into(),
             solution: solution.into(),
         };
-        self.gemms.extend(vec![gemm; if site.is_empty() { 0 } else { site.product.count }]);
+        self.gemms.extend(site.product.widths().into_iter().filter(|_| !site.is_empty()).map(gemm));
         let mut calls = candidate.calls.iter().cloned();
         for step in taken(&candidate.route.steps, site.bindings) {
             match step {

@@ -3,36 +3,48 @@
 use std::collections::BTreeMap;
 
 use wavefuse_ir::program::{Activation, BufferId};
-use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target};
+use wavefuse_ir::{DType, MapOp, Scalar, Target};
 
-use super::is_in_order;
+use super::{is_in_order, own_writes, variables};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
 
+/// In f32, `1 + tanh(u)` cancels for negative arguments, which may move GELU by this much.
+const CANCELLATION: f64 = 3e-7;
+
 /// A contraction, and what the library does to it.
+#[derive(Clone, Copy)]
 pub struct Absorbed {
     pub contraction: [FormulaId; 3],
     pub bias: Option<BufferId>,
     pub activation: Option<Activation>,
 }
 
-/// The route's name and a call for each output, if such calls leave no work for a kernel.
-pub fn absorb(fused: &Fused, target: &Target) -> Option<(String, Vec<Absorbed>)> {
-    let calls = fused.writes.iter().map(|write| {
+/// Each output's number, and the call that gives it.
+type Calls = Vec<(usize, Absorbed)>;
+
+/// The route's name and the calls for each width of a group, if they leave no work for a kernel.
+pub fn absorb(widths: &[Fused], target: &Target) -> Option<(String, Vec<Calls>)> {
+    let calls: Vec<Calls> = widths.iter().map(|fused| calls(fused, target)).collect::<Option<_>>()?;
+    let has = |test: fn(&Absorbed) -> bool| calls.iter().flatten().any(|(_, call)| test(call));
+    let bias = if has(|call| call.bias.is_some()) { "+bias" } else { "" };
+    let gelu = if has(|call| call.activation.is_some()) { "+gelu" } else { "" };
+    ([bias, gelu] != ["", ""]).then(|| (format!("library{bias}{gelu}"), calls))
+}
+
+fn calls(fused: &Fused, target: &Target) -> Option<Calls> {
+    let calls = own_writes(fused).map(|(number, write)| {
         let is_half = matches!(write.ty.dtype, DType::F16 | DType::BF16);
         // A library keeps the sum in f32 to the end, where the graph rounds after each operation.
         let is_allowed = write.ty.dtype.is_float() && (!is_half || fused.may_regroup);
         (is_allowed && is_in_order(fused, write)).then_some(())?;
         // The libraries' tanh is too coarse for f32.
         let activated = || (is_half && target.has_lanes()).then(|| gelu_of_product(fused, write.value))?;
-        biased_product(fused, write.value).or_else(activated)
+        Some((number, biased_product(fused, write.value).or_else(activated)?))
     });
-    let calls: Vec<Absorbed> = calls.collect::<Option<_>>()?;
-    let mut covered = Vec::from_iter(calls.iter().map(|call| call.contraction));
+    let calls: Calls = calls.collect::<Option<_>>()?;
+    let mut covered = Vec::from_iter(calls.iter().map(|(_, call)| call.contraction));
     covered.sort_by_key(|&[.., product]| product);
-    let bias = if calls.iter().any(|call| call.bias.is_some()) { "+bias" } else { "" };
-    let gelu = if calls.iter().any(|call| call.activation.is_some()) { "+gelu" } else { "" };
-    (fused.contractions().eq(covered) && [bias, gelu] != ["", ""])
-        .then(|| (format!("library{bias}{gelu}"), calls))
+    fused.contractions().eq(covered).then_some(calls)
 }
 
 /// The formula as a contraction, alone or plus a whole tensor with an element for each column.
@@ -43,11 +55,10 @@ fn biased_product(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
         }
         _ => None,
     };
-    let columns = &fused.extents[COLUMN];
+    let (point, columns) = (variables(fused), &fused.extents[COLUMN]);
     let bias = |id: FormulaId| match &fused.entries[id].formula {
         Formula::Load { read, offset }
-            if *offset == Expr::variable(COLUMN as u32, columns)
-                && fused.reads[*read].elements() == *columns =>
+            if offset.at(&point) == point[COLUMN] && fused.reads[*read].elements() == *columns =>
         {
             Some(BufferId(*read))
         }
@@ -95,7 +106,7 @@ fn gelu_of_product(fused: &Fused, root: FormulaId) -> Option<Absorbed> {
         let unit = if dtype == DType::F16 { 2_f64.powi(-10) } else { 2_f64.powi(-7) };
         found == exact
             || (found.is_nan() && exact.is_nan())
-            || (found - exact).abs() <= unit * exact.abs() + 1e-7
+            || (found - exact).abs() <= unit * exact.abs() + CANCELLATION
     };
     // They start at -2, where other functions soon differ.
     let mut all = (0..=u16::MAX).map(|bits| Scalar::from_bits(dtype, u64::from(bits ^ 0xc000)));

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use epilogue::Absorbed;
 pub use key::key;
 use operand::{LEFT, RIGHT, Side};
-use wavefuse_ir::index::unflatten;
+use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::program::{BufferId, Gemm, GemmShape, Operand};
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
@@ -45,32 +45,45 @@ pub fn shape(fused: &Fused) -> GemmShape {
 
 /// The group's library routes, the one with the fewest steps first.
 pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
-    let has_library = |[left, _, product]: [FormulaId; 3]| {
+    let has_library = |[left, right, product]: [FormulaId; 3]| {
+        let [left, _] = operand::narrowed(fused, [left, right]);
         let types = [left, product].map(|id| fused.entries[id].dtype);
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
-    let is_empty = fused.extents.iter().any(|extent| extent.high() < 1);
-    if fused.domain != Domain::Contract || is_empty || !fused.contractions().all(has_library) {
+    if fused.domain != Domain::Contract || !fused.contractions().all(has_library) {
         return Vec::new();
     }
-    let absorbing = epilogue::absorb(fused, target).map(|(name, writes)| {
-        let mut builder = Builder::new(fused, target, name);
-        for (number, absorbed) in writes.into_iter().enumerate() {
-            builder.call(absorbed, builder.output(number));
-        }
-        builder.route
+    let widths = fused.by_width();
+    if widths.iter().flat_map(|width| &width.extents).any(|extent| extent.high() < 1) {
+        return Vec::new();
+    }
+    let absorbing = epilogue::absorb(&widths, target).map(|(name, calls)| {
+        Builder::build(&widths, target, name, |builder, width| {
+            calls[width].iter().for_each(|&(write, absorbed)| builder.call(absorbed, builder.output(write)))
+        })
     });
-    absorbing.into_iter().chain([Builder::new(fused, target, "library".into()).with_epilogue()]).collect()
+    let plain = Builder::build(&widths, target, "library".into(), |builder, _| builder.call_with_epilogue());
+    absorbing.into_iter().chain([plain]).collect()
+}
+
+/// The outputs of the products of this width, each with its number.
+fn own_writes(fused: &Fused) -> impl Iterator<Item = (usize, &Write)> {
+    fused.writes.iter().enumerate().filter(|(_, write)| fused.owns(write))
+}
+
+/// The domain's variables. An offset has the widest sibling's, until these are put in their place.
+fn variables(fused: &Fused) -> [Expr; AXES] {
+    std::array::from_fn(|axis| Expr::variable(axis as u32, &fused.extents[axis]))
 }
 
 /// Whether the output has its elements in the order of the product's.
 fn is_in_order(fused: &Fused, write: &Write) -> bool {
-    let [batch, row, column] =
-        [BATCH, ROW, COLUMN].map(|axis| Expr::variable(axis as u32, &fused.extents[axis]));
-    write.offset == (batch * &fused.extents[ROW] + row) * &fused.extents[COLUMN] + column
+    let point = variables(fused);
+    write.offset.at(&point) == flatten(&point[..=COLUMN], &fused.extents[..=COLUMN])
 }
 
 struct Builder<'a> {
+    /// The group, as the products whose turn it is see it.
     fused: &'a Fused,
     target: &'static Target,
     route: LibraryRoute,
@@ -79,11 +92,21 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn new(fused: &'a Fused, target: &'static Target, name: String) -> Self {
+    /// The route that has what `add` adds for the products of each width, given by its place in `widths`.
+    fn build(
+        widths: &'a [Fused],
+        target: &'static Target,
+        name: String,
+        add: impl Fn(&mut Self, usize),
+    ) -> LibraryRoute {
         let route = LibraryRoute { name, conditions: vec![], temporaries: vec![], parts: vec![] };
-        let mut builder = Self { fused, target, route, operands: HashMap::new() };
-        fused.extents.iter().for_each(|extent| builder.require(extent - 1));
-        builder
+        let mut builder = Self { fused: &widths[0], target, route, operands: HashMap::new() };
+        for (place, fused) in widths.iter().enumerate() {
+            builder.fused = fused;
+            fused.extents.iter().for_each(|extent| builder.require(extent - 1));
+            add(&mut builder, place);
+        }
+        builder.route
     }
 
     fn require(&mut self, non_negative: Expr) {
@@ -106,9 +129,10 @@ impl<'a> Builder<'a> {
     }
 
     /// The library stores each product, straight into an output if that is one, and a kernel does the rest.
-    fn with_epilogue(mut self) -> LibraryRoute {
+    fn call_with_epilogue(&mut self) {
         let fused = self.fused;
-        let mut writes: Vec<_> = (0..).map(|number| self.output(number)).zip(fused.writes.clone()).collect();
+        let mut writes =
+            Vec::from_iter(own_writes(fused).map(|(number, write)| (self.output(number), write.clone())));
         let mut stored = HashMap::new();
         for contraction @ [.., product] in fused.contractions() {
             let ty = TensorType::new(fused.entries[product].dtype, &fused.extents[..=COLUMN]);
@@ -121,7 +145,6 @@ impl<'a> Builder<'a> {
         if !writes.is_empty() {
             self.kernel(&[BATCH, ROW, COLUMN], &stored, writes);
         }
-        self.route
     }
 
     fn call(
@@ -129,6 +152,7 @@ impl<'a> Builder<'a> {
         Absorbed { contraction: [left, right, _], bias, activation }: Absorbed,
         result: BufferId,
     ) {
+        let [left, right] = operand::narrowed(self.fused, [left, right]);
         let shape = GemmShape { dtype: self.fused.entries[left].dtype, ..shape(self.fused) };
         let (left, right) = (self.operand(left, LEFT), self.operand(right, RIGHT));
         self.route.parts.push(Part::Gemm(Box::new(Gemm { shape, left, right, bias, activation, result })));
@@ -153,8 +177,8 @@ impl<'a> Builder<'a> {
         let axes = &[BATCH, outer, inner][usize::from(!entry.uses(BATCH))..];
         let ty = TensorType::new(entry.dtype, axes.iter().map(|&axis| &fused.extents[axis]));
         self.require(-ty.bytes() + MAX_OPERAND_BYTES);
-        let variable = |&axis: &usize| Expr::variable(axis as u32, &fused.extents[axis]);
-        let offset = wavefuse_ir::index::flatten(&Vec::from_iter(axes.iter().map(variable)), &ty.shape);
+        let offset =
+            flatten(&Vec::from_iter(axes.iter().map(|&axis| variables(fused)[axis].clone())), &ty.shape);
         let buffer = self.temporary(ty.clone());
         self.kernel(
             axes,
@@ -174,7 +198,7 @@ impl<'a> Builder<'a> {
         writes: Vec<(BufferId, Write)>,
     ) {
         let extents = Vec::from_iter(axes.iter().map(|&axis| self.fused.extents[axis].clone()));
-        let count = wavefuse_ir::index::element_count(&extents);
+        let count = element_count(&extents);
         let mut point = vec![Expr::from(0); AXES];
         let coordinates = unflatten(&Expr::variable(BATCH as u32, &count), &extents);
         axes.iter().zip(coordinates).for_each(|(&axis, at)| point[axis] = at);

@@ -30,6 +30,7 @@ fn only_what_is_no_strided_matrix_gets_a_kernel() {
         ("x @ w + b", "library+bias g, library gk"),
         ("x @ w + b[.., None]", "library gk"),
         ("relu(x @ w + b)", "library gk"),
+        ("x as f32 @ w as f32", "library g"),
         ("x as i32 @ w as i32", ""),
     ] {
         assert_eq!(routes(HALVES, body, "cpu", RuleSet::Reassociate).0, expected, "{body}");
@@ -43,6 +44,12 @@ fn a_library_applies_only_the_gelu_that_it_has() {
     for (body, expected) in [
         ("gelu_tanh(x @ w + b)", "library+bias+gelu g, library gk"),
         ("gelu(x @ w + b)", "library gk"),
+        ("(x as i8) as i32 @ (w as i8) as i32", "library kkg"),
+        (
+            "let y = (x @ w) as f32; (y / 2 * (1 + tanh(0.7978845608 * (y + 0.044715 * y * y * y)))) as f16",
+            "library+gelu g, library gk",
+        ),
+        ("(x @ w + b, x @ w[.., ..8])", "library+bias gg, library gkg"),
         ("minimum(gelu_tanh(x @ w), 60000)", "library gk"),
     ] {
         assert_eq!(routes(HALVES, body, "gfx942", RuleSet::Reassociate).0, expected, "{body}");

@@ -30,9 +30,9 @@ impl GemmShape {
 /// Matrix products with the work that was fused around them, and the ways to compute all that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Product {
-    /// The shape of each contraction.
+    /// The shape of its widest contraction.
     pub shape: GemmShape,
-    /// How many sibling contractions of that shape it covers.
+    /// How many sibling contractions it covers. They differ in their `n` at most.
     pub count: usize,
     /// Names the operands' layouts, the prologue and the epilogue, whatever the sizes.
     pub key: String,
@@ -42,6 +42,14 @@ pub struct Product {
     pub writes: Vec<BufferId>,
     /// The default is the first that is a candidate and needs no library. There always is one.
     pub routes: Vec<Route>,
+}
+
+impl Product {
+    /// The `n` of each contraction, as its calls of a library tell, or else the widest one's.
+    pub fn widths(&self) -> Vec<&Expr> {
+        let calls = self.routes.iter().map(|route| Vec::from_iter(route.gemms().map(|gemm| &gemm.shape.n)));
+        calls.into_iter().find(|widths| !widths.is_empty()).unwrap_or_else(|| vec![&self.shape.n; self.count])
+    }
 }
 
 /// One way to compute a [`Product`].

@@ -54,9 +54,14 @@ pub fn describe(site: &Site<'_>) -> String {
     let sizes =
         ["batch", "m", "n", "k"].into_iter().zip(shape.extents()).zip([false, is_m_a_line, true, true]);
     sizes.for_each(|((name, size), is_line)| add(name, size, is_line));
+    site.product
+        .widths()
+        .into_iter()
+        .filter(|&width| *width != shape.n)
+        .for_each(|width| add("+n", width, true));
     if let Some(gemm) = first {
         for (name, operand, lines) in
-            [("lda", &gemm.left, [&shape.k, &shape.m]), ("ldb", &gemm.right, [&shape.n, &shape.k])]
+            [("lda", &gemm.left, [&shape.k, &shape.m]), ("ldb", &gemm.right, [&gemm.shape.n, &shape.k])]
         {
             if operand.leading != *lines[usize::from(operand.is_transposed)] {
                 add(name, &operand.leading, true);

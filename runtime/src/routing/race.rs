@@ -27,6 +27,9 @@ const HOPELESS_ON_CPU: Duration = Duration::from_millis(20);
 /// Other processes disturb a CPU's clock, so there the usual choice wins unless it loses by this factor.
 const CPU_HANDICAP: f64 = 1.15;
 
+/// A library's first choice follows the sizes within a bucket, so a numbered solution must gain this much.
+const SOLUTION_HANDICAP: f64 = 1.02;
+
 /// How a candidate did.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outcome {
@@ -175,6 +178,8 @@ fn check(
     }
     // Elsewhere the work is done as it is queued, or the clock is not the host's.
     let is_asynchronous = !site.is_on_cpu() && !site.planner.router.is_emulated;
+    let is_numbered = !split(split(&candidate.name).1).1.is_empty();
+    let handicap = if is_numbered { 1.0 / SOLUTION_HANDICAP } else { 1.0 };
     let first_run = [if is_asynchronous { time.saturating_sub(queueing) } else { time }, time];
-    Ok(Ok(Runner { name: candidate.name.clone(), plan, first_run, times: Vec::new(), handicap: 1.0 }))
+    Ok(Ok(Runner { name: candidate.name.clone(), plan, first_run, times: Vec::new(), handicap }))
 }

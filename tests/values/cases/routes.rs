@@ -12,6 +12,9 @@ fn was_solved_by(reports: &[Report], solution: &str) -> bool {
 }
 
 pub fn operand_layouts(on: &Rig) {
+    siblings(on);
+    on.case("a: T[20, 32], b: T[12, 32], c: f32[12]", "a as f32 @ b.T as f32 + c").of(&[BF16, I8]).check();
+    on.case("a: i8[20, 32], b: i8[12, 32]", "a as i32 @ b.T as i32").check();
     let body = "(a[1.., 3..] @ b[3.., ..5], a[..;2] @ b[.., ..;2], a.flip(1) @ b, b.T[1..] @ a.T, a[..1].broadcast(4, k) @ b)";
     on.case("a: T[m, k], b: T[k, 24]", body).of(&[F16, F32]).symbolic([[19, 6], [32, 17]]).check();
     let body = "(q.transpose(1, 2) @ v.permute(0, 2, 3, 1), w @ q[0].mT, q[.., .., 1] @ v[.., .., 0].mT)";
@@ -40,10 +43,26 @@ pub fn library_epilogues(on: &Rig) {
     let case = on.case(parameters, "x @ w.T + bias").of(FLOATS).regrouped();
     let reports = case.symbolic([[1], [24]]).every_route().check();
     assert!(on.is_plain() || was_solved_by(&reports, "library") == was_solved_by(&reports, "library+bias"));
-    on.case(parameters, "gelu_tanh(x @ w.T + bias)").of(&[F16, BF16]).fixed([[24]]).regrouped().check();
+    // As the libraries have it. `gelu_tanh` is more exact where the sum cancels.
+    let gelu = "let y = (x @ w.T + bias) as f32;
+        (0.5 * y * (1 + tanh(0.7978845608 * (y + 0.044715 * y * y * y)))) as T";
+    on.case(parameters, gelu).of(&[F16, BF16]).fixed([[24]]).regrouped().check();
     // A library would lose the NaN, and add the bias along the other axis.
     for body in ["relu(x @ w.T + bias)", "x @ w.T + bias[.., None]"] {
         on.case(&parameters.replace('m', "24"), body).of(&[F16]).data(Data::Sprinkled).check();
+    }
+}
+
+fn siblings(on: &Rig) {
+    let parameters =
+        "x: T[m, 48], weight q: T[40, 48], weight k: T[8, 48], v: T[48], weight b: T[40], weight c: T[8]";
+    for body in
+        ["(x @ k.T + c, x @ q.T + b)", "let y = abs(x); (y @ k.T * c, y @ q.T, y @ v, relu(y @ q[8..16].T))"]
+    {
+        let reports = on.case(parameters, body).of(&[F16]).symbolic([[1], [9]]).regrouped().check();
+        assert!(
+            reports.iter().all(|report| [8, 40].iter().all(|&n| report.gemms.iter().any(|gemm| gemm.n == n)))
+        );
     }
 }
 
