@@ -17,6 +17,26 @@ pub fn sample(expr: &Expr, point: &[i64]) -> i64 {
 }
 
 impl Fused {
+    /// The numbers by which loads divide a variable to take it apart: the strides of the axes that it covers.
+    pub fn strides_within(&self, variable: usize) -> Vec<Expr> {
+        let (whole, mut strides) = (Expr::variable(variable as u32, &self.extents[variable]), Vec::new());
+        let mut pending = Vec::from_iter(self.loads_using(&[variable]).map(|(_, offset)| offset.clone()));
+        while let Some(expr) = pending.pop() {
+            for atom in expr.terms().iter().flat_map(|term| &term.atoms) {
+                match atom {
+                    Atom::Div(a, stride) | Atom::Mod(a, stride) if *a == whole => {
+                        strides.push(stride.clone())
+                    }
+                    Atom::Div(a, _) | Atom::Mod(a, _) => pending.push(a.clone()),
+                    _ => {}
+                }
+            }
+        }
+        strides.sort_by_key(|stride| sample(stride, &[]));
+        strides.dedup();
+        strides
+    }
+
     /// About how many instructions the `counted` formulas take at all the points, if equal values are worked
     /// out once.
     pub fn shared_instructions(&self, points: &[Vec<i64>], counted: impl Fn(&Entry) -> bool) -> usize {
@@ -42,6 +62,11 @@ impl Fused {
         }
         total
     }
+}
+
+/// The quotient, if it is proved to leave no remainder.
+pub fn exact_quotient(dividend: &Expr, divisor: &Expr) -> Option<Expr> {
+    Some(dividend / divisor).filter(|quotient| quotient * divisor == *dividend)
 }
 
 /// Every index of a block with these sides, the last axis fastest.

@@ -111,17 +111,18 @@ impl Sweep {
             position: &self.start + vector_at(&(chunk + &self.lane), self.width),
             condition: None,
         };
-        if self.unroll == 1 {
-            return self.singly(writer, &chunks, carried, &piece, visit);
+        // What long rounds leave goes in shorter ones, as each round waits for memory.
+        let unrolls = [self.unroll, self.unroll / 4].into_iter().filter(|&unroll| unroll > 1);
+        let (mut carried, mut done, mut left) = (carried, Expr::from(0), chunks);
+        for unroll in unrolls {
+            let stride = self.lanes * unroll;
+            carried = writer.repeat(&(&left / stride), carried, |writer, round, carried| {
+                let pieces = (0..unroll).map(|step| piece(&done + &round * stride + step * self.lanes));
+                visit(writer, &Vec::from_iter(pieces), carried)
+            });
+            (done, left) = (done + &left / stride * stride, left % stride);
         }
-        let stride = self.lanes * self.unroll;
-        let rounds = &chunks / stride;
-        let carried = writer.repeat(&rounds, carried, |writer, round, carried| {
-            let pieces: Vec<Piece> =
-                (0..self.unroll).map(|step| piece(&round * stride + step * self.lanes)).collect();
-            visit(writer, &pieces, carried)
-        });
-        self.singly(writer, &(chunks % stride), carried, &|chunk| piece(&rounds * stride + chunk), visit)
+        self.singly(writer, &left, carried, &|chunk| piece(&done + chunk), visit)
     }
 
     /// Visits the elements after the last whole vector.

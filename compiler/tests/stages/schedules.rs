@@ -13,11 +13,11 @@ fn kernels(source: &str, target: &str) -> String {
 fn a_row_that_fits_is_read_once_in_whole_vectors() {
     for target in ["gfx942", "gfx1152", "sm_90"] {
         let text = kernels("pub fn f(x: bf16[rows, 32768]) { softmax(x) }", target);
-        // With NVIDIA's fewer registers, two workgroups fit only if they hold their rows as bf16.
-        let lanes = if target == "sm_90" { 512 } else { 1024 };
-        assert!(text.contains(&format!("lanes {lanes}")) && !text.contains("loop"), "{target}: {text}");
-        assert_eq!(text.matches("load buffer").count(), 4096 / lanes, "{target}");
-        assert_eq!(text.matches("bf16x8 = load buffer").count(), 4096 / lanes, "{target}");
+        assert!(text.contains("lanes 512") && !text.contains("loop"), "{target}: {text}");
+        assert_eq!(text.matches("load buffer").count(), 8, "{target}");
+        assert_eq!(text.matches("bf16x8 = load buffer").count(), 8, "{target}");
+        // With NVIDIA's fewer registers, two workgroups fit only if they work out the exponentials twice.
+        assert_eq!(text.matches("exp2").count(), if target == "sm_90" { 16 } else { 8 }, "{target}");
     }
 }
 
@@ -75,15 +75,16 @@ fn a_transpose_reads_and_writes_whole_vectors() {
 
 #[test]
 fn statistics_take_one_pass_unless_the_rules_are_exact() {
-    for function in ["variance", "logsumexp"] {
-        let graph = crate::graph(&format!("pub fn f(x: f32[65536, 131072]) {{ {function}(x, 1) }}"));
+    for function in ["variance(x, 1)", "logsumexp(x, 1)", "take_along_axis(log_softmax(x), i, 1)"] {
+        let graph =
+            crate::graph(&format!("pub fn f(x: f32[65536, 131072], i: i32[65536, 1]) {{ {function} }}"));
         let passes = |rules| {
             let (target, options) =
                 (Target::named("gfx942").unwrap(), Options { rules, ..Options::default() });
             let text = wavefuse_compiler::emit(&graph, target, &options, Stage::Kernels).unwrap();
-            String::from_utf8(text).unwrap().matches("load buffer").count()
+            String::from_utf8(text).unwrap().matches("loop ").count()
         };
-        assert_eq!(2 * passes(RuleSet::Reassociate), passes(RuleSet::Exact), "{function}");
+        assert_eq!([RuleSet::Reassociate, RuleSet::Exact].map(passes), [1, 2], "{function}");
     }
 }
 

@@ -22,7 +22,7 @@ pub fn transposes(on: &Rig) {
     let sum = || on.case("x: T[m, n], y: T[n, m]", "x + y.T");
     sum().symbolic([[3, 2], [260, 264], [257, 259]]).check();
     sum().of(&[BF16]).fixed([[264, 250]]).check();
-    on.case("x: T[a, b, c]", "x.mT").of(&[U8]).fixed([[9, 160, 48]]).check();
+    on.case("x: T[a, b, c]", "x.mT.reshape(a, -1)").of(&[U8]).fixed([[9, 160, 48]]).check();
     on.case("x: T[a, b, c]", "x.permute(2, 0, 1) > 0").of(&[F64]).fixed([[150, 148, 3]]).check();
 }
 

@@ -1,6 +1,7 @@
 //! Chains of reductions that take one pass, and sums over all pairs, whose rows share their work.
 
 use wavefuse::DType::*;
+use wavefuse::Tensor;
 
 use crate::harness::{Data, Rig};
 
@@ -25,20 +26,37 @@ pub fn variance_of_a_large_mean(on: &Rig) {
     for elements in [spread, far_first] {
         on.case("x: f32[m, 4]", "variance(x, 0)").given("x", &elements).symbolic([[512], [65536]]).check();
     }
+
+    // So many columns that a GPU does not split them. Column `c` is 4096 and then, in turn, `c % 7` more and less.
+    let (rows, columns) = (2103, 3584);
+    let side = |row: usize| if row == 0 { 0.0 } else { 1.0 - (row % 2 * 2) as f32 };
+    let x = Vec::from_iter((0..rows * columns).map(|at| 4096.0 + side(at / columns) * (at % 7) as f32));
+    let text = format!("pub fn f(x: f32[{rows}, {columns}]) {{ variance(x, 0) }}");
+    let outputs = on.run(&text, &[Tensor::new(&[rows, columns], &x).unwrap()]);
+    for (column, &found) in outputs[0].as_slice::<f32>().unwrap().iter().enumerate() {
+        let right = (column % 7).pow(2) as f32 * 2102.0 / 2103.0;
+        assert!((found - right).abs() <= 1e-4 * right, "column {column} has {found}, not {right}");
+    }
 }
 
 pub fn one_pass_softmax(on: &Rig) {
     let steep = on.case("x: T[m, n]", "(softmax(x * 30), logsumexp(x * 30, 1))");
     steep.symbolic([[2, 0], [3, 1], [3, 515], [2, 4099], [1, 131_073]]).check();
     let case = || on.case("x: T[m, n]", "(softmax(x), logsumexp(x, 1))");
+    let logarithms = || on.case("x: T[m, n]", "log_softmax(x)");
+    logarithms().data(Data::Small).symbolic([[2, 0], [7, 5], [2, 2051], [1, 17_000]]).check();
+    logarithms().data(Data::Sprinkled).symbolic([[40, 12]]).check();
     case().data(Data::Sprinkled).symbolic([[40, 12]]).check();
     // With six columns, each line is a row.
     let masked = [[-INF; 6], [-INF, -INF, -INF, -INF, -INF, 3.0], [-3e38, -1e38, -3e38, -INF, -2e38, -1e38]];
     let unbounded = [1.0, INF, -INF, 2.0, 3e38, INF];
-    case().given("x", &[&masked.concat()[..], &unbounded].concat()).symbolic([[4, 6]]).check();
+    for case in [case(), logarithms()] {
+        case.given("x", &[&masked.concat()[..], &unbounded].concat()).symbolic([[4, 6]]).check();
+    }
     case().given("x", &[&[-INF; 2000][..], &[0.5, -1.0]].concat()).symbolic([[3, 1026]]).check();
     on.case("x: T[m, n]", "softmax(x, 0)").of(&[BF16, F64]).symbolic([[300, 8], [5, 3]]).check();
     on.case("x: T[m, n]", "softmax(x * 4)").of(&[BF16]).fixed([[2, 20_008], [2, 32_000]]).check();
+    on.case("x: T[m, n], gain: T[n]", "layer_norm(x, gain)").of(&[F16]).fixed([[9, 1000]]).check();
     on.case("x: T[m, n]", "softmax(x, 0)").of(&[F16]).fixed([[200, 136]]).check();
 }
 

@@ -95,6 +95,11 @@ impl Rig {
         case
     }
 
+    /// The outputs of a `.wf` file, for inputs too large for the interpreter.
+    pub fn run(&self, text: &str, inputs: &[wavefuse::Tensor]) -> Vec<wavefuse::Tensor> {
+        self.load(&Graph::parse(text, None).unwrap(), &Weights::new()).unwrap().run(inputs).unwrap()
+    }
+
     fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
         let Some(target) = self.target else {
             return self.device.compile_with(graph, weights, &self.options.clone().cache(false));

@@ -3,15 +3,17 @@
 //! In a stencil, the points of a patch share their loads and intermediate results. In a transpose, a patch is
 //! a vector long along both axes, so it is read in rows and written in columns.
 
-use wavefuse_ir::index::{axes, flatten};
+use wavefuse_ir::index::{axes, element_count, flatten};
 use wavefuse_ir::{Expr, Target};
 
 use crate::formula::{BATCH, Formula, Fused};
 use crate::schedule::index::{VECTOR_BYTES, fitting_width};
-use crate::schedule::sharing::{grow, indices, sample};
+use crate::schedule::sharing::{exact_quotient, grow, indices, sample};
 use crate::schedule::{WORKGROUP_LANES, power_above, power_below, vector_width};
 
 pub const MAX_POINTS: i64 = 64;
+/// A larger patch of a stencil would share more, but its registers would leave too few waves.
+const STENCIL_VECTORS: i64 = 8;
 /// Bounds the compile time, and keeps the kernel in the instruction cache.
 const MAX_INSTRUCTIONS: usize = 3000;
 /// A smaller output takes about as long as a launch, whatever the schedule.
@@ -22,7 +24,7 @@ const ENOUGH_LANES: i64 = 1 << 14;
 const MIN_ROW: i64 = 16;
 
 pub struct Shape {
-    /// The output's extents, less those that are 1.
+    /// The output's axes.
     pub extents: Vec<Expr>,
     /// The patch's extent along each of them.
     pub sides: Vec<i64>,
@@ -35,8 +37,7 @@ pub struct Shape {
 impl Shape {
     /// A patch of up to `most` points, if the map gains by one.
     pub fn choose(fused: &Fused, target: &Target, most: i64) -> Option<Shape> {
-        let extents: Vec<Expr> =
-            fused.writes[0].ty.shape.iter().filter(|extent| extent.high() != 1).cloned().collect();
+        let extents = finest_axes(fused);
         let (count, last) = (&fused.extents[BATCH], extents.len().checked_sub(1)?);
         let has_indices = fused.entries.iter().any(|entry| matches!(entry.formula, Formula::Gather { .. }));
         if !target.has_lanes() || has_indices || count.high() < MIN_ELEMENTS || extents[last].high() < MIN_ROW
@@ -68,8 +69,11 @@ impl Shape {
             (Some(axis), if shape.sides[last] > 2 { 8 } else { 16 })
         } else if shape.is_stencil(fused) {
             let row = shape.sides[last];
+            let is_allowed = |sides: &[i64]| {
+                sides[last] == row && sides.iter().product::<i64>() <= STENCIL_VECTORS * widest
+            };
             shape.sides =
-                grow(shape.sides.clone(), |sides| fits(&shape, sides).filter(|_| sides[last] == row));
+                grow(shape.sides.clone(), |sides| fits(&shape, sides).filter(|_| is_allowed(sides)));
             // Where rows are ragged, the flat schedule would take each element's position apart.
             fits(&shape, &shape.sides).filter(|_| shape.narrowed > 0 || shape.unshared_work(fused) <= 0.8)?;
             ((0..last).rfind(|&axis| shape.sides[axis] > 1), target.wave_width.into())
@@ -164,4 +168,20 @@ impl Shape {
             self.lanes[place].1 = wanted.max(lanes);
         }
     }
+}
+
+/// The output's extents, less those that are 1. One that a reshape has made of several is those again.
+fn finest_axes(fused: &Fused) -> Vec<Expr> {
+    let mut extents = fused.writes[0].ty.shape.clone();
+    for stride in fused.strides_within(BATCH) {
+        let split = (0..extents.len()).find_map(|axis| {
+            let inner = exact_quotient(&stride, &element_count(&extents[axis + 1..]))?;
+            Some((axis, [exact_quotient(&extents[axis], &inner)?, inner]))
+        });
+        if let Some((axis, parts)) = split {
+            extents.splice(axis..=axis, parts);
+        }
+    }
+    extents.retain(|extent| extent.high() != 1);
+    extents
 }

@@ -2,12 +2,11 @@
 //! or distances, neighbouring rows read the same columns, and the rows of a tiny last axis differ in little else.
 
 use wavefuse_ir::Expr;
-use wavefuse_ir::index::Atom;
 
 use crate::formula::{COLUMN, Entry, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::Writer;
-use crate::schedule::sharing::{grow, indices, sample};
+use crate::schedule::sharing::{exact_quotient, grow, indices, sample};
 
 const MAX_ROWS: i64 = 16;
 /// For one column of all its rows.
@@ -37,8 +36,8 @@ impl Block {
         let mut tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
         tensors.all(|ty| sample(&ty.elements(), &[]) <= most).then_some(())?;
 
-        let inner = inner_extent(fused).unwrap_or(1.into());
-        let extents = [rows / &inner, inner];
+        let as_matrix = |inner: Expr| Some([exact_quotient(rows, &inner)?, inner]);
+        let extents = fused.strides_within(ROW).into_iter().chain([1.into()]).find_map(as_matrix)?;
         let instructions = |sides: &[i64]| {
             let row = |index: &Vec<i64>| vec![0, index[0] * sample(&extents[1], &[]) + index[1], 100];
             let is_in_loop = |entry: &Entry| entry.uses(COLUMN) || entry.level > 0;
@@ -78,20 +77,4 @@ impl Block {
             .map(|(outer, inner)| (&outer.0 * &self.extents[1] + &inner.0, writer.both(outer.1, inner.1)))
             .collect()
     }
-}
-
-/// The extent of the rows' last axis, where loads take a row's number apart.
-fn inner_extent(fused: &Fused) -> Option<Expr> {
-    let rows = &fused.extents[ROW];
-    let atoms = fused.loads_using(&[ROW]).flat_map(|(_, offset)| offset.terms()).flat_map(|term| &term.atoms);
-    let extents = atoms.filter_map(|atom| match atom {
-        Atom::Div(row, extent) | Atom::Mod(row, extent) if *row == Expr::variable(ROW as u32, rows) => {
-            Some(extent)
-        }
-        _ => None,
-    });
-    extents
-        .filter(|&extent| rows / extent * extent == *rows)
-        .min_by_key(|extent| sample(extent, &[]))
-        .cloned()
 }

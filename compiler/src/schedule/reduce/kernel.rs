@@ -46,6 +46,10 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
     let mut writer = Writer::new(fused, target, layout.workgroup_lanes, scratch);
     writer.narrowed += usize::from(layout.is_narrowed);
     let reductions = Reduction::all(fused, layout.reading == Reading::Streamed);
+    // Where as much is written as read, this hint costs time.
+    if Reduction::take_one_sweep(fused) {
+        writer.stream_large_reads();
+    }
     // Pieces that are worked on together have their loads in flight together, and their results in registers.
     let at_once = if layout.reading == Reading::HeldAsStored { 1 } else { usize::MAX };
 

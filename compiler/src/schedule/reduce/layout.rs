@@ -7,20 +7,22 @@ use super::block::Block;
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::schedule::index::fitting_width;
 use crate::schedule::{
-    MAX_UNROLLED_INSTRUCTIONS, WORKGROUP_LANES, power_above, power_below, unroll_limit, vector_width,
+    Launch, MAX_UNROLLED_INSTRUCTIONS, WORKGROUP_LANES, power_above, power_below, unroll_limit, vector_width,
 };
 
-const MAX_LANES: i64 = 1024;
+pub const MAX_LANES: i64 = 1024;
 /// The elements of a row that a lane should hold, at least, and at most.
 const HELD_ELEMENTS: [i64; 2] = [16, 64];
 /// The vectors that a lane should hold at least, so that enough loads are in flight.
 const HELD_VECTORS: i64 = 4;
 /// The lanes that lie side by side when memory runs along the rows: two cache lines of vectors.
-const LANES_ACROSS: i64 = 16;
+pub const LANES_ACROSS: i64 = 16;
 /// Where arithmetic decides the time: the vectors that make up for combining a lane's totals with its team's,
 /// and the lanes that fill a large GPU.
 const BUSY_VECTORS: i64 = 32;
 const ENOUGH_LANES: i64 = 1 << 17;
+/// With fewer registers than this, widened rows leave too few waves to keep memory busy.
+const ROOMY_REGISTER_BYTES: u32 = 512 << 10;
 /// A shorter row would have too large a share of its elements outside its aligned vectors.
 const MIN_COLUMNS_TO_ALIGN: i64 = 512;
 
@@ -79,7 +81,9 @@ impl Layout {
                 (power_below(for_work.clamp(4, WORKGROUP_LANES).min(chunks)), 1)
             }
             None if is_across => {
-                let stride = power_above((rows / row_width).high()).min(LANES_ACROSS);
+                let stride = power_above((rows / row_width).high())
+                    .min(LANES_ACROSS * widest / row_width)
+                    .min(target.wave_width.into());
                 (power_below(chunks / 4).min(WORKGROUP_LANES / stride), stride)
             }
             None => {
@@ -96,7 +100,11 @@ impl Layout {
             },
             team_lanes,
             team_stride,
-            unroll: if shared.is_some() { 1 } else { unroll_limit(fused, row_width * column_width) },
+            // Narrow loads must be more, to keep as many bytes in flight.
+            unroll: match shared {
+                Some(_) => 1,
+                None => unroll_limit(fused, widest) * (widest / (row_width * column_width)).min(4),
+            },
             block: shared.unwrap_or_else(|| Block::single(rows / row_width)),
             row_width,
             column_width,
@@ -106,33 +114,59 @@ impl Layout {
         }
     }
 
+    /// The layout in which a team of about `parts` lanes takes a single row.
+    pub fn for_joining(fused: &Fused, parts: i64) -> Layout {
+        Layout {
+            workgroup_lanes: WORKGROUP_LANES,
+            team_lanes: power_above(parts),
+            team_stride: 1,
+            block: Block::single(fused.extents[ROW].clone()),
+            row_width: 1,
+            column_width: 1,
+            unroll: 1,
+            reading: Reading::Streamed,
+            aligns_rows: false,
+            is_narrowed: false,
+        }
+    }
+
     /// The layouts in which lanes hold their row, if its length is a number and small enough; the best first.
     pub fn held(&self, fused: &Fused, target: &Target) -> Vec<Layout> {
         let Some(columns) = fused.extents[COLUMN].as_constant() else { return Vec::new() };
-        let with = |reading, lanes: i64| {
-            let team_lanes = self.team_lanes * lanes / self.workgroup_lanes;
-            let elements = (columns + team_lanes - 1) / team_lanes * self.row_width;
-            let most = if lanes == 1 { 2 * self.row_width * self.column_width } else { HELD_ELEMENTS[1] };
-            let is_short =
-                elements * fused.instructions(&fused.roots()) as i64 <= 4 * MAX_UNROLLED_INSTRUCTIONS;
-            (elements <= most && is_short && self.block.rows() == 1).then(|| Layout {
-                workgroup_lanes: lanes,
-                team_lanes,
-                reading,
-                ..self.clone()
-            })
+        let elements =
+            |layout: &Layout| (columns + layout.team_lanes - 1) / layout.team_lanes * self.row_width;
+        let most = if target.has_lanes() { HELD_ELEMENTS[1] } else { 2 * self.row_width * self.column_width };
+        let instructions = fused.instructions(&fused.roots()) as i64;
+        let is_short = |layout: &Layout| {
+            elements(layout) <= most && elements(layout) * instructions <= 4 * MAX_UNROLLED_INSTRUCTIONS
         };
-        let lanes = self.workgroup_lanes;
-        let is_narrow = fused.loads_using(&[ROW, COLUMN]).all(|(ty, _)| ty.dtype.bytes() <= 2);
-        // A workgroup that has a compute unit to itself leaves memory idle while it works.
-        let is_alone = lanes * 4 * 64 * 2 > target.register_bytes.into();
-        let choices = [
-            (lanes == MAX_LANES && is_alone && is_narrow).then(|| (Reading::HeldAsStored, lanes / 2)),
-            Some((Reading::Held, lanes)),
-            (self.team_stride > 1 && self.team_lanes * self.team_stride == lanes)
-                .then_some((Reading::Held, 2 * lanes)),
-        ];
-        choices.into_iter().flatten().filter_map(|(reading, lanes)| with(reading, lanes)).collect()
+        let mut shapes = vec![self.clone()];
+        if self.workgroup_lanes == MAX_LANES {
+            // Two workgroups take turns at memory, and each has half as many totals to combine.
+            shapes.insert(0, self.reshaped(MAX_LANES / 2, 1));
+        } else if self.team_stride >= LANES_ACROSS
+            && self.team_lanes * self.team_stride == self.workgroup_lanes
+        {
+            shapes.extend([2, 4].map(|fewer| self.reshaped(self.workgroup_lanes, self.team_stride / fewer)));
+        }
+        let row_bytes: usize = fused.loads_using(&[ROW, COLUMN]).map(|(ty, _)| ty.dtype.bytes()).sum();
+        let held = |layout: Layout| {
+            let is_tight = target.has_lanes() && target.register_bytes < ROOMY_REGISTER_BYTES;
+            let stays_packed = is_tight && row_bytes == 2 && elements(&layout) > HELD_ELEMENTS[0];
+            Layout { reading: if stays_packed { Reading::HeldAsStored } else { Reading::Held }, ..layout }
+        };
+        shapes.into_iter().filter(|layout| self.block.rows() == 1 && is_short(layout)).map(held).collect()
+    }
+
+    /// The same with so many lanes in a workgroup, of which `team_stride` lie side by side.
+    pub fn reshaped(&self, workgroup_lanes: i64, team_stride: i64) -> Layout {
+        Layout { workgroup_lanes, team_lanes: workgroup_lanes / team_stride, team_stride, ..self.clone() }
+    }
+
+    /// The same with more loads in flight in each lane, for when there are few lanes.
+    pub fn deeper(&self) -> Layout {
+        let is_narrow = self.row_width * self.column_width * self.unroll <= 16;
+        Layout { unroll: (self.unroll * if is_narrow { 4 } else { 2 }).min(16), ..self.clone() }
     }
 
     /// The layout for rows that are not held. A streaming lane has few registers to spare in a large workgroup,
@@ -155,12 +189,12 @@ impl Layout {
         Layout { column_width, unroll: unroll_limit(fused, column_width), aligns_rows: true, ..layout }
     }
 
-    /// The most 32-bit values that a kernel may have live at once. An eighth of a lane's registers is left for
-    /// addresses. Back ends finish one element of a vector before the next, so two vectors of temporaries cost
-    /// next to nothing.
-    pub fn register_budget(&self, target: &Target) -> usize {
+    /// Whether its kernel fits into a lane's registers, of which an eighth is left for addresses. Back ends
+    /// finish one element of a vector before the next, so two vectors of temporaries cost next to nothing.
+    pub fn fits(&self, launch: &Launch, target: &Target) -> bool {
         let registers = (i64::from(target.register_bytes) / 4 / self.workgroup_lanes).min(160);
-        (registers * 7 / 8 + 2 * self.row_width * self.column_width) as usize
+        let budget = registers * 7 / 8 + 2 * self.row_width * self.column_width;
+        !target.has_lanes() || launch.kernel.peak_live_words() as i64 <= budget
     }
 
     /// The teams in a workgroup.

@@ -11,52 +11,76 @@ mod kernel;
 mod layout;
 mod tally;
 
+use std::collections::BTreeSet;
+
 use kernel::{Split, kernel};
-use layout::Layout;
+use layout::{LANES_ACROSS, Layout, MAX_LANES};
 use tally::Reduction;
 use wavefuse_ir::{Expr, Target, TensorType};
 
-use super::Schedule;
+use super::{Launch, Schedule};
 use crate::formula::{COLUMN, Fused, ROW};
 
 /// A row of symbolic length up to this gets one wave, and a longer one a workgroup.
 const SHORT_ROW: i64 = 1024;
+/// A longer row that is read twice gets the largest workgroup, so that fewer rows share the cache meanwhile.
+const LONG_ROW: i64 = 1 << 14;
 /// Rows are split when a workgroup would have this many elements, and there are too few workgroups.
 const MIN_ELEMENTS_TO_SPLIT: i64 = 1 << 17;
-const ENOUGH_WORKGROUPS: i64 = 1024;
+const ENOUGH_WORKGROUPS: i64 = 512;
+/// So many of the large workgroups, one for nearly each compute unit, can still keep memory busy.
+const FEWEST_WORKGROUPS: i64 = 112;
 const MIN_ELEMENTS_IN_PART: i64 = 1 << 14;
+/// The results of up to this many parts are joined within a wave.
+const FEW_PARTS: i64 = 32;
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let columns = &fused.extents[COLUMN];
-    let long = Layout::streaming(fused, target);
+    let (long, takes_one_sweep) = (Layout::streaming(fused, target), Reduction::take_one_sweep(fused));
     let whole = |layout: &Layout| kernel(fused, target, layout, None);
-    for held in long.held(fused, target) {
-        let launch = whole(&held);
-        if !target.has_lanes() || launch.kernel.peak_live_words() <= held.register_budget(target) {
-            return launch.into();
-        }
+    let fitting = |layout: &Layout| Some(whole(layout)).filter(|launch| layout.fits(launch, target));
+    let is_worth_holding = !takes_one_sweep || columns.high() < LONG_ROW;
+    if let Some(launch) = long.held(fused, target).iter().filter(|_| is_worth_holding).find_map(fitting) {
+        return launch.into();
     }
 
     let long = long.unheld(fused, target);
+    let is_block = long.block.rows() > 1;
     let unsplit = || {
         let wave = i64::from(target.wave_width);
-        if long.team_stride > 1 || long.team_lanes <= wave || columns.as_constant().is_some() {
+        if long.team_stride > 1 || long.team_lanes <= wave {
             return whole(&long).into();
         }
-        let (team_lanes, longest) =
-            if long.block.rows() > 1 { (8, SHORT_ROW / 2) } else { (wave, SHORT_ROW) };
-        let short = Layout { team_lanes, unroll: 1, ..long.clone() };
-        Schedule::choose(-columns.clone() + longest, || whole(&short).into(), || whole(&long).into())
+        let (team_lanes, short_row) = if is_block { (8, SHORT_ROW / 2) } else { (wave, SHORT_ROW) };
+        let short = || whole(&Layout { team_lanes, unroll: 1, ..long.clone() }).into();
+        // With few loads in flight in each lane, two of the largest workgroups fit into a compute unit.
+        let widest = Layout { unroll: long.unroll.min(2), ..long.reshaped(MAX_LANES, 1) };
+        let longest = || fitting(&widest).unwrap_or_else(|| whole(&long)).into();
+        let beyond_long = if takes_one_sweep || is_block { (-1).into() } else { columns - LONG_ROW };
+        Schedule::choose(-columns.clone() + short_row, short, || {
+            Schedule::choose(beyond_long, longest, || whole(&long).into())
+        })
     };
+
     let (workgroups, elements) = (long.workgroups(), columns * long.rows().min(fused.extents[ROW].high()));
     let is_starved = (&elements - MIN_ELEMENTS_TO_SPLIT).minimum(-workgroups.clone() + ENOUGH_WORKGROUPS / 2);
     let split = || {
-        let wanted = (Expr::from(ENOUGH_WORKGROUPS) / workgroups).minimum(elements / MIN_ELEMENTS_IN_PART);
+        let wanted = (Expr::from(ENOUGH_WORKGROUPS) / &workgroups).minimum(&elements / MIN_ELEMENTS_IN_PART);
         let granule = long.team_lanes * long.column_width * long.unroll;
         let span = columns.div_ceil(wanted * granule) * granule;
         split_rows(fused, target, &long, columns.div_ceil(&span).minimum(ENOUGH_WORKGROUPS), span)
     };
-    Schedule::choose(is_starved, split, unsplit)
+    let starved = || {
+        if !target.has_lanes() || is_block || !takes_one_sweep {
+            return split();
+        }
+        // A second launch takes longer than a few large workgroups lose.
+        let stride = if long.team_stride >= LANES_ACROSS { long.team_stride / 2 } else { long.team_stride };
+        let deep = long.reshaped(MAX_LANES / 2, stride).deeper();
+        let single = || fitting(&deep).map_or_else(split, Schedule::from);
+        Schedule::choose(deep.workgroups() - FEWEST_WORKGROUPS, single, split)
+    };
+    Schedule::choose(is_starved, starved, unsplit)
 }
 
 fn split_rows(fused: &Fused, target: &'static Target, layout: &Layout, parts: Expr, span: Expr) -> Schedule {
@@ -65,10 +89,18 @@ fn split_rows(fused: &Fused, target: &'static Target, layout: &Layout, parts: Ex
         vec![TensorType::new(reduction.dtype, [&parts, &fused.extents[ROW]]); reduction.ops().len()]
     };
     let scratch: Vec<TensorType> = reductions.iter().flat_map(tallies).collect();
-    let levels: std::collections::BTreeSet<usize> =
-        reductions.iter().map(|reduction| reduction.level).collect();
-    let launch = |level| {
+    let launch = |layout: &Layout, level| {
         kernel(fused, target, layout, Some(Split { parts: &parts, span: &span, scratch: &scratch, level }))
     };
-    Schedule::Launches { launches: levels.into_iter().map(Some).chain([None]).map(launch).collect(), scratch }
+    let levels: BTreeSet<usize> = reductions.iter().map(|reduction| reduction.level).collect();
+    let sweeps: Vec<Launch> = levels.into_iter().map(|level| launch(layout, Some(level))).collect();
+    let ending_with = |last: &Layout| {
+        let launches = sweeps.iter().cloned().chain([launch(last, None)]).collect();
+        Schedule::Launches { launches, scratch: scratch.clone() }
+    };
+    // A launch that only joins the parts takes as long as one lane's instructions, so each lane gets few.
+    let only_joins = target.has_lanes() && fused.writes.iter().all(|write| write.is_per_row);
+    let has_few_parts = if only_joins { -parts.clone() + FEW_PARTS } else { (-1).into() };
+    let joining = || ending_with(&Layout::for_joining(fused, parts.high().min(FEW_PARTS)));
+    Schedule::choose(has_few_parts, joining, || ending_with(layout))
 }

@@ -32,7 +32,10 @@ impl Reduction {
         let mut all: Vec<Reduction> = Vec::new();
         for (id, entry) in fused.entries.iter().enumerate() {
             if let Formula::Reduce(op, source) = entry.formula
-                && !all.iter().any(|leader| leader.follower.is_some_and(|follower| follower.id == id))
+                && !all
+                    .iter()
+                    .flat_map(|leader| leader.follower)
+                    .any(|follower| follower.formulas().contains(&Some(id)))
             {
                 // Lanes cannot exchange bools.
                 let dtype = if entry.dtype == DType::Bool { DType::U32 } else { entry.dtype.widened() };
@@ -44,9 +47,15 @@ impl Reduction {
         all
     }
 
+    /// Whether the whole kernel needs only one sweep over a row that it does not hold.
+    pub fn take_one_sweep(fused: &Fused) -> bool {
+        fused.writes.iter().all(|write| write.is_per_row)
+            && Self::all(fused, true).iter().all(|r| r.level == 1)
+    }
+
     /// How each value of its tally is combined.
     pub fn ops(&self) -> Vec<ReduceOp> {
-        let sums = self.follower.map_or(0, |follower| if follower.terms == Terms::Squares { 3 } else { 1 });
+        let sums = self.head_length() - 1 + self.follower.map_or(0, |follower| follower.formulas().len());
         [vec![self.op], vec![ReduceOp::Sum; sums]].concat()
     }
 
@@ -109,12 +118,15 @@ impl Reduction {
         let Some(follower) = self.follower else { return };
         let (head, sums) = tally.split_at(self.head_length());
         let centre = writer.value(follower.centre, at);
-        let total = follower.moved(writer, head, sums, centre)[sums.len() - 1];
+        let totals = follower.moved(writer, head, sums, centre);
         // An empty row's sum is 0, though its centre is no number.
         let has_elements = writer.is_below(&0.into(), &writer.fused.extents[COLUMN]);
         let zero = writer.constant(Scalar::zero(self.dtype), 1);
-        let total = has_elements.map_or(total, |has_elements| writer.code.select(has_elements, total, zero));
-        writer.provide(follower.id, at, total);
+        for (id, total) in follower.formulas().into_iter().zip(totals) {
+            let total =
+                has_elements.map_or(total, |has_elements| writer.code.select(has_elements, total, zero));
+            id.into_iter().for_each(|id| writer.provide(id, at, total));
+        }
     }
 }
 
