@@ -28,7 +28,7 @@ const LONG_ROW: i64 = 1 << 14;
 /// Rows are split when a workgroup would have this many elements, and there are too few workgroups.
 const MIN_ELEMENTS_TO_SPLIT: i64 = 1 << 17;
 const ENOUGH_WORKGROUPS: i64 = 512;
-/// So many of the large workgroups, one for nearly each compute unit, can still keep memory busy.
+/// So many workgroups, one for nearly each compute unit, can still keep memory busy.
 const FEWEST_WORKGROUPS: i64 = 112;
 const MIN_ELEMENTS_IN_PART: i64 = 1 << 14;
 /// The results of up to this many parts are joined within a wave.
@@ -74,9 +74,12 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
         if !target.has_lanes() || is_block || !takes_one_sweep {
             return split();
         }
-        // A second launch takes longer than a few large workgroups lose.
-        let stride = if long.team_stride >= LANES_ACROSS { long.team_stride / 2 } else { long.team_stride };
-        let deep = long.reshaped(MAX_LANES / 2, stride).deeper();
+        // A second launch takes longer than a few busy workgroups lose.
+        let deep = match long.team_stride {
+            stride @ LANES_ACROSS.. => long.reshaped(long.workgroup_lanes, stride / 2),
+            stride => long.reshaped(MAX_LANES / 2, stride),
+        };
+        let deep = deep.deeper();
         let single = || fitting(&deep).map_or_else(split, Schedule::from);
         Schedule::choose(deep.workgroups() - FEWEST_WORKGROUPS, single, split)
     };
