@@ -210,11 +210,9 @@ fn report(program: &Program, compile_time: Duration) -> Value {
     let extent = |extent: &Expr| extent.as_constant().map_or_else(|| json!(extent.to_string()), Value::from);
     let gemms = launches.iter().flat_map(|step| {
         let Step::Product(product) = step else { return Vec::new() };
-        let (dtype, [batch, m, n, k]) = (product.shape.dtype.name(), product.shape.extents().map(extent));
-        vec![
-            json!({ "dtype": dtype, "batch": batch, "m": m, "n": n, "k": k, "route": "wavefuse" });
-            product.count
-        ]
+        let (dtype, [batch, m, _, k]) = (product.shape.dtype.name(), product.shape.extents().map(extent));
+        let gemm = |n| json!({ "dtype": dtype, "batch": batch, "m": m, "n": n, "k": k, "route": "wavefuse" });
+        product.widths().into_iter().map(extent).map(gemm).collect()
     });
     json!({
         "device": null,
