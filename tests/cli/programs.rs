@@ -39,7 +39,11 @@ fn weights_are_stored_once_at_the_start_of_a_page_and_under_the_checksum() {
     let mut file = sandbox.read("a.wfp");
     assert_eq!(file, sandbox.read("b.wfp"));
     let start = file.len() - 80_000;
-    assert!(start % 4096 == 0 && start < 20_000 && file[start..] == *bytemuck::cast_slice::<_, u8>(&table));
+    assert!(
+        start.is_multiple_of(4096)
+            && start < 20_000
+            && file[start..] == *bytemuck::cast_slice::<_, u8>(&table)
+    );
     sandbox.succeeds("run a.wfp --device cpu --input x=x.npy --outputs y.safetensors");
     check_pick(&sandbox, 0);
 
