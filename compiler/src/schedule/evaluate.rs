@@ -127,6 +127,19 @@ impl Writer<'_> {
         self.narrowed += 1;
         let single =
             |element| at.iter().map(|coordinate| element_of(coordinate, element)).collect::<Vec<_>>();
+        // What the schedule provided for the whole vector cannot be worked out again for one element.
+        for id in 0..self.fused.entries.len() {
+            if let Formula::Reduce(..) | Formula::Line(_) | Formula::Contract { .. } =
+                self.fused.entries[id].formula
+                && let Some(&whole) = self.values.get(&self.key(id, at))
+                && self.code.is_visible(whole)
+            {
+                for element in 0..width {
+                    let part = self.code.extract(whole, element);
+                    self.remember(id, &single(element), part);
+                }
+            }
+        }
         let elements: Vec<Value> = (0..width).map(|element| value(self, &single(element), element)).collect();
         self.code.build(&elements)
     }

@@ -64,6 +64,9 @@ pub fn softmax_and_norms(on: &Rig) {
     on.case(parameters, body).of(&[BF16]).fixed([[6, 384]]).check();
     on.case("x: T[m, n]", "(softmax(x, 0), log_softmax(x))").of(&[F16, F64]).fixed([[37, 12]]).check();
     on.case("x: f32[60, 9]", "softmax(x)").data(Data::Sprinkled).check();
+    // Neighbouring rows share a vector here, and each picks from its own.
+    let picked = "take_along_axis(log_softmax(x, 1), labels % 5, 1)";
+    on.case("x: f32[3, 5, n], labels: i64[3, 1, n]", picked).fixed([[180]]).symbolic([[8], [7]]).check();
     let causal = "let n = iota(n); softmax(select(n[.., None] >= n, x, -inf))";
     on.case("x: f32[2, n, n]", causal).symbolic([[1], [33]]).check();
 }
