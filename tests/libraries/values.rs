@@ -53,7 +53,9 @@ fn calls(library: &str) -> Vec<String> {
 }
 
 /// Column-major: m is our number of columns, and the first letter is about our right operand.
-const BOTH: [&str; 6] = [
+const BOTH: [&str; 8] = [
+    "i8 NN m=10 n=3 k=12 batches=1",
+    "f16 NN m=12 n=2 k=8 batches=1",
     "f16 NN m=3 n=5 k=7 batches=1",
     "bf16 TT m=6 n=4 k=9 batches=1",
     "f32 TN m=8 n=4 k=7 batches=1",
