@@ -3,6 +3,7 @@
     reference.py write FOLDER               sentences.txt, tokens.safetensors, reference.safetensors,
                                             and links to the checkpoint, for --model
     reference.py compare FOLDER FILE TYPE   fails unless FILE's embeddings are near enough for f32 or f16
+    reference.py logits FOLDER FILE         the same for image-classes, and a folder of transformers_reference.py
 """
 
 import argparse
@@ -21,6 +22,7 @@ CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["Where is the café?", "Yes", "Fusing kernels saves 3 trips to GPU memory."]
 MAX_F32_DIFFERENCE = 1e-4
 MIN_F16_COSINE = 0.999
+MAX_LOGIT_DIFFERENCE = 1e-3
 
 
 def write(folder: Path) -> None:
@@ -59,18 +61,29 @@ def compare(folder: Path, file: Path, dtype: str) -> bool:
     return holds
 
 
+def compare_logits(folder: Path, file: Path) -> bool:
+    expected, found = (load_file(path)["logits"] for path in (folder / "logits.safetensors", file))
+    difference = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
+    holds = bool(difference <= MAX_LOGIT_DIFFERENCE)
+    print(f"{'ok' if holds else 'FAILED'}: greatest difference {difference:.1e}")
+    return holds
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("write").add_argument("folder", type=Path)
-    comparison = commands.add_parser("compare")
-    comparison.add_argument("folder", type=Path)
-    comparison.add_argument("file", type=Path)
+    comparison, logits = commands.add_parser("compare"), commands.add_parser("logits")
+    for command in comparison, logits:
+        command.add_argument("folder", type=Path)
+        command.add_argument("file", type=Path)
     comparison.add_argument("dtype", choices=["f32", "f16"])
     arguments = parser.parse_args()
     if arguments.command == "write":
         write(arguments.folder)
         return 0
+    if arguments.command == "logits":
+        return 0 if compare_logits(arguments.folder, arguments.file) else 1
     return 0 if compare(arguments.folder, arguments.file, arguments.dtype) else 1
 
 

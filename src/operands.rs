@@ -55,7 +55,11 @@ pub(crate) enum Source<'a> {
 
 impl<'a> Input<'a> {
     /// What the output of this number holds when [`Model::run_into`](crate::Model::run_into) begins, so
-    /// that the run updates it in place. A run that fails on an index leaves it as it was.
+    /// that the run updates it.
+    ///
+    /// If that output is a [`DeviceTensor`] and a `scatter` into this input, whose old contents nothing needs
+    /// afterwards, only the updated elements are written, and a run that fails may have written some. Any other
+    /// is computed elsewhere and then copied, and a run that fails on an index leaves it as it was.
     pub fn output(number: usize) -> Self {
         Self(Source::Output(number))
     }

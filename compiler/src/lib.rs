@@ -8,6 +8,7 @@ mod fingerprint;
 mod formula;
 mod fuse;
 pub mod kernel;
+mod layout;
 mod library;
 mod lower;
 mod math;
@@ -82,7 +83,10 @@ fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, 
 }
 
 fn optimize(graph: &Graph, options: &Options) -> Result<Graph, GraphError> {
-    let optimized = rewrite::rewrite(graph, options.rules);
+    let mut optimized = rewrite::rewrite(graph, options.rules);
+    if options.rules == RuleSet::Reassociate {
+        optimized = layout::channels_last(&optimized).unwrap_or(optimized);
+    }
     optimized.verify().map(|()| optimized)
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Product, Role, Route, Step};
+use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Product, Role, Route, Step, Update};
 use wavefuse_ir::{DType, NodeId, Op, Target, Tensor, TensorType};
 
 use crate::codegen::{self, CodegenError};
@@ -24,6 +24,7 @@ pub struct Lowered {
     buffers: Vec<Buffer>,
     prepare: Vec<Step>,
     steps: Vec<Step>,
+    updates: Vec<Update>,
 }
 
 impl Lowered {
@@ -37,6 +38,7 @@ impl Lowered {
             buffers: self.buffers.clone(),
             prepare: self.prepare.clone(),
             steps: self.steps.clone(),
+            updates: self.updates.clone(),
         })
     }
 }
@@ -62,6 +64,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
         buffers: vec![],
         prepare: vec![],
         steps: vec![],
+        updates: vec![],
     };
     let mut lowerer = Lowerer { lowered, schedules: &schedules, numbers: HashMap::new() };
 
@@ -128,6 +131,14 @@ impl<'a> Lowerer<'a> {
             group.fused.faults.iter().map(|message| self.buffer(Role::Fault(message.clone()), &flag)),
         );
         let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
+        // An input must keep its contents for as long as they are read.
+        let Lowered { buffers, updates, .. } = &mut self.lowered;
+        updates.retain(|update| !reads.contains(&update.input));
+        if let Some((input, output)) = group.fused.updated_read().map(|read| (reads[read], writes[0]))
+            && let (Role::Input(_), Role::Output(_)) = (&buffers[input.0].role, &buffers[output.0].role)
+        {
+            updates.push(Update { input, output });
+        }
         let steps = self.steps(&self.schedules[&group.fused].0, &group.fused, &reads, &writes);
         if group.is_prepare { &mut self.lowered.prepare } else { &mut self.lowered.steps }.extend(steps);
     }

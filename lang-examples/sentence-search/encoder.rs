@@ -1,11 +1,10 @@
 //! The checkpoint's tokenizer and weights, and how sentences become embeddings with them.
 
-use std::path::Path;
-
+use lang_examples::{Checkpoint, Result};
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
 use wavefuse::{DType, Device, Graph, Model, Options, Tensor, Weights};
 
-use crate::{Result, hub, model};
+use crate::model;
 
 /// Longer sentences are cut, as the model's authors cut them.
 const MAX_TOKENS: usize = 256;
@@ -18,25 +17,11 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Reads the checkpoint from a folder, or else from the Hugging Face hub.
-    pub fn open(folder: Option<&Path>, dtype: DType) -> Result<Self> {
-        let file = |name| folder.map_or_else(|| hub::download(name), |folder| Ok(folder.join(name)));
-
-        let path = file("tokenizer.json")?;
-        let mut tokenizer =
-            Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+    pub fn open(checkpoint: &Checkpoint<'_>, dtype: DType) -> Result<Self> {
+        let (graph, mut tokenizer) = (model::minilm(dtype)?, checkpoint.tokenizer()?);
         tokenizer.with_padding(Some(PaddingParams::default()));
         tokenizer.with_truncation(Some(TruncationParams { max_length: MAX_TOKENS, ..Default::default() }))?;
-
-        // The file is mapped, so weights that already have the right type are never copied.
-        let (graph, mut weights) = (model::minilm(dtype)?, Weights::open(file("model.safetensors")?)?);
-        for parameter in graph.inputs().iter().filter(|parameter| parameter.is_weight()) {
-            let stored = weights.get(parameter.name())?;
-            if stored.dtype() != dtype {
-                weights.insert(parameter.name(), stored.to_tensor()?.cast(dtype)?);
-            }
-        }
-        Ok(Self { graph, weights, tokenizer })
+        Ok(Self { weights: checkpoint.weights_for(&graph)?, graph, tokenizer })
     }
 
     pub fn compile(&self, device: &Device) -> Result<Model> {

@@ -1,8 +1,6 @@
 //! Ranks sentences by how near they are in meaning to a query. The model is in `model.rs`.
 
 mod encoder;
-mod export;
-mod hub;
 mod model;
 
 use std::io::{self, Write};
@@ -11,11 +9,10 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use wavefuse::{DType, Device};
+use lang_examples::{Checkpoint, Export, Result, conclude, float_type, save_tensors};
+use wavefuse::{DType, Device, TensorView};
 
 use encoder::Encoder;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const SENTENCES: &[&str] = &[
     "The bakery sells out of bread before noon.",
@@ -46,37 +43,31 @@ struct Arguments {
     #[arg(long, default_value = "auto")]
     device: String,
     /// The type of the weights and activations
-    #[arg(long, default_value = "f32", value_parser = ["f32", "f16"])]
-    dtype: String,
-    /// A folder with model.safetensors and tokenizer.json, in place of the Hugging Face hub
-    #[arg(long, value_name = "FOLDER")]
-    model: Option<PathBuf>,
+    #[arg(long, default_value = "f32", value_parser = float_type)]
+    dtype: DType,
+    /// A folder with model.safetensors and tokenizer.json, or a name on the Hugging Face hub
+    #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
+    model: String,
     /// Do not run a sentence on an emulated AMD GPU when there is no real one
     #[arg(long)]
     no_emulator: bool,
     /// Write the embeddings of the query and then the sentences to a .safetensors file
     #[arg(long, value_name = "FILE")]
     embeddings: Option<PathBuf>,
-    /// In place of a search, write minilm.wfp and weights.safetensors for `wavefuse run`
-    #[arg(long, value_name = "FOLDER", requires = "target")]
-    export: Option<PathBuf>,
-    /// The targets to export for, such as gfx942,sm_90,cpu
-    #[arg(long, value_delimiter = ',', requires = "export")]
-    target: Vec<String>,
+    #[command(flatten)]
+    export: Export,
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(&Arguments::parse(), &mut io::stdout()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {error}");
-    ExitCode::FAILURE
+    conclude(run(&Arguments::parse(), &mut io::stdout()))
 }
 
 fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (sentences, device) = (sentences(arguments)?, Device::open(&arguments.device)?);
-    let dtype = if arguments.dtype == "f16" { DType::F16 } else { DType::F32 };
-    let encoder = Encoder::open(arguments.model.as_deref(), dtype)?;
-    if let Some(folder) = &arguments.export {
-        return export::model(&encoder, &arguments.target, folder);
+    let dtype = arguments.dtype;
+    let encoder = Encoder::open(&Checkpoint(&arguments.model), dtype)?;
+    if let Some(folder) = &arguments.export.export {
+        return arguments.export.write(folder, &[&encoder.graph], &encoder.weights);
     }
 
     let model = encoder.compile(&device)?;
@@ -96,7 +87,8 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     }
 
     if let Some(path) = &arguments.embeddings {
-        export::embeddings(&embeddings, path)?;
+        let shape = [embeddings.len(), embeddings[0].len()];
+        save_tensors(&[("embeddings", TensorView::new(&shape, &embeddings.concat())?)], path)?;
     }
     let ran_amd_code = device.targets().any(|target| target.starts_with("gfx"));
     if ran_amd_code || arguments.no_emulator { Ok(()) } else { emulate(&encoder, out) }

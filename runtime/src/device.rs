@@ -142,6 +142,17 @@ pub trait Device: Send + Sync {
         arguments: &[u64],
     ) -> Result<()>;
 
+    /// The work that `queue` puts on the stream, as a graph, if the device has those and nothing fails. None
+    /// of the work is done.
+    unsafe fn capture(&self, _stream: &Resource, _queue: &dyn Fn() -> Result<()>) -> Option<Resource> {
+        None
+    }
+
+    /// Queues the work of a graph.
+    unsafe fn replay(&self, _stream: &Resource, _graph: &Resource) -> Result<()> {
+        unreachable!("a device that captures graphs replays them")
+    }
+
     /// Queues a reading of the device's clock.
     unsafe fn timestamp(&self, stream: &Resource) -> Result<Resource>;
 

@@ -17,6 +17,7 @@ pub mod placement;
 mod plan;
 mod planner;
 pub mod profile;
+mod replay;
 pub mod routing;
 mod timing;
 

@@ -10,7 +10,9 @@ use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, Ten
 use crate::device::{Function, Resource};
 use crate::error::{Result, RuntimeError};
 use crate::pass::{Pass, Placed, Usage, Workspace};
-use crate::placement::{Decision, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads};
+use crate::placement::{
+    Decision, Location, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads,
+};
 use crate::plan::{Gemm, Plan};
 use crate::planner::Planner;
 use crate::routing::Router;
@@ -97,7 +99,7 @@ impl Model {
     /// only those steps read is on the device no longer than they need it.
     fn prepare(&mut self, sources: &[Option<Arc<Tensor>>]) -> Result<()> {
         let (executable, placer, residents) = (&self.planner.executable, &self.placer, &mut self.residents);
-        let (plan, kept) = (self.planner.for_load()?, Step::reads(&executable.steps));
+        let (plan, kept) = (Arc::new(self.planner.for_load()?), Step::reads(&executable.steps));
         // SAFETY: the sources outlive this function.
         let _files = unsafe { placer.register_files(kept.iter().filter_map(|id| sources[id.0].as_ref())) };
         let mut workspace = Workspace::new(&*placer.device)?;
@@ -143,14 +145,27 @@ impl Model {
     /// The outputs for one tensor for each input that is no weight.
     pub fn run(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         // SAFETY: `execute` has placed every buffer.
-        let launch_all = |pass: &mut Pass<'_>| unsafe { launch_all(pass) };
-        self.execute(inputs, launch_all).map(|(outputs, ())| outputs)
+        self.execute(inputs, |pass| unsafe { pass.launch_all() }).map(|(outputs, ())| outputs)
     }
 
-    /// As [`Self::run`], many times over, with the median time of the launches alone.
+    /// As [`Self::run`], many times over, with the median time of the launches alone, as a steady run replays them.
     pub fn time(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
         // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| timing::median(pass, |pass| unsafe { launch_all(pass) }))
+        self.execute(inputs, |pass| unsafe { time_replay(pass) })
+    }
+
+    /// As [`Self::time`], for a run that updates each output in place that can be.
+    pub fn time_in_place(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe {
+            let launch_plainly =
+                |pass: &mut Pass<'_>| pass.plan.steps.iter().try_for_each(|step| pass.launch(step));
+            launch_plainly(pass)?;
+            self.executable().updates.iter().for_each(|update| pass.skip_copy(update.output));
+            let time = time_replay(pass)?;
+            // The rounds have updated the outputs over and over, so they are computed afresh.
+            launch_plainly(pass).map(|()| time)
+        })
     }
 
     /// Computes the outputs into the caller's tensors.
@@ -166,7 +181,7 @@ impl Model {
     ) -> Result<()> {
         // SAFETY: the caller's promise; `execute_into` has placed every buffer.
         unsafe {
-            self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |pass| launch_all(pass))
+            self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |pass| pass.launch_all())
         }
     }
 
@@ -212,14 +227,35 @@ impl Model {
                 (Ok(need), &Role::Output(number)) => (need, &outputs[number]),
                 _ => continue,
             };
-            // SAFETY: the caller's promise.
-            unsafe { pass.place(id, need, tensor, inputs)? };
+            let is_in_place = self.is_updated_in_place(id, tensor, inputs);
+            if is_in_place {
+                pass.skip_copy(id);
+            }
+            // SAFETY: the caller's promise. No step loads an input once its update has begun.
+            unsafe { pass.place(id, need, tensor, if is_in_place { &[] } else { inputs })? };
         }
         let result = work(&mut pass)?;
         let (usage, placed) = pass.finish()?;
         lock(&self.idle_workspaces).push(workspace);
         *lock(&self.latest_run) = (usage, placed, plan);
         Ok(result)
+    }
+
+    /// Whether a buffer is an output on the device that is the input which it updates, and no other.
+    fn is_updated_in_place(&self, id: BufferId, tensor: &RawTensor, inputs: &[RawTensor]) -> bool {
+        let Executable { updates, buffers, .. } = self.executable();
+        updates.iter().filter(|update| update.output == id).any(|update| {
+            let Role::Input(number) = buffers[update.input.0].role else { return false };
+            let mut overlapping = inputs.iter().enumerate().filter(|(_, input)| input.overlaps(tensor));
+            let is_own = |(position, input): (usize, &RawTensor)| {
+                !self.signature.inputs[number].is_weight
+                    && position == self.positions[number]
+                    && input.bytes == tensor.bytes
+            };
+            tensor.location == Location::Device
+                && overlapping.next().is_some_and(is_own)
+                && overlapping.next().is_none()
+        })
     }
 
     /// The sizes that the weights bind.
@@ -260,9 +296,11 @@ impl Model {
 
 /// # Safety
 /// Every buffer of the plan must have its memory until the pass ends.
-unsafe fn launch_all(pass: &mut Pass<'_>) -> Result<()> {
+unsafe fn time_replay(pass: &mut Pass<'_>) -> Result<Duration> {
     // SAFETY: the caller's promise.
-    pass.plan.steps.iter().try_for_each(|launch| unsafe { pass.launch(launch) })
+    let launch_all = |pass: &mut Pass<'_>| unsafe { pass.launch_all() };
+    // With this round, the one that is captured is among those that the timing leaves out.
+    launch_all(pass).and_then(|()| timing::median(pass, launch_all))
 }
 
 /// The symbols that the weights bind, and the signature that runs must then meet: a weight's extent that

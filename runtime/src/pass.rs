@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use wavefuse_ir::program::BufferId;
 
@@ -10,6 +11,7 @@ use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
 use crate::placement::{Decision, Location, Need, Place, Placer, RawTensor, Staging};
 use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
+use crate::replay::{Launches, Replays};
 
 /// What a device did and held.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,12 +36,14 @@ pub struct Workspace {
     /// The copy of an input or output, or for `None` the arena, with its size.
     memory: BTreeMap<Option<BufferId>, (Resource, u64)>,
     staging: Staging,
+    replays: Replays,
     stream: Resource,
 }
 
 impl Workspace {
     pub fn new(device: &dyn Device) -> Result<Self> {
-        Ok(Self { memory: BTreeMap::new(), staging: Staging::default(), stream: device.create_stream()? })
+        let (memory, staging, replays) = Default::default();
+        Ok(Self { memory, staging, replays, stream: device.create_stream()? })
     }
 
     fn reserve(&mut self, placer: &Placer, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
@@ -52,7 +56,7 @@ impl Workspace {
 
 pub struct Pass<'a> {
     pub device: &'a dyn Device,
-    pub plan: &'a Plan,
+    pub plan: &'a Arc<Plan>,
     placer: &'a Placer,
     workspace: &'a mut Workspace,
     /// For each of the executable's buffers; 0 while it has no memory.
@@ -62,6 +66,8 @@ pub struct Pass<'a> {
     /// Each output that is not computed in place, and where it is computed.
     deliveries: Vec<(RawTensor, u64)>,
     overwrites_inputs: bool,
+    /// The steps that would copy an input onto itself, in order.
+    pub skipped: Vec<usize>,
     flags: Vec<u8>,
     usage: Usage,
     placed: Vec<Placed>,
@@ -72,7 +78,7 @@ impl<'a> Pass<'a> {
     /// Places the plan's temporaries and clears its flags. `addresses` has the buffers that outlive it.
     pub fn begin(
         placer: &'a Placer,
-        plan: &'a Plan,
+        plan: &'a Arc<Plan>,
         workspace: &'a mut Workspace,
         mut addresses: Vec<u64>,
     ) -> Result<Self> {
@@ -90,6 +96,7 @@ impl<'a> Pass<'a> {
             aliases: Vec::new(),
             deliveries: Vec::new(),
             overwrites_inputs: false,
+            skipped: Vec::new(),
             flags: vec![0; plan.faults.len() * FLAG_STRIDE],
             usage: Usage::default(),
             placed: Vec::new(),
@@ -175,6 +182,23 @@ impl<'a> Pass<'a> {
         unsafe { step.queue(self.device, self.stream(), &self.addresses, self.arena) }
     }
 
+    /// Launches every step that is not skipped.
+    ///
+    /// # Safety
+    /// Every buffer of the plan must have its memory until the pass ends.
+    pub unsafe fn launch_all(&mut self) -> Result<()> {
+        let Self { plan, ref addresses, arena, ref skipped, .. } = *self;
+        let Workspace { replays, stream, .. } = self.workspace;
+        // SAFETY: the caller's promise. The pass before this one has waited.
+        unsafe { replays.queue(self.device, stream, Launches { plan, addresses, arena, skipped }) }
+    }
+
+    /// Leaves out the copy with which an [`Update`](wavefuse_ir::program::Update) of this output starts.
+    pub fn skip_copy(&mut self, output: BufferId) {
+        self.skipped.extend(self.plan.lifetimes.get(&output).map(|lifetime| lifetime.first));
+        self.skipped.sort_unstable();
+    }
+
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the stream is this device's.
         unsafe { self.device.settle(self.stream()) }
@@ -182,7 +206,7 @@ impl<'a> Pass<'a> {
 
     /// Waits for the outputs, and fails if a kernel has set a flag.
     pub fn finish(mut self) -> Result<(Usage, Vec<Placed>)> {
-        let (device, Workspace { staging, stream, memory }) = (self.device, &mut *self.workspace);
+        let (device, Workspace { staging, stream, memory, .. }) = (self.device, &mut *self.workspace);
         let start = self.flags.as_mut_ptr().expose_provenance();
         let check_flags = || {
             let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.faults);
@@ -209,7 +233,8 @@ impl<'a> Pass<'a> {
         self.is_finished = true;
         check_flags()?;
         let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
-        let (launches, arena_bytes) = (self.plan.steps.len() as u64, self.plan.arena_bytes);
+        let (launches, arena_bytes) =
+            ((self.plan.steps.len() - self.skipped.len()) as u64, self.plan.arena_bytes);
         Ok((Usage { launches, device_bytes, arena_bytes, ..self.usage }, std::mem::take(&mut self.placed)))
     }
 }

@@ -41,6 +41,9 @@ pub struct Bench {
     /// The bandwidth that sets the memory floor [default: measured, by a copy on the device]
     #[arg(long, value_name = "GB/s", value_parser = positive)]
     pub bandwidth: Option<f64>,
+    /// Time a run in which each output that is a scatter into an input updates that in place
+    #[arg(long)]
+    pub in_place: bool,
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
@@ -81,7 +84,7 @@ impl Kernel {
     }
 }
 
-pub fn bench(Bench { execution, outputs, trace, bandwidth }: &Bench) -> Result<(), Failure> {
+pub fn bench(Bench { execution, outputs, trace, bandwidth, in_place }: &Bench) -> Result<(), Failure> {
     let (contents, tensors) = read_with_random_inputs(execution)?;
     let signature = contents.signature();
     let file = outputs.as_deref().map(|path| OutputFile::new(path, signature)).transpose()?;
@@ -90,7 +93,8 @@ pub fn bench(Bench { execution, outputs, trace, bandwidth }: &Bench) -> Result<(
         return Err(Error::Device("`reference` has no kernels to time".into()).into());
     };
     let given = arguments(&model, &tensors)?;
-    let (results, time) = progress::during("timing", || loaded.time(&given)).map_err(Error::runtime)?;
+    let time = || if *in_place { loaded.time_in_place(&given) } else { loaded.time(&given) };
+    let (results, time) = progress::during("timing", time).map_err(Error::runtime)?;
     file.map_or(Ok(()), |file| file.write(&results))?;
     let (report, output_bytes) = (model.report(), results.iter().map(|tensor| tensor.bytes().len()).sum());
     drop(results);

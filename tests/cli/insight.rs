@@ -8,7 +8,7 @@ use wavefuse_ir::program::{ProgramFile, Step};
 
 use crate::sandbox::Sandbox;
 
-/// A scatter has a kernel of its own, so this is three kernels, after one at load.
+/// A scatter takes in neither its target nor its user, so this is three kernels, after one at load.
 const CHAIN: &str = "
 pub fn chain(x: f32[n, 300], z: f32[n, 300], at: i32[n, 1], weight w: f32[300]) -> (y: f32[n, 300]) {
     softmax(scatter_along_axis(x - z * exp(w), at, x[.., ..1], 1))
@@ -43,7 +43,7 @@ fn inspect_tells_the_same_of_a_source_and_of_its_program() {
     assert_eq!(sandbox.json("report.json")["arena_bytes"], memory["arena_bytes"].as_u64().unwrap() + 256);
 
     let text = sandbox.succeeds("inspect chain.wfp");
-    assert!(text.contains("are not fused: a scatter has a kernel of its own"), "{text}");
+    assert!(text.contains("are not fused: a scatter shares its kernel only with"), "{text}");
     sandbox.fails("inspect chain.wfp --target gfx942", 1, "it has code for cpu, not for gfx942");
     sandbox.succeeds("compile chain.wfp --target cpu --no-graph -o chain.wfp");
     assert!(sandbox.succeeds("inspect chain.wfp").contains("that needs the graph"));

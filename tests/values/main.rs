@@ -38,7 +38,7 @@ macro_rules! suites {
                 examples: examples_without_products examples_with_products;
                 neighbours: stencils transposes near_elements;
                 movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
-                layers: convolutions pools_and_resizing;
+                layers: convolutions chained_convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 products: product_types product_sizes product_tilings product_forms sibling_products
@@ -46,6 +46,7 @@ macro_rules! suites {
                 attention: attention_sizes attention_forms masked_attention;
                 pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes
                     negative_indices deep_sharing;
+                decoding: norms_in_products fused_scatters;
                 launches: fused_launches;
                 random: random_graphs;
             }

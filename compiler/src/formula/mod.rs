@@ -56,7 +56,7 @@ pub enum Formula {
         source: FormulaId,
         fault: usize,
     },
-    /// `source` combined over every column of this row; in an attention, over the depth.
+    /// `source` combined over every column of this row; beside a contraction, over the depth.
     Reduce(ReduceOp, FormulaId),
     /// What the domain's scan or sort makes of this row of `source`, at this column.
     Line(FormulaId),
@@ -86,7 +86,7 @@ pub enum Domain {
     /// Reductions run along `COLUMN`. An output has an element for each `ROW`, or for each of both.
     Reduce,
     /// Contractions over `DEPTH`, all with one left or one right operand. Outputs have an element for each
-    /// `BATCH`, `ROW` and `COLUMN`.
+    /// `BATCH`, `ROW` and `COLUMN`. If there is one row, an operand may hold reductions along `DEPTH`.
     Contract,
     /// One such contraction, whose left operand is a [`Softmax`] along `DEPTH` of another over `INNER`.
     Attention,
@@ -193,6 +193,31 @@ impl Fused {
     /// The first of [`Self::contractions`], if the domain has one.
     pub fn contraction(&self) -> Option<[FormulaId; 3]> {
         self.contractions().next()
+    }
+
+    pub fn has_one_row(&self) -> bool {
+        self.extents[ROW].as_constant() == Some(1)
+    }
+
+    /// Whether a reduction is evaluated on the way to `roots`, outside any contraction.
+    pub fn reduces(&self, roots: &[FormulaId]) -> bool {
+        !self.walk(roots, &mut |entry| !matches!(entry.formula, Formula::Reduce(..)))
+    }
+
+    /// Whether it is a product whose operands hold reductions.
+    pub fn has_statistics(&self) -> bool {
+        self.domain == Domain::Contract && self.reduces(&Vec::from_iter(self.operands_of_contractions()))
+    }
+
+    /// The read that a scatter starts from, if its output is that as it lies and its updates do not need it.
+    pub fn updated_read(&self) -> Option<usize> {
+        let Domain::Scatter { index, update, .. } = self.domain else { return None };
+        let Write { ty, offset: position, value, .. } = &self.writes[0];
+        let Formula::Load { read, offset } = &self.entries[*value].formula else { return None };
+        let is_other =
+            &mut |entry: &Entry| !matches!(entry.formula, Formula::Load { read: own, .. } if own == *read);
+        let is_whole = offset == position && self.reads[*read].elements() == ty.elements();
+        (is_whole && self.walk(&[index, update], is_other)).then_some(*read)
     }
 
     /// The operand of the domain's scan or sort, and its own formula.

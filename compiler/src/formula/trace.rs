@@ -4,7 +4,7 @@ use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
 use super::visit::{MAX_INSTRUCTIONS, Tracer, interleave, is_tiny, pick};
-use super::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, INNER, ROW, Write};
+use super::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Write};
 
 /// Bounds a kernel's arguments and its registers.
 const MAX_BUFFERS: usize = 32;
@@ -36,7 +36,7 @@ pub enum Refusal {
         "an attention needs a softmax in up to 32 bits, and queries of a fixed length up to {MAX_QUERY_LENGTH}"
     )]
     Attention,
-    #[error("a scatter has a kernel of its own")]
+    #[error("a scatter shares its kernel only with element-wise work on its indices and updates")]
     Scatter,
     #[error("a scan or sort shares its kernel only with element-wise work at its own index")]
     Line,
@@ -55,8 +55,8 @@ pub struct Region<'a> {
     pub outputs: &'a [NodeId],
     /// Whether it loads a node from memory.
     pub is_loaded: &'a dyn Fn(NodeId) -> bool,
-    /// Whether several products may share the kernel.
-    pub may_share: bool,
+    /// Whether it is for a GPU, where a product may share the kernel with others, and with reductions.
+    pub has_lanes: bool,
     /// Whether a product may go unrounded into the sum that uses it.
     pub may_contract: &'a dyn Fn(NodeId) -> bool,
 }
@@ -69,11 +69,9 @@ impl Region<'_> {
     pub fn trace(&self) -> Result<Vec<Traced>, Refusal> {
         let find = |test: fn(&Op) -> bool| self.members.iter().copied().find(|&id| test(&self.graph[id].op));
         if let Some(scatter) = find(|op| matches!(op, Op::Scatter { .. })) {
-            return if self.members.len() == 1 {
-                Ok(vec![Tracer::new(self).scatter(scatter)?])
-            } else {
-                Err(Refusal::Scatter)
-            };
+            let is_alone = self.outputs == [scatter] && self.members.last() == Some(&scatter);
+            let traced = is_alone.then(|| Tracer::new(self).scatter(scatter).ok()).flatten();
+            return Ok(vec![traced.ok_or(Refusal::Scatter)?]);
         }
         if let Some(line) = find(|op| matches!(op, Op::Scan { .. } | Op::Sort { .. })) {
             let traced = Tracer::new(self).line(line);
@@ -89,10 +87,13 @@ impl Region<'_> {
             .any(|&id| reduced_extent(self.graph, id).is_some_and(|extent| !is_tiny(&extent)));
         match products[..] {
             [] => {}
-            [_, _, ..] if !self.may_share || products.len() > MAX_SIBLINGS => {
+            [_, _, ..] if !self.has_lanes || products.len() > MAX_SIBLINGS => {
                 return Err(Refusal::TwoProducts);
             }
-            [_, product] if has_softmax => return Ok(vec![Tracer::new(self).attention(product)?]),
+            [_, product] if has_softmax => {
+                let as_siblings = |why| Tracer::new(self).contract(&products, Domain::Contract).or(Err(why));
+                return Ok(vec![Tracer::new(self).attention(product).or_else(as_siblings)?]);
+            }
             _ => return Ok(vec![Tracer::new(self).contract(&products, Domain::Contract)?]),
         }
         let reductions = self.members.iter().filter_map(|&id| Some((reduced_extent(self.graph, id)?, id)));
@@ -192,6 +193,9 @@ impl Tracer<'_> {
             .zip(positions)
             .map(|(((product, index), _), position)| (&graph[*product].ty.shape, index, position));
         let traced = self.write_outputs(&Vec::from_iter(places))?;
+        if traced.0.domain == Domain::Contract && traced.0.reduces(&traced.0.roots()) {
+            return Err(Refusal::TwoProducts);
+        }
         let parts = traced.0.by_width();
         let is_whole = |part: &Fused| {
             part.contraction().is_some()
@@ -233,14 +237,18 @@ impl Tracer<'_> {
         self.fused.domain =
             Domain::Scatter { index, update, offset: flatten(&to, &ty.shape), combine: *combine, fault };
         let everywhere = self.range(BATCH, &ty.shape);
+        self.visited.clear();
         let value = self.visit(*target, &everywhere)?;
+        if self.visited.keys().any(|(id, _)| self.region.members.contains(id)) {
+            return Err(Refusal::Scatter);
+        }
         self.fused.writes.push(Write {
             ty: ty.clone(),
             offset: self.variable(BATCH),
             value,
             is_per_row: false,
         });
-        Ok((self.fused, self.read_nodes))
+        self.finish(&[index, update, value])
     }
 
     /// Traces each output from the first place, given as shape, index and position, that has its size.
@@ -263,8 +271,13 @@ impl Tracer<'_> {
         }
         let mut roots = self.fused.roots();
         roots.extend(self.fused.operands_of_contractions());
+        self.finish(&roots)
+    }
+
+    /// The kernel that evaluates `roots`, unless it is too large.
+    fn finish(self, roots: &[FormulaId]) -> Result<Traced, Refusal> {
         let mut instructions = 0;
-        let fits = self.fused.walk(&roots, &mut |entry| {
+        let fits = self.fused.walk(roots, &mut |entry| {
             instructions += entry.instructions();
             instructions <= MAX_INSTRUCTIONS
         });

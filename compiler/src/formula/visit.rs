@@ -96,7 +96,7 @@ impl<'a> Tracer<'a> {
             }
             match formula {
                 Formula::Gather { variable, .. } => variables &= !(1 << variable),
-                Formula::Reduce(..) if self.fused.domain == Domain::Attention => {
+                Formula::Reduce(..) if self.fused.domain != Domain::Reduce => {
                     (variables, level) = (1 << BATCH | 1 << ROW, level + 1)
                 }
                 Formula::Reduce(..) => (variables, level) = (1 << ROW, level + 1),
@@ -252,6 +252,9 @@ impl<'a> Tracer<'a> {
         let along = match self.fused.domain {
             Domain::Reduce => Some((COLUMN, is_within(&[ROW]))),
             Domain::Attention => Some((DEPTH, is_within(&[BATCH, ROW]))),
+            Domain::Contract if self.region.has_lanes && self.fused.has_one_row() && !is_tiny(&extent) => {
+                Some((DEPTH, is_within(&[BATCH, ROW])))
+            }
             _ => None,
         };
         let refusal = match along {

@@ -22,7 +22,7 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     let machine = if target.has_lanes() { GPU } else { CPU };
     let [batch, rows, columns, depth] =
         [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate());
-    let points = batch * rows * columns;
+    let points = if let Domain::Scatter { .. } = fused.domain { batch } else { batch * rows * columns };
 
     let mut instructions = 0.0;
     fused.walk(&fused.roots(), &mut |entry| {
@@ -57,5 +57,24 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / 10.0) {
         work_ns *= crate::schedule::unshared_work(fused, target);
     }
-    machine.launch_ns + memory_ns.max(work_ns)
+    machine.launch_ns + memory_ns.max(work_ns) + serial_ns(fused, &machine)
+}
+
+/// Work that nothing else overlaps.
+fn serial_ns(fused: &Fused, machine: &Machine) -> f64 {
+    let [batch, rows, columns, depth] =
+        [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate());
+    match (&fused.domain, fused.contraction()) {
+        // A lane takes its row's updates in turn, at about an instruction a nanosecond.
+        (&Domain::Scatter { index, update, .. }, _) => {
+            fused.instructions(&[index, update]) as f64
+                * columns
+                * (rows / machine.instructions_per_ns).max(1.0)
+        }
+        // About each column's wave goes through the row first.
+        (_, Some([left, ..])) if fused.has_statistics() => {
+            fused.instructions(&[left]) as f64 * batch * columns * depth / machine.instructions_per_ns
+        }
+        _ => 0.0,
+    }
 }

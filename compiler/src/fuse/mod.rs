@@ -18,7 +18,7 @@ use petgraph::{Incoming, Outgoing};
 use roles::{Role, Roles};
 use wavefuse_ir::{DType, Graph, MapOp, NodeId, Op, Target};
 
-use crate::formula::{Fused, Refusal, Region};
+use crate::formula::{Domain, Fused, Refusal, Region};
 use crate::{Options, RuleSet};
 
 /// Bounds the time that one trial merge takes.
@@ -68,6 +68,13 @@ pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) ->
         if options.rules == RuleSet::Reassociate {
             fuser.merge_attentions();
         }
+        // A norm between two products of one row can be the second's prologue, but only if it has not taken
+        // the sum before it.
+        fuser.is_for_single_rows = true;
+        for tier in [Tier::Products, Tier::Epilogue] {
+            while target.has_lanes() && fuser.merge_round(tier) {}
+        }
+        fuser.is_for_single_rows = false;
         for tier in [Tier::WithoutProducts, Tier::Products, Tier::Epilogue, Tier::Prologue, Tier::Siblings] {
             while fuser.merge_round(tier) {}
         }
@@ -85,14 +92,25 @@ struct Fuser<'a> {
     group_of: HashMap<NodeId, NodeIndex>,
     /// The pairs that were refused, with the sizes that they had then. Groups only grow.
     refused: HashSet<[(NodeIndex, usize); 2]>,
+    /// Whether only products of one row may grow for now, and only by epilogues that add no output.
+    is_for_single_rows: bool,
 }
 
 impl<'a> Fuser<'a> {
     fn new(graph: &'a Graph, target: &'static Target, options: &Options) -> Self {
         let (roles, dependencies) = (Roles::new(graph), Acyclic::new());
-        let (groups, group_of, refused) = Default::default();
-        let mut fuser =
-            Self { graph, target, options: *options, roles, dependencies, groups, group_of, refused };
+        let (groups, group_of, refused, is_for_single_rows) = Default::default();
+        let mut fuser = Self {
+            graph,
+            target,
+            options: *options,
+            roles,
+            dependencies,
+            groups,
+            group_of,
+            refused,
+            is_for_single_rows,
+        };
         for (id, node) in graph.nodes() {
             if matches!(fuser.roles.of(id), Role::Prepare | Role::Run) {
                 let index = fuser.dependencies.add_node(());
@@ -131,7 +149,7 @@ impl<'a> Fuser<'a> {
             members: &members,
             outputs: &writes,
             is_loaded: &is_loaded,
-            may_share: self.target.has_lanes(),
+            has_lanes: self.target.has_lanes(),
             may_contract: &may_contract,
         };
         let timed = region.trace()?.into_iter().map(|traced| (cost::time_ns(&traced.0, self.target), traced));
@@ -214,8 +232,14 @@ impl<'a> Fuser<'a> {
         if pair[0] == pair[1] || needed > tier || self.refused.contains(&state) {
             return None;
         }
-        let merged = self.try_merge(pair).inspect_err(|_| _ = self.refused.insert(state));
-        merged.ok().map(|(group, saved_ns)| (pair, group, saved_ns))
+        let Group { fused, writes, .. } = &self.groups[&pair[0]];
+        let most_writes = match self.is_for_single_rows {
+            true if fused.domain != Domain::Contract || !fused.has_one_row() => return None,
+            true if needed == Tier::Epilogue => writes.len(),
+            _ => usize::MAX,
+        };
+        let (group, saved_ns) = self.try_merge(pair).inspect_err(|_| _ = self.refused.insert(state)).ok()?;
+        (group.writes.len() <= most_writes).then_some((pair, group, saved_ns))
     }
 
     /// Tries every pair of neighbours, the best first, and says whether any merged.

@@ -50,7 +50,7 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
         let types = [left, product].map(|id| fused.entries[id].dtype);
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
-    if fused.domain != Domain::Contract || !fused.contractions().all(has_library) {
+    if fused.domain != Domain::Contract || fused.has_statistics() || !fused.contractions().all(has_library) {
         return Vec::new();
     }
     let widths = fused.by_width();

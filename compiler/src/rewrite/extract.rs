@@ -4,7 +4,7 @@
 //! class's users, so it knows exactly what a change adds and frees, and takes only those that save.
 
 use egg::Id;
-use wavefuse_ir::{Builder, Graph, GraphError, Node, NodeId, Op, Requirement};
+use wavefuse_ir::{Graph, GraphError, Node, NodeId, Op};
 
 use super::cost::{self, Cost};
 use super::egraph::{EGraph, Loaded, Operator, Term};
@@ -132,13 +132,7 @@ impl<'a> Choices<'a> {
 
     fn build(&self, graph: &Graph) -> Result<Graph, GraphError> {
         let signature = graph.signature();
-        let mut builder = Builder::new(&signature.name);
-        for Requirement { non_negative, message } in &signature.requirements {
-            builder.require(non_negative.clone(), || message.clone())?;
-        }
-        for input in &signature.inputs {
-            builder.input(&input.name, input.ty.clone(), input.is_weight)?;
-        }
+        let mut builder = super::builder_for(signature)?;
         let mut built = vec![NodeId::new(0); self.chosen.len()];
         for class in self.in_order() {
             let term = self.chosen[usize::from(class)];

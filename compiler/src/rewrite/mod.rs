@@ -14,7 +14,7 @@ mod scales;
 mod tests;
 
 use egg::Id;
-use wavefuse_ir::Graph;
+use wavefuse_ir::{Builder, Graph, GraphError, Requirement, Signature};
 
 use egraph::{EGraph, Loaded, Term};
 
@@ -78,6 +78,18 @@ pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
         RuleSet::None => graph.clone(),
         _ => improve(graph, &Vec::from_iter(RULES.iter().filter(|rule| rule.set <= rules))),
     }
+}
+
+/// The start of another graph with this signature: its requirements and inputs.
+pub(crate) fn builder_for(signature: &Signature) -> Result<Builder, GraphError> {
+    let mut builder = Builder::new(&signature.name);
+    for Requirement { non_negative, message } in &signature.requirements {
+        builder.require(non_negative.clone(), || message.clone())?;
+    }
+    for input in &signature.inputs {
+        builder.input(&input.name, input.ty.clone(), input.is_weight)?;
+    }
+    Ok(builder)
 }
 
 fn improve(graph: &Graph, rules: &[&Rule]) -> Graph {

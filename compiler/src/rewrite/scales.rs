@@ -18,6 +18,8 @@ const MAX_DEPTH: usize = 8;
 const MAX_SCALE: f64 = (1 << 20) as f64;
 /// Constant weights are scaled only below this magnitude.
 const MAX_WEIGHT: f64 = 1e18;
+/// An operand's scale is folded only into weights of less than so many times its elements.
+const MAX_COPY_RATIO: f64 = 256.0;
 
 /// A factor or divisor that is one number, or varies along one axis.
 #[derive(Clone)]
@@ -134,7 +136,12 @@ pub fn fold_result_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<
 pub fn fold_operand_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
     let operands = term.as_product(egraph).filter(|_| !egraph[class].data.known_at_load)?;
     let summed_axes = [type_of(egraph, operands[0]).rank() - 1, type_of(egraph, operands[1]).rank() - 2];
-    (0..2).find_map(|side| {
+    // Scaling a small operand in each run costs next to nothing, and spares a copy of weights that may be large.
+    let is_worth_a_copy = |&side: &usize| {
+        let [own, other] = [side, 1 - side].map(|side| type_of(egraph, operands[side]).elements().estimate());
+        other < MAX_COPY_RATIO * own
+    };
+    Vec::from_iter((0..2).filter(is_worth_a_copy)).into_iter().find_map(|side| {
         let is_wanted = |(_, scale): &(Id, Scale)| {
             scale.may_fold(egraph) && scale.axis.is_none_or(|axis| axis == summed_axes[side])
         };

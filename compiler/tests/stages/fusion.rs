@@ -47,7 +47,11 @@ fn each_boundary_has_its_reason() {
         (square, "x - sum(x, 1, keepdims = true) - sum(x, 0)", "a reduction is needed outside its own row"),
         ("x: f32[4096, 4096], y: f32[4096, 4096]", "tanh(x) @ y", "recomputing costs more than it saves"),
         ("x: f32[n], weight w: f32[n]", "x + exp(w)", "one runs once at load, the other in each run"),
-        ("x: f32[9], i: i32[2], u: f32[2]", "exp(scatter(x, i, u))", "a scatter has a kernel of its own"),
+        (
+            "x: f32[9], i: i32[2], u: f32[2]",
+            "exp(scatter(x, i, u))",
+            "a scatter shares its kernel only with element-wise work on its indices and updates",
+        ),
         (square, "let e = exp(x); (e, sin(e[1..]))", "their outputs differ in size"),
     ];
     for (parameters, body, reason) in cases {
@@ -64,6 +68,23 @@ fn a_softmax_is_whole_between_two_products() {
     };
     assert_eq!(schedules("32"), ["attention"]);
     assert_eq!(schedules("d"), ["contract", "reduce", "contract"]);
+}
+
+#[test]
+fn a_norm_between_products_of_one_row_is_a_prologue() {
+    let schedules = |rows: usize| {
+        let parameters =
+            format!("x: bf16[{rows}, 256], a: bf16[256, 256], b: bf16[256, 512], c: bf16[256, 512]");
+        fusion(&parameters, "let h = x + x @ a; let y = rms_norm(h); (h, silu(y @ b) * (y @ c))").0
+    };
+    assert_eq!(schedules(1), ["contract", "contract"]);
+    assert_eq!(schedules(3), ["contract", "reduce", "contract"]);
+}
+
+#[test]
+fn a_scatter_works_out_its_own_updates() {
+    let parameters = "cache: f16[2, 99, 64], at: i32[1], k: f16[1, 64], v: f16[1, 64]";
+    assert_eq!(fusion(parameters, "scatter(cache, at + 1, stack([k * flip(k), v]), 1)").0, ["scatter"]);
 }
 
 #[test]

@@ -31,6 +31,19 @@ fn graph_stages() {
 }
 
 #[test]
+fn chained_convolutions_have_their_channels_last() {
+    for batch in ["1", "b"] {
+        let source = format!(
+            "pub fn f(x: f32[{batch}, 8, 5, 6], weight k: f32[8, 8, 3, 3], weight g: f32[8]) {{
+                conv(relu(batch_norm(conv(x, k, padding = 1), g, g)), k, padding = 1)
+            }}"
+        );
+        let optimized = emit(&source, "cpu", Stage::Optimized);
+        assert_eq!(optimized.matches("30, 8] = contract").count(), 2, "{optimized}");
+    }
+}
+
+#[test]
 fn kernel_stages() {
     let map = "pub fn f(x: f16[64, 256], b: f16[256]) { relu(x + b) }";
     insta::assert_snapshot!("map_gfx1152", emit(map, "gfx1152", Stage::Kernels));

@@ -45,6 +45,17 @@ pub struct Executable {
     pub prepare: Vec<Step>,
     /// Runs for each call.
     pub steps: Vec<Step>,
+    /// The outputs that can be computed in the memory of an input.
+    pub updates: Vec<Update>,
+}
+
+/// An output that is an input with some elements changed. The first launch to write the output copies the input,
+/// whose elements no later step loads. So the two may be the same memory, if that launch is left out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the type's note explains them")]
+pub struct Update {
+    pub input: BufferId,
+    pub output: BufferId,
 }
 
 /// A kernel in a module.

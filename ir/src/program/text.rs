@@ -68,6 +68,9 @@ impl Executable {
                 Role::Fault(ref message) => writeln!(f, "fault {message:?}"),
             }?;
         }
+        for update in &self.updates {
+            writeln!(f, "  {} may update {} in place", update.output, update.input)?;
+        }
         if !self.prepare.is_empty() {
             self.write_block(f, "prepare", &self.prepare, "  ")?;
         }

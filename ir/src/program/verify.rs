@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Buffer, BufferId, Executable, Gemm, Launch, Product, Program, Role, Route, Step};
+use super::{Buffer, BufferId, Executable, Gemm, Launch, Product, Program, Role, Route, Step, Update};
 use crate::{DType, Expr, Target};
 
 /// Why a program is not well formed.
@@ -48,6 +48,13 @@ impl Program {
             if let Role::Output(number) = buffer.role {
                 require!(outputs[number].replace(id).is_none(), "output {number} has two buffers");
             }
+        }
+        for Update { input, output } in &executable.updates {
+            let fits = buffers.get(input.0).zip(buffers.get(output.0)).is_some_and(|(old, new)| {
+                matches!((&old.role, &new.role), (Role::Input(_), Role::Output(_)))
+                    && old.ty.bytes() == new.ty.bytes()
+            });
+            require!(fits, "{output} cannot update {input}");
         }
         let all = [Step::all(&executable.prepare), Step::all(&executable.steps)].concat();
         let unrouted = all.iter().map(|step| match step {

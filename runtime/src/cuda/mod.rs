@@ -130,12 +130,14 @@ impl Cuda {
     }
 }
 
-/// The targets whose PTX a card of this capability compiles, newest first.
+/// The targets whose PTX a card of this capability compiles and has the shared memory for, newest first.
 fn isas_up_to(capability: i32) -> Vec<&'static Target> {
     let level = |target: &Target| target.name.strip_prefix("sm_")?.parse::<i32>().ok();
     let mut isas: Vec<_> =
         Target::ALL.iter().filter(|isa| level(isa).is_some_and(|n| n <= capability)).collect();
     isas.sort_by_key(|isa| std::cmp::Reverse(level(isa)));
+    let shared_bytes = isas.first().map_or(0, |own| own.shared_bytes);
+    isas.retain(|isa| isa.shared_bytes <= shared_bytes);
     isas
 }
 
@@ -265,6 +267,25 @@ impl Device for Cuda {
                 cuLaunchKernel(kernel, x, y, 1, lanes, 1, 1, shared, stream, null_mut(), extra)
             )
         }
+    }
+
+    unsafe fn capture(&self, stream: &Resource, queue: &dyn Fn() -> Result<()>) -> Option<Resource> {
+        let (mut graph, mut executable) = (null_mut(), null_mut());
+        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+        // SAFETY: the caller's promise; the driver fills the locals, and each is destroyed once.
+        unsafe {
+            call!(self.context, cuStreamBeginCapture_v2(stream.handle as _, mode)).ok()?;
+            let queued = queue();
+            call!(cuStreamEndCapture(stream.handle as _, &mut graph)).ok()?;
+            let _graph = self.context.own(graph as u64, |graph| sys::cuGraphDestroy(graph as _));
+            queued.and_then(|()| call!(cuGraphInstantiateWithFlags(&mut executable, graph, 0))).ok()?;
+            Some(self.context.own(executable as u64, |executable| sys::cuGraphExecDestroy(executable as _)))
+        }
+    }
+
+    unsafe fn replay(&self, stream: &Resource, graph: &Resource) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, cuGraphLaunch(graph.handle as _, stream.handle as _)) }
     }
 
     unsafe fn timestamp(&self, stream: &Resource) -> Result<Resource> {

@@ -35,7 +35,6 @@ constants! {
     DEVICE_TO_HOST: i32 = 2, hipMemcpyDeviceToHost;
     DEVICE_TO_DEVICE: i32 = 3, hipMemcpyDeviceToDevice;
     STREAM_NON_BLOCKING: u32 = 1, hipStreamNonBlocking;
-    #[allow(dead_code, reason = "nothing replays graphs yet")]
     CAPTURE_THREAD_LOCAL: i32 = 1, hipStreamCaptureModeThreadLocal;
     REGISTER_MAPPED: u32 = 2, hipHostRegisterMapped;
     /// Lets the GPU cache the memory. HIP up to 7.0 accepts it and ignores it.

@@ -5,7 +5,9 @@ mod host;
 pub(crate) mod library;
 mod survey;
 
+use std::cell::Cell;
 use std::path::PathBuf;
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,11 +76,10 @@ impl Context {
     ) -> Resource {
         let context = self.clone();
         Resource::new(handle, move || {
-            // SAFETY: the handle is HIP's, and a release that fails has not released it. Nobody is left to
-            // hear of a failure.
-            _ = insist(|| {
-                context.activate().and_then(|()| context.check("a release", unsafe { release(handle) }))
-            });
+            // SAFETY: the handle is HIP's, and a release that fails has not released it.
+            let release = || context.check("a release", unsafe { release(handle) });
+            // Nobody is left to hear of a failure.
+            _ = insist(|| context.activate().and_then(|()| release()));
             drop(kept);
         })
     }
@@ -277,6 +278,27 @@ impl Device for Hip {
                 )
             )
         }
+    }
+
+    unsafe fn capture(&self, stream: &Resource, queue: &dyn Fn() -> Result<()>) -> Option<Resource> {
+        let (context, graph, mut executable) = (&self.context, Cell::new(0), 0);
+        // SAFETY: the caller's promise; HIP fills the locals.
+        unsafe {
+            call!(context, hipStreamBeginCapture(stream.handle, api::CAPTURE_THREAD_LOCAL)).ok()?;
+            let queued = queue();
+            // The stream does no work until the capture has ended.
+            insist(|| call!(context, hipStreamEndCapture(stream.handle, graph.as_ptr()))).ok()?;
+            let graph = context.own(graph.get(), context.api.hipGraphDestroy, Vec::new());
+            queued.ok()?;
+            call!(context, hipGraphInstantiate(&mut executable, graph.handle, null_mut(), null_mut(), 0))
+                .ok()?;
+            Some(context.own(executable, context.api.hipGraphExecDestroy, Vec::new()))
+        }
+    }
+
+    unsafe fn replay(&self, stream: &Resource, graph: &Resource) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipGraphLaunch(graph.handle, stream.handle)) }
     }
 
     unsafe fn timestamp(&self, stream: &Resource) -> Result<Resource> {

@@ -17,7 +17,7 @@ mod table;
 mod trial;
 mod tunableop;
 
-pub(crate) use candidate::{Candidate, Site, split};
+pub(crate) use candidate::{Candidate, OURS, Site, split};
 pub use provider::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, Search};
 pub use race::Outcome;
 pub use router::{Router, Settings, TuneError};

@@ -33,6 +33,7 @@ fn program(
     let flag = (Role::Fault("a sum is negative".into()), TensorType::new(DType::U32, [1]));
     let executable = Executable {
         isa: "cpu".into(),
+        updates: Vec::new(),
         cpu_features: vec![std::env::consts::ARCH.into()],
         modules: vec![vec![0]],
         kernels: vec![EntryPoint {

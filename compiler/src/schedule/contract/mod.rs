@@ -8,6 +8,7 @@ mod pipeline;
 mod running;
 mod slab;
 mod source;
+mod statistics;
 mod thin;
 mod tiles;
 mod tiling;

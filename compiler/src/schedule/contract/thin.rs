@@ -107,6 +107,7 @@ impl Layout {
             ])
         };
         products.iter().for_each(|product| writer.stream(product.operands[long - ROW]));
+        super::statistics::provide(writer, batch);
 
         let zero =
             writer.constant(Scalar::zero(fused.entries[products[0].formula].dtype), long_width as usize);

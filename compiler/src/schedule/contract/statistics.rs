@@ -1,0 +1,34 @@
+//! The reductions in the prologue of a product with one row, such as a norm's. Each wave works them out for
+//! itself, from a row that is in the cache, which takes less time than a launch would.
+
+use wavefuse_ir::Expr;
+
+use super::slab::cell_elements;
+use crate::formula::{BATCH, DEPTH, Formula};
+use crate::schedule::Writer;
+use crate::schedule::combine::Team;
+use crate::schedule::evaluate::point;
+use crate::schedule::index::{fitting_width, vector_at};
+
+/// Provides each of them, for the row of this batch.
+pub fn provide(writer: &mut Writer<'_>, batch: &Expr) {
+    let (fused, lanes) = (writer.fused, i64::from(writer.code.target().wave_width));
+    let narrowest = fused.reads.iter().map(|ty| cell_elements(ty.dtype)).fold(1, i64::max);
+    let width = fitting_width(narrowest.min(8), &fused.extents[DEPTH]);
+    let (vectors, mut wave) = (&fused.extents[DEPTH] / width, Team::new(lanes, 1, lanes));
+    let member = wave.member(&writer.lane);
+    for (id, entry) in fused.entries.iter().enumerate() {
+        let Formula::Reduce(op, source) = entry.formula else { continue };
+        let identity = writer.constant(op.identity(entry.dtype), 1);
+        let partial = writer.repeat(&vectors.div_ceil(lanes), vec![identity], |writer, step, partial| {
+            let (position, counts) = writer.clamp(&(step * lanes + &member), &vectors);
+            let terms = writer.value(source, &point([(BATCH, batch), (DEPTH, &vector_at(&position, width))]));
+            let terms = writer.code.splat(terms, width as usize);
+            let term = writer.combine_elements(op, terms);
+            let combined = writer.combine_all(op, &[partial[0], term]);
+            vec![counts.map_or(combined, |counts| writer.code.select(counts, combined, partial[0]))]
+        });
+        let total = wave.combine(writer, op, partial[0]);
+        writer.provide(id, &point([(BATCH, batch)]), total);
+    }
+}

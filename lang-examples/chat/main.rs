@@ -1,0 +1,163 @@
+//! Chats with a Llama-shaped model. The model is in `model.rs`, and the loop that runs it in `decoder.rs`.
+
+mod config;
+mod conversation;
+mod decoder;
+mod model;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use lang_examples::{Checkpoint, Export, Result, conclude, float_type};
+use serde_json::Value;
+use tokenizers::Tokenizer;
+use wavefuse::{DType, Device};
+
+use config::Config;
+use conversation::Conversation;
+use decoder::Decoder;
+use model::Llama;
+
+/// Chats with SmolLM2, or any Llama-shaped model. It always takes the likeliest token.
+#[derive(Parser)]
+struct Arguments {
+    /// Your messages, in turn; without any, each line of standard input is one
+    messages: Vec<String>,
+    /// A folder with config.json, tokenizer.json and safetensors, or a name on the Hugging Face hub
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
+    model: String,
+    /// auto, hip[:N], cuda[:N], cpu, reference, or emu:CHIP
+    #[arg(long, default_value = "auto")]
+    device: String,
+    /// The type of the activations and the cache: f32, f16 or bf16
+    #[arg(long, default_value = "f32", value_parser = float_type)]
+    dtype: DType,
+    /// How many tokens the whole conversation may have, if the model allows so many
+    #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    context: u32,
+    /// The most tokens of one answer
+    #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
+    tokens: u32,
+    /// Continue each message as a text of its own, with no chat template
+    #[arg(long)]
+    raw: bool,
+    /// Print the numbers of the tokens, and not their text
+    #[arg(long)]
+    numbers: bool,
+    #[command(flatten)]
+    export: Export,
+}
+
+fn main() -> ExitCode {
+    conclude(run(&Arguments::parse()))
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    let (checkpoint, dtype) = (Checkpoint(&arguments.model), arguments.dtype);
+    let (config, device) = (Config::read(&checkpoint)?, Device::open(&arguments.device)?);
+    // Narrower weights stay as they are, in the mapped file.
+    let stored = checkpoint.weights()?.get("model.embed_tokens.weight")?.dtype();
+    let weight_dtype = if stored.bytes() < dtype.bytes() { stored } else { dtype };
+    let capacity = config.max_position_embeddings.min(arguments.context as usize);
+    let llama = Llama { config: &config, dtype, weight_dtype, capacity };
+    let graphs = [llama.graph("prompt", "count".into())?, llama.graph("decode", 1.into())?];
+    let weights = checkpoint.weights_for(&graphs[0])?;
+    if let Some(folder) = &arguments.export.export {
+        return arguments.export.write(folder, &graphs.each_ref(), &weights);
+    }
+
+    let mut conversation = (!arguments.raw).then(|| Conversation::new(&checkpoint)).transpose()?;
+    let (tokenizer, ends) = (checkpoint.tokenizer()?, end_tokens(&checkpoint, &config)?);
+    let decoder = Decoder::new(&device, &llama, &graphs, &weights)?;
+    let reports = [decoder.prompt.report(), decoder.decode.report()];
+    let total = |part: fn(&wavefuse::Report) -> f64| reports.iter().map(part).sum::<f64>();
+    eprintln!(
+        "{} in {dtype} on {device}: compiled in {:.0} ms; {:.0} MB of weights uploaded, {:.0} MB read in place.",
+        arguments.model,
+        total(|report| report.compile_ms),
+        total(|report| report.copied_bytes as f64 / 1e6),
+        reports[1].aliased_bytes as f64 / 1e6,
+    );
+
+    let mut speaker = Speaker { arguments, decoder, tokenizer, ends, capacity };
+    for message in messages(arguments) {
+        let Some(conversation) = &mut conversation else {
+            speaker.answer(&message?)?;
+            continue;
+        };
+        conversation.add("user", &message?);
+        conversation.add("assistant", &speaker.answer(&conversation.prompt()?)?);
+    }
+    Ok(())
+}
+
+fn messages(arguments: &Arguments) -> impl Iterator<Item = io::Result<String>> {
+    let typed = std::iter::from_fn(|| {
+        arguments.messages.is_empty().then_some(())?;
+        eprint!("{}", if io::stdin().is_terminal() { "> " } else { "" });
+        Some(io::stdin().lines().next()?.map(|line| line.trim_start_matches('\u{feff}').to_owned()))
+    });
+    let typed = typed.filter(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty()));
+    arguments.messages.iter().cloned().map(Ok).chain(typed)
+}
+
+/// The tokens that end an answer. Each file may name one, or a list.
+fn end_tokens(checkpoint: &Checkpoint<'_>, config: &Config) -> Result<Vec<i64>> {
+    let generation: Value = checkpoint.optional_json("generation_config.json")?.unwrap_or_default();
+    let named = [&generation, &config.rest].map(|settings| &settings["eos_token_id"]);
+    let each =
+        named.into_iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
+    Ok(each.filter_map(Value::as_i64).collect())
+}
+
+struct Speaker<'a> {
+    arguments: &'a Arguments,
+    decoder: Decoder,
+    tokenizer: Tokenizer,
+    ends: Vec<i64>,
+    capacity: usize,
+}
+
+impl Speaker<'_> {
+    /// Prints the text that follows the prompt, as it comes, and gives it.
+    fn answer(&mut self, prompt: &str) -> Result<String> {
+        // A template writes the special tokens itself.
+        let encoding = self.tokenizer.encode(prompt, self.arguments.raw)?;
+        let prompt = Vec::from_iter(encoding.get_ids().iter().map(|&id| i64::from(id)));
+        let (length, capacity) = (prompt.len(), self.capacity);
+        if !(1..=capacity).contains(&length) {
+            return Err(
+                format!("the prompt has {length} tokens, but --context allows 1 to {capacity}").into()
+            );
+        }
+        let most = (self.arguments.tokens as usize).min(capacity - length + 1);
+        let (mut stream, mut text, mut out) =
+            (self.tokenizer.decode_stream(true), String::new(), io::stdout());
+
+        let start = Instant::now();
+        let mut token = self.decoder.start(&prompt)?;
+        let (waited, mut count) = (start.elapsed(), 1);
+        loop {
+            let piece = stream.step(token as u32)?.unwrap_or_default();
+            if self.arguments.numbers { write!(out, "{token} ") } else { write!(out, "{piece}") }?;
+            out.flush()?;
+            text += &piece;
+            if count == most || self.ends.contains(&token) {
+                break;
+            }
+            (token, count) = (self.decoder.advance()?, count + 1);
+        }
+        let (rate, launches) = (
+            (count - 1) as f64 / (start.elapsed() - waited).as_secs_f64(),
+            self.decoder.decode.report().launches,
+        );
+        writeln!(out)?;
+        let full = if length + count > capacity { "; the context is full" } else { "" };
+        eprintln!(
+            "[{length} tokens read in {waited:.0?}; {count} written, {rate:.1} a second, by {launches} launches each{full}]"
+        );
+        Ok(text)
+    }
+}

@@ -1,0 +1,26 @@
+//! What the applications have in common.
+
+mod checkpoint;
+mod export;
+
+use std::process::ExitCode;
+
+pub use checkpoint::Checkpoint;
+pub use export::{Export, save_tensors};
+use wavefuse::DType;
+
+/// Every error ends up as a message.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Prints the error, if there is one.
+pub fn conclude(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}
+
+/// Parses the value of `--dtype`.
+pub fn float_type(name: &str) -> Result<DType> {
+    let found = [DType::F32, DType::F16, DType::BF16].into_iter().find(|dtype| dtype.name() == name);
+    Ok(found.ok_or("it must be f32, f16 or bf16")?)
+}
