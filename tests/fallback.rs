@@ -28,7 +28,10 @@ fn run(device: &Device, program: &Program) -> Result<Report, Error> {
 /// The ISA that was loaded, and whether it had to be compiled.
 fn outcome(device: &Device, targets: &[&str]) -> (String, bool) {
     let report = run(device, &program(targets)).unwrap();
-    assert!(report.emulator["instructions"] > 0 && report.copied_bytes == 24, "{report:?}");
+    assert!(
+        report.emulator["instructions"] > 0 && report.copied_bytes + report.aliased_bytes == 24,
+        "{report:?}"
+    );
     (report.isa, report.compile_ms > 0.0)
 }
 
