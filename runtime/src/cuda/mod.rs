@@ -320,6 +320,7 @@ mod tests {
         let names = |capability| isas_up_to(capability).iter().map(|isa| isa.name).collect::<Vec<_>>();
         assert_eq!(names(88), ["sm_87", "sm_86", "sm_80"]);
         assert_eq!(names(101)[..2], ["sm_100", "sm_90"]);
+        assert_eq!(names(120)[..2], ["sm_120", "sm_89"]);
         assert!(names(75).is_empty());
     }
 }

@@ -61,7 +61,12 @@ pub fn product_tilings(on: &Rig) {
     assert_route(batched(100).of(&[F16]).fixed([[40, 65, 72]]).check(), "128x128");
     assert_route(batched(20).of(&[BF16, F32]).fixed([[24, 65, 65]]).check(), "64x64");
     let plain = || on.case(MATRICES, "a @ b + 1").of(&[F16, F32]).data(Data::Small);
-    assert_route(plain().fixed([[4104, 17, 24], [5001, 9, 16], [8200, 1, 8]]).check(), "/");
+    assert_route(plain().fixed([[4104, 17, 24], [5001, 9, 16]]).check(), "/");
+    let deep_row = plain().fixed([[40000, 1, 8]]).check();
+    assert!(
+        deep_row.iter().all(|report| report.isa.starts_with("cpu") || report.launches == 2),
+        "{deep_row:?}"
+    );
     assert_route(plain().fixed([[300, 1, 136], [33, 2, 7]]).check(), "-row");
     assert_route(plain().fixed([[264, 70, 3]]).check(), "-column");
 }
