@@ -2,7 +2,7 @@
 """Times the three applications' models beside torch.compile(mode="reduce-overhead") on one NVIDIA GPU.
 
 Both sides get the same seeded random weights, and are held against PyTorch in f32. They are timed as in
-beside_torch.py. The programs come from the applications' --export: docs/performance.md has the commands.
+beside_torch.py. The programs come from the applications' --export: lang-examples/README.md shows how.
 """
 
 import argparse

@@ -12,7 +12,12 @@ import torch
 from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, ResNetForImageClassification
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LlamaConfig,
+    ResNetForImageClassification,
+)
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
 QUESTIONS = ["Why is the sky blue?", "Write a Rust function that adds two numbers.", "Décris un café à Paris."]
