@@ -153,8 +153,7 @@ impl Tracer<'_> {
         let operands = |product: NodeId| graph[product].op.operands();
         let left_type = |product| &graph[operands(product)[0]].ty;
         let width = |product: NodeId| graph[product].ty.shape.last().expect("it is a matrix");
-        let stack =
-            |product| &graph[operands(product)[1]].ty.shape.split_last().expect("it is a matrix").1[..];
+        let stack = |product| graph[operands(product)[1]].ty.shape.split_last().expect("it is a matrix").1;
         let widest =
             *products.iter().max_by_key(|&&product| width(product).high()).expect("there is a product");
         let shares =
