@@ -7,6 +7,8 @@ use wavefuse_ir::{DType, Expr, MapOp, ReduceOp};
 
 use super::{DEPTH, Formula, FormulaId, Fused, ROW};
 
+const FEW_KEYS: i64 = 32;
+
 /// The parts of an attention. Only `score` and `logit` depend on the key.
 pub struct Softmax {
     /// The query, the key, and their contraction.
@@ -62,6 +64,12 @@ impl Fused {
         let is_narrow = [score[0], logit, exponential, weight]
             .iter()
             .all(|&id| self.entries[id].dtype.widened() == DType::F32);
+        // Streaming skips the roundings between the steps. Over few keys they do not average out, and the
+        // scores are small enough to store.
+        let is_stepwise = self.entries[exponential].dtype != DType::F32;
+        if is_stepwise && self.extents[DEPTH].high() <= FEW_KEYS {
+            return None;
+        }
         let (logit, scale) = self.scale_of(logit, score[2]).map_or((logit, 1.0), |scale| (score[2], scale));
         (is_plain && is_narrow).then_some(Softmax { score, logit, scale, shift, weightings, reductions })
     }
