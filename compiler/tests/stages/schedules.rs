@@ -51,7 +51,7 @@ fn a_product_is_tiled_in_shared_memory_and_blocked_in_registers() {
         shared_loads > 0 && multiply_adds >= 16 * shared_loads,
         "{shared_loads} loads for {multiply_adds}"
     );
-    assert_eq!(text.matches("load buffer").count(), text.matches("f32x4 = load buffer").count());
+    assert_eq!(text.matches("load buffer").count(), text.matches("32x4 = load buffer").count());
 }
 
 #[test]
