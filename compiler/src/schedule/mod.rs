@@ -157,20 +157,22 @@ fn vector_width(fused: &Fused, target: &Target) -> i64 {
     // Many tensors, or long formulas, leave no registers for wide vectors.
     let affordable = (MAX_UNROLLED_INSTRUCTIONS / (fused.instructions(&fused.roots()) as i64).max(1))
         .min(96 / tensors().count() as i64);
-    1 << (width as i64).min(affordable.max(if target.has_lanes() { 1 } else { 4 })).ilog2()
+    power_below((width as i64).min(affordable.max(if target.has_lanes() { 1 } else { 4 })))
 }
 
 /// How many vectors of `width` a loop's body may take before it grows too large.
 fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
     let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()) as i64);
-    1 << by_size.min(by_registers).clamp(1, 4).ilog2()
+    power_below(by_size.min(by_registers).min(4))
 }
 
+/// The greatest power of two that is at most `n`, or 1.
 fn power_below(n: i64) -> i64 {
     1 << n.max(1).ilog2()
 }
 
+/// The least power of two that is at least `n`.
 fn power_above(n: i64) -> i64 {
     power_below(n.saturating_mul(2) - 1)
 }

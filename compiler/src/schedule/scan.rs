@@ -8,7 +8,7 @@ use wavefuse_ir::{DType, Expr, ReduceOp, Scalar, Target, TensorType};
 
 use super::evaluate::point;
 use super::index::{fitting_width, vector_at};
-use super::{Launch, Schedule, WORKGROUP_LANES, Writer};
+use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::{Instruction, Memory, Value};
 
@@ -25,7 +25,7 @@ const ENOUGH_WORKGROUPS: [i64; 2] = [64, 1024];
 pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedule {
     let (rows, columns) = (&fused.extents[ROW], &fused.extents[COLUMN]);
     let is_across = fused.is_denser_along(ROW, COLUMN);
-    let enough_for = |count: i64, most: i64| (count.clamp(1, most) as u64).next_power_of_two() as i64;
+    let enough_for = |count: i64, most: i64| power_above(count.min(most));
     let (workgroup_lanes, stride, row_width) = match (target.has_lanes(), is_across) {
         (true, true) => (WORKGROUP_LANES, enough_for(rows.high(), ROWS_ACROSS), 1),
         (true, false) => (WORKGROUP_LANES, 1, 1),

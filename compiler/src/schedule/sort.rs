@@ -10,7 +10,7 @@ use wavefuse_ir::{DType, Expr, Scalar, Target, TensorType};
 
 use super::evaluate::point;
 use super::index::dtype_for;
-use super::{Launch, Schedule, WORKGROUP_LANES, Writer};
+use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::{Binary, Comparison, Unary, Value};
 
@@ -28,7 +28,7 @@ const PASS_SYMBOLS: [&str; 4] = ["#run", "#steps", "#share", "#half"];
 pub fn schedule(fused: &Fused, target: &'static Target, descending: bool) -> Schedule {
     let (rows, columns) = (&fused.extents[ROW], &fused.extents[COLUMN]);
     let (lanes, longest) = if target.has_lanes() { (WORKGROUP_LANES, WORKGROUP_LANES) } else { (1, CPU_RUN) };
-    let first_run = (columns.high().clamp(1, longest) as u64).next_power_of_two() as i64;
+    let first_run = power_above(columns.high().min(longest));
     let key_dtype = match fused.entries[fused.line()[0]].dtype.widened() {
         DType::F32 | DType::Bool => DType::I32,
         DType::F64 => DType::I64,

@@ -10,7 +10,7 @@ use crate::formula::{BATCH, COLUMN, ROW};
 use crate::kernel::Value;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::vector_at;
-use crate::schedule::{Writer, unroll_limit};
+use crate::schedule::{Writer, power_below, unroll_limit};
 
 /// How a workgroup's waves share a tile.
 #[derive(Clone, Copy)]
@@ -66,13 +66,13 @@ impl Drain<'_> {
             (self.waves.extents(), self.waves.lanes(writer.code.target().wave_width));
         let dtypes = || self.products.iter().map(|(dtype, _)| *dtype);
         let band_bytes = parts * down * SIDE * columns * dtypes().map(DType::bytes).sum::<usize>() as i64;
-        let bands = (1 << (self.spare_bytes / band_bytes).max(1).ilog2()).min(units[0]);
+        let bands = power_below(self.spare_bytes / band_bytes).min(units[0]);
         let height = bands * down * SIDE;
         let slabs =
             Vec::from_iter(dtypes().map(|dtype| Slab::new(writer, dtype, [parts, height, columns], false)));
 
         let widest = dtypes().map(cell_elements).fold(8, i64::min).min((height * columns / lanes).max(1));
-        let width = writer.dividing_width(1 << widest.ilog2(), &fused.extents[COLUMN]);
+        let width = writer.dividing_width(power_below(widest), &fused.extents[COLUMN]);
         let (across, count) = (columns / width, height * columns / width);
         let rounds = (count + lanes - 1) / lanes;
         let unroll = unroll_limit(fused, width).min(1 << rounds.trailing_zeros());

@@ -19,7 +19,7 @@ use tiling::Tiling;
 use unit::{SIDE, Unit};
 use wavefuse_ir::{Expr, Target};
 
-use super::{Route, Schedule, for_each_alignment};
+use super::{Route, Schedule, for_each_alignment, power_below};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 
 /// About as many as the largest chips have compute units.
@@ -27,7 +27,7 @@ const ENOUGH_WORKGROUPS: i64 = 128;
 
 /// The greatest power of two that is no more than either, or 1.
 fn power_of_two(wanted: f64, limit: i64) -> i64 {
-    1 << (wanted as i64).min(limit).max(1).ilog2()
+    power_below((wanted as i64).min(limit))
 }
 
 #[derive(Clone, Copy)]
@@ -38,12 +38,12 @@ enum Form {
 }
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
-    let products = Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+    let products = Product::all(fused);
     let unit = Unit::new(target, Product::operand_dtype(fused, &products));
     // One tiling serves all widths, so it is fitted to that with the most products.
     let parts = fused.by_width();
     let fullest = parts.iter().max_by_key(|part| part.contractions().count()).expect("there is a product");
-    let products = Vec::from_iter(fullest.contractions().map(|product| Product::new(fused, product)));
+    let products = Product::all(fullest);
     let tiling = |tile, parts| Tiling::new(fused, &products, unit, tile, parts, target);
     let mut routes: Vec<Route> = Vec::new();
     for (form, mut conditions) in forms(fused, unit, target, tiling) {

@@ -32,6 +32,11 @@ impl Product {
         Self { formula, operands: if is_alike { narrow } else { [left, right] } }
     }
 
+    /// Each of a group's.
+    pub fn all(fused: &Fused) -> Vec<Self> {
+        fused.contractions().map(|product| Self::new(fused, product)).collect()
+    }
+
     /// One type that holds the operands of all of them.
     pub fn operand_dtype(fused: &Fused, products: &[Product]) -> DType {
         let [first, rest @ ..] =
@@ -65,7 +70,7 @@ impl<'a> Outlet<'a> {
     pub fn for_each(parts: &'a [Fused], splits: i64) -> Vec<Self> {
         let mut count = 0;
         let outlet = |fused: &'a Fused| {
-            let products = Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+            let products = Product::all(fused);
             count += products.len();
             Self { fused, first_scratch: count - products.len(), products, splits }
         };

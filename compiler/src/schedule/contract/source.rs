@@ -13,8 +13,8 @@ use super::slab::{Slab, cell_elements};
 use super::unit::{Fragment, Side, Unit};
 use crate::formula::{AXES, BATCH, DEPTH, Entry, Formula, FormulaId, Fused};
 use crate::kernel::{Instruction, Memory, Statement, Type, Value};
-use crate::schedule::Writer;
 use crate::schedule::index::{consecutive_from, vector_at, width_of};
+use crate::schedule::{Writer, power_below};
 
 /// The `length` positions of an axis that a slab holds. Those along [`DEPTH`] move on with each step.
 #[derive(Clone)]
@@ -90,8 +90,7 @@ impl Source {
         let is_strided = is_turned || (unit.matrix.is_none() && operand.side == Side::Right);
         let slab = Slab::new(writer, unit.dtype, [copies, shape[0], shape[1]], is_strided);
 
-        let (cell, share) =
-            (cell_elements(unit.dtype), 1 << (lines.length * depth.length / lanes).max(1).ilog2());
+        let (cell, share) = (cell_elements(unit.dtype), power_below(lines.length * depth.length / lanes));
         let mut width = writer.dividing_width(cell, &fused.extents[inner.axis]);
         let mut height = 1;
         if is_turned {

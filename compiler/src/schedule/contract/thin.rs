@@ -38,7 +38,7 @@ struct Layout {
 impl Layout {
     fn new(parts: &[Fused], long: usize, lines: i64, target: &Target) -> Self {
         let fused = parts.iter().max_by_key(|part| part.extents[COLUMN].high()).expect("there is a product");
-        let products = &Vec::from_iter(fused.contractions().map(|product| Product::new(fused, product)));
+        let products = &Product::all(fused);
         let dtype = fused.entries[products[0].operands[0]].dtype;
         let is_along_depth = !fused.is_denser_along(long, DEPTH);
         let most_products = parts.iter().map(|part| part.contractions().count()).fold(1, usize::max);

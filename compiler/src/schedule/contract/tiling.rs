@@ -9,6 +9,7 @@ use super::outlet::Product;
 use super::unit::{SIDE, Side, Unit};
 use super::{ENOUGH_WORKGROUPS, power_of_two};
 use crate::formula::{COLUMN, DEPTH, Entry, Formula, FormulaId, Fused, ROW, position_or_push};
+use crate::schedule::power_above;
 
 /// One slab of every operand, where that waits in registers on its way. Two copies of it leave room for a
 /// second workgroup in AMD's 64 KiB.
@@ -97,7 +98,7 @@ impl Tiling {
 
 /// The least power of two that an extent cannot exceed, or `most`.
 fn covering(extent: &Expr, most: i64) -> i64 {
-    (extent.high().clamp(1, most) as u64).next_power_of_two() as i64
+    power_above(extent.high().min(most))
 }
 
 impl fmt::Display for Tiling {
