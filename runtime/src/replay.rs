@@ -67,9 +67,6 @@ impl Replays {
         // SAFETY: the caller's promise.
         let plainly = || unsafe { launches.queue(device, stream) };
         let Launches { plan, addresses, arena, skipped } = launches;
-        if plan.steps.len() - skipped.len() < 2 {
-            return plainly();
-        }
         let is_same = |it: &Replay| {
             Arc::ptr_eq(&it.plan, plan)
                 && (it.arena, &it.addresses[..], &it.skipped[..]) == (arena, addresses, skipped)
@@ -80,6 +77,9 @@ impl Replays {
             self.0.retain(|it| {
                 Arc::ptr_eq(&it.plan, plan) || !(calls_library(plan) && calls_library(&it.plan))
             });
+            if plan.steps.len() - skipped.len() < 2 {
+                return plainly();
+            }
             self.0.drain(..self.0.len().saturating_sub(REMEMBERED - 1));
             let (plan, addresses, skipped) = (plan.clone(), addresses.into(), skipped.into());
             self.0.push(Replay { plan, addresses, arena, skipped, state: State::Seen });
