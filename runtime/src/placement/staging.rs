@@ -124,6 +124,11 @@ unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
     // SAFETY: the caller's promise.
     let (to, from) =
         unsafe { (slice::from_raw_parts_mut(to as *mut u8, bytes), slice::from_raw_parts(from as _, bytes)) };
+    // A thread of rayon's that waits for others takes up further tasks. One of those could be a run that needs
+    // a lock which this thread holds.
+    if rayon::current_thread_index().is_some() {
+        return to.copy_from_slice(from);
+    }
     to.par_chunks_mut(PIECE_BYTES)
         .zip(from.par_chunks(PIECE_BYTES))
         .for_each(|(to, from)| to.copy_from_slice(from));
