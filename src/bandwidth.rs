@@ -2,13 +2,13 @@
 //! finds on an APU is kept in the user's cache, where each later opening of the device finds it.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use wavefuse_runtime::Description;
 use wavefuse_runtime::placement::{Bandwidth, Sharing};
 
-use crate::model::Engine;
 use crate::{
     DType, Device, Error, Graph, HostBuffer, Options, Placement, Tensor, TensorView, Weights, files,
 };
@@ -44,7 +44,7 @@ impl Device {
         let bandwidth = self.placer.rules.bandwidth.insert(Bandwidth { aliased_read, device_read, copy });
         let Some(path) = path(self.placer.device.description()) else { return Ok(()) };
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| Error::file(&path, error))?;
-        files::write(&path, bandwidth.to_json().as_bytes())
+        files::write_with(&path, |file| file.write_all(bandwidth.to_json().as_bytes()))
     }
 
     /// Times the sums of a matrix's rows, and checks them.
@@ -63,10 +63,7 @@ impl Device {
         });
         let (aliasing, copying) = (aliasing?, copying?);
         let time = |model: &crate::Model, x: TensorView<'_>| {
-            let Engine::Compiled { model, .. } = &model.engine else {
-                return Err(Error::Device("`reference` has no kernels to time".into()));
-            };
-            let (found, time) = model.time(&[x]).map_err(Error::runtime)?;
+            let (found, time) = model.loaded()?.time(&[x]).map_err(Error::runtime)?;
             if found == sums { Ok(time) } else { Err(Error::Run("the timed sums are wrong".into())) }
         };
         let in_place = |x: TensorView<'_>| {
@@ -103,6 +100,5 @@ pub(crate) fn stored(device: &Description) -> Option<Bandwidth> {
 
 /// The version of HIP decides whether registered memory is cached.
 fn path(Description { chip, compute_units, driver_version, .. }: &Description) -> Option<PathBuf> {
-    let name = format!("{chip}-{compute_units}-{driver_version}.json");
-    Some(dirs::cache_dir()?.join("wavefuse/placement").join(name))
+    files::cached(&format!("placement/{chip}-{compute_units}-{driver_version}.json"))
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use wavefuse_ir::program::Executable;
 use wavefuse_ir::{Graph, Op, Program, Signature, Target, Tensor};
 
-use crate::{Error, Options};
+use crate::{Error, Options, files};
 
 /// Past this, the entries that were used longest ago are removed.
 const MAX_BYTES: u64 = 256 << 20;
@@ -26,7 +26,7 @@ const MIN_ENTRY_BYTES: u64 = 128 << 10;
 
 /// The program for a graph, and whether it came from the cache.
 pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Result<(Program, bool), Error> {
-    let folder = dirs::cache_dir().filter(|_| options.cache).map(|home| home.join("wavefuse/programs"));
+    let folder = files::cached("programs").filter(|_| options.cache);
     let options = options.for_compiler();
     let slot = folder.map(|folder| {
         let mut key = Key(blake3::Hasher::new());

@@ -1,6 +1,7 @@
 //! Opens devices by name, and turns graphs and programs into models on them.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,16 +11,27 @@ use wavefuse_runtime::cpu::{self, Cpu};
 use wavefuse_runtime::cuda::Cuda;
 use wavefuse_runtime::hip::Hip;
 use wavefuse_runtime::placement::Placer;
-use wavefuse_runtime::routing::{self, Libraries, Router};
+use wavefuse_runtime::routing::{self, Libraries, Router, rocm};
 
 use crate::model::Engine;
 use crate::{
-    Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, libraries,
+    Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, files,
 };
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
 
 /// Something that runs graphs. Clones are the same device.
+///
+/// ```
+/// use wavefuse::{Device, Options, Tensor, Weights};
+///
+/// wavefuse::graph! { fn shift(x: f32[n], weight by: f32[]) -> f32[n] { x + by } }
+///
+/// let weights = Weights::from_iter([("by", Tensor::new(&[], &[10_f32])?)]);
+/// let model = Device::open("auto")?.compile_with(&shift(), &weights, &Options::default())?;
+/// assert_eq!(model.run([&[1_f32, 2.0]])?[0].as_slice::<f32>()?, [11.0, 12.0]);
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device {
     name: String,
@@ -54,7 +66,7 @@ impl Device {
             ("reference", None, _) => Ok(Self::new(lower, None)),
             ("hip", _, Some(ordinal)) => {
                 Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal), |hip| {
-                    libraries::rocm(hip, false)
+                    rocm::providers(hip, verdicts().as_deref())
                 })
             }
             ("cuda", _, Some(ordinal)) => Self::with_driver(
@@ -62,7 +74,7 @@ impl Device {
                 Cuda::open(ordinal),
                 routing::cublaslt::providers,
             ),
-            ("emu", Some(chip), _) => Self::emulate(chip, None),
+            ("emu", Some(chip), _) => Self::emulate(chip),
             _ => Err(Error::Device(format!(
                 "`{name}` is no device; the devices are auto, hip[:N], cuda[:N], cpu, reference and \
                  emu:CHIP, such as emu:gfx1152"
@@ -102,23 +114,19 @@ impl Device {
         Ok(Self { router: Arc::new(router), ..device })
     }
 
-    /// An emulated chip, which for tests may pose as being under another version of HIP.
-    #[doc(hidden)]
     #[cfg(feature = "emulator")]
-    pub fn emulate(chip: &str, hip_version: Option<i32>) -> Result<Self, Error> {
-        use wavefuse_emulator::{attach, set_hip_version, symbol, take_fault};
+    fn emulate(chip: &str) -> Result<Self, Error> {
+        use wavefuse_emulator::{attach, symbol, take_fault};
 
-        let refused = |error: wavefuse_emulator::Error| Error::Device(error.to_string());
-        let ordinal = attach(chip).map_err(refused)?;
-        hip_version.map_or(Ok(()), |version| set_hip_version(ordinal, version)).map_err(refused)?;
+        let ordinal = attach(chip).map_err(|error| Error::Device(error.to_string()))?;
         // SAFETY: the emulator's functions are HIP's, and are linked into this program.
         let hip = unsafe { Hip::with_symbols(&symbol, ordinal, |n| Some(take_fault(n)?.to_string())) };
-        let device = Self::with_driver(format!("emu:{chip}"), hip, |hip| libraries::rocm(hip, true))?;
+        let device = Self::with_driver(format!("emu:{chip}"), hip, |_| Libraries::default())?;
         Ok(Self { emulated: Some(ordinal), ..device })
     }
 
     #[cfg(not(feature = "emulator"))]
-    fn emulate(chip: &str, _hip_version: Option<i32>) -> Result<Self, Error> {
+    fn emulate(chip: &str) -> Result<Self, Error> {
         Err(Error::Device(format!(
             "cannot open emu:{chip}: wavefuse was built without its `emulator` feature"
         )))
@@ -161,7 +169,7 @@ impl Device {
     /// feature `llvm`, it compiles the program's graph; [`Model::report`] tells which it was. Without that
     /// feature it never compiles, so that an application which only loads has no compiler in it.
     pub fn load(&self, program: &Program, weights: &Weights) -> Result<Model, Error> {
-        let (compiled, source) = (&program.0.program, &program.0.source);
+        let (compiled, source) = (&program.0.program, program.source());
         let weights = bind(&compiled.signature, weights)?;
         if let Some(driver) = self.driver.as_ref().filter(|driver| driver.select(compiled).is_some()) {
             return self.load_code(driver, compiled, &weights, Duration::ZERO, false);
@@ -269,6 +277,11 @@ impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Device({})", self.name)
     }
+}
+
+/// The folder that keeps the verdicts of the ROCm libraries' trials.
+pub(crate) fn verdicts() -> Option<PathBuf> {
+    files::cached("libraries")
 }
 
 /// A tensor for each weight, checked before any time goes into compiling.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use wavefuse_ir::interpret::InterpretError;
 use wavefuse_ir::{BindError, TensorError};
 use wavefuse_runtime::RuntimeError;
+use wavefuse_runtime::routing::TuneError;
 
 /// Why something could not be built, compiled, loaded or run. Each message names the cause.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -85,6 +86,13 @@ impl Error {
             RuntimeError::Driver { .. } | RuntimeError::Grid { .. } | RuntimeError::Fault(_) => {
                 Error::Run(error.to_string())
             }
+        }
+    }
+
+    pub(crate) fn tuning(error: TuneError) -> Self {
+        match error {
+            TuneError::Runtime(error) => Error::runtime(error),
+            TuneError::Unwritable(ref path, _) => Error::file(path, &error),
         }
     }
 

@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 use std::sync::Once;
 
-use wavefuse_runtime::diagnosis::{Diagnosis, Machine};
+use wavefuse_runtime::Machine;
+use wavefuse_runtime::diagnosis::Diagnosis;
 use wavefuse_runtime::hip::Survey;
 
 use crate::{Device, Error};

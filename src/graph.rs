@@ -150,7 +150,3 @@ impl fmt::Display for Parameter {
         self.0.fmt(f)
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/language.md")]
-struct LanguageManual;

@@ -20,11 +20,16 @@
 //! [`Weights`] are bound once, by name. A [`Program`] is compiled ahead of time, and runs without LLVM.
 //! An APU works on your memory where it lies: see [`Input`], [`Model::run_into`] and [`Placement`].
 //!
-//! | Feature, on by default | Gives |
-//! |---|---|
-//! | `llvm` | Compiling for GPUs, with LLVM 22 and lld. Without it they run [`Program`]s |
-//! | `emulator` | The `emu:` devices, which need LLVM 22 |
-//! | `cli` | The `wavefuse` command |
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `llvm` | on | Compiling for GPUs, with LLVM 22 and lld. Without it they run [`Program`]s |
+//! | `emulator` | on | The `emu:` devices, which need LLVM 22 |
+//! | `onnx` | on | Import of ONNX models, by [`Graph::open`] |
+//! | `ndarray` | on | That crate's arrays as an [`Input`] or [`Output`] |
+//! | `cli` | on | The `wavefuse` command |
+//! | `hip-sys` | off | HIP by linking, in place of loading it at run time. It needs ROCm to build |
+//!
+//! What this documentation shows is the API. The `wavefuse-*` crates and hidden items change without notice.
 
 mod bandwidth;
 mod builder;
@@ -37,7 +42,6 @@ mod error;
 mod fallback;
 mod files;
 mod graph;
-mod libraries;
 mod memory;
 mod model;
 mod operands;
@@ -60,12 +64,34 @@ pub use operands::{Input, Output};
 pub use options::{Options, RuleSet};
 pub use placement::Placement;
 pub use program::Program;
-pub use report::{Gemm, Report, TensorPlace};
+pub use report::{Gemm, Place, Report, TensorPlace};
 pub use tuning::{TunedCandidate, TunedProduct, Tuning};
 pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
+/// A mistake in a graph is a compile error at its operator.
+///
+/// ```
+/// wavefuse::graph! {
+///     pub fn scores<T>(x: T[rows, 64], weight w: T[64, 10]) -> T[rows, 10] {
+///         softmax(x @ w)
+///     }
+/// }
+///
+/// assert_eq!(scores(wavefuse::DType::F16)?.outputs()[0].to_string(), "output: f16[rows, 10]");
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
+///
 pub use wavefuse_macros::graph;
 pub use weights::Weights;
 
+/// The manual's Rust examples are doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/language.md")]
+    struct Language;
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
+    #[doc = include_str!("../docs/programs.md")]
+    struct Programs;
+}

@@ -7,10 +7,22 @@ use std::time::Duration;
 use wavefuse_ir::Signature;
 use wavefuse_runtime::placement::Decision;
 
-use crate::{Device, Gemm, Parameter, Report, Tensor, TensorPlace};
+use crate::{Device, Error, Gemm, Parameter, Place, Report, Tensor, TensorPlace};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
+///
+/// ```
+/// wavefuse::graph! { fn total(x: i32[n]) -> i32[] { sum(x) } }
+///
+/// let model = wavefuse::Device::open("auto")?.compile(&total())?;
+/// let run = |x: &[i32]| Ok::<_, wavefuse::Error>(model.run([x])?[0].as_slice::<i32>()?[0]);
+/// std::thread::scope(|scope| {
+///     scope.spawn(|| assert_eq!(run(&[1, 2]), Ok(3)));
+///     scope.spawn(|| assert_eq!(run(&[1, 2, 3]), Ok(6)));
+/// });
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
 pub struct Model {
     pub(crate) device: Device,
     pub(crate) signature: Signature,
@@ -25,6 +37,14 @@ pub(crate) enum Engine {
 impl Model {
     pub(crate) fn new(device: &Device, signature: &Signature, engine: Engine) -> Self {
         Self { device: device.clone(), signature: signature.clone(), engine }
+    }
+
+    /// Its code on the device, for timing.
+    pub(crate) fn loaded(&self) -> Result<&wavefuse_runtime::Model, Error> {
+        match &self.engine {
+            Engine::Compiled { model, .. } => Ok(model),
+            Engine::Reference { .. } => Err(Error::Device("`reference` has no kernels to time".into())),
+        }
     }
 
     /// What [`Self::run`] takes: the inputs that are no weights, in order.
@@ -45,7 +65,7 @@ impl Model {
         };
         let (load, (run, gemms)) = (model.load_usage(), model.latest_run());
         let gemm = |wavefuse_runtime::Gemm { dtype, batch, m, n, k, route, solution }| Gemm {
-            dtype: dtype.name().into(),
+            dtype,
             batch,
             m,
             n,
@@ -56,7 +76,7 @@ impl Model {
         let placed = |(name, bytes, Decision { place, reason, is_fallback })| TensorPlace {
             name,
             bytes,
-            place: place.name().into(),
+            place: Place::of(place),
             reason: reason.into(),
             is_fallback,
         };

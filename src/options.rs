@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// Which algebraic rewrites the compiler may apply. None of them assumes that values are finite.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RuleSet {
     /// No rewrites.
@@ -23,12 +22,33 @@ pub enum RuleSet {
 ///
 /// let plain = Options::default().rules(RuleSet::None).fuse(false);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     rules: RuleSet,
     fuse: bool,
-    #[serde(skip, default = "caches_by_default")]
     pub(crate) cache: bool,
+}
+
+/// Options in a `.wfp` file. The types below fix their bytes, whatever becomes of the public ones.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stored(#[serde(with = "OptionsFormat")] pub Options);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Options")]
+struct OptionsFormat {
+    #[serde(with = "RuleSetFormat")]
+    rules: RuleSet,
+    fuse: bool,
+    #[serde(skip, default = "caches_by_default")]
+    cache: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RuleSet")]
+enum RuleSetFormat {
+    None,
+    Exact,
+    Reassociate,
 }
 
 /// The build script sets this variable for this package's own tests, which must leave the user's cache alone.
@@ -63,8 +83,8 @@ impl Options {
     }
 
     /// As a program's file keeps them.
-    pub(crate) fn stored(&self) -> Self {
-        self.clone().cache(caches_by_default())
+    pub(crate) fn stored(&self) -> Stored {
+        Stored(self.clone().cache(caches_by_default()))
     }
 
     pub(crate) fn for_compiler(&self) -> wavefuse_compiler::Options {
@@ -74,5 +94,23 @@ impl Options {
             RuleSet::Reassociate => wavefuse_compiler::RuleSet::Reassociate,
         };
         wavefuse_compiler::Options { rules, fuse: self.fuse }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stored_options_keep_their_bytes() {
+        for (rules, fuse, bytes) in [
+            (RuleSet::None, true, [0, 1]),
+            (RuleSet::Exact, false, [1, 0]),
+            (RuleSet::Reassociate, true, [2, 1]),
+        ] {
+            let options = Options::default().rules(rules).fuse(fuse);
+            assert_eq!(postcard::to_stdvec(&options.stored()).unwrap(), bytes);
+            assert_eq!(postcard::from_bytes::<Stored>(&bytes).unwrap().0, options);
+        }
     }
 }

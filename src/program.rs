@@ -7,6 +7,7 @@ use std::sync::Arc;
 use wavefuse_ir::program::ProgramFile;
 use wavefuse_ir::{SharedBytes, Target};
 
+use crate::options::Stored;
 use crate::{Error, Graph, Options, files};
 
 /// A graph that was compiled for one or more targets, ready to be saved or [loaded](crate::Device::load).
@@ -15,8 +16,19 @@ use crate::{Error, Graph, Options, files};
 /// holds the graph too, so that it can be compiled again for another chip. It prints as its buffers and launches.
 ///
 /// A program is native code. **Load only those that you would trust as an executable.**
+///
+/// ```
+/// use wavefuse::{Device, Options, Program, Weights};
+///
+/// wavefuse::graph! { fn double(x: f32[n]) -> f32[n] { x + x } }
+///
+/// let bytes = Program::compile(&double(), &["cpu"], &Options::default())?.to_bytes();
+/// let model = Device::open("cpu")?.load(&Program::from_bytes(&bytes)?, &Weights::new())?;
+/// assert_eq!(model.run([&[1_f32, 2.0]])?[0].as_slice::<f32>()?, [2.0, 4.0]);
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
-pub struct Program(pub(crate) ProgramFile<Options>);
+pub struct Program(pub(crate) ProgramFile<Stored>);
 
 impl Program {
     /// Compiles for targets such as `gfx942`, `gfx11-generic`, `sm_80` and `cpu`, which need not be present.
@@ -79,7 +91,11 @@ impl Program {
 
     /// The graph that it was compiled from, unless it was saved without.
     pub fn graph(&self) -> Option<Graph> {
-        self.0.source.as_ref().map(|(graph, _)| Graph(graph.clone()))
+        self.source().map(|(graph, _)| Graph(graph.clone()))
+    }
+
+    pub(crate) fn source(&self) -> Option<(&wavefuse_ir::Graph, &Options)> {
+        self.0.source.as_ref().map(|(graph, Stored(options))| (graph, options))
     }
 
     /// The same code without the graph. It runs on its targets alone, and is never compiled again.
@@ -129,7 +145,3 @@ pub(crate) fn named_targets(names: &[impl AsRef<str>]) -> Result<Vec<&'static Ta
         Ok(targets)
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/programs.md")]
-struct Manual;

@@ -1,8 +1,12 @@
 //! What a model loaded and did, as `--report` writes it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+use wavefuse_runtime::placement;
+
+use crate::DType;
 
 /// What a [`Model`](crate::Model) loaded, and what loading and its latest successful run took.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -47,8 +51,8 @@ pub struct TensorPlace {
     pub name: String,
     /// Its size.
     pub bytes: u64,
-    /// `aliased`, `staged` (copied in each run), `uploaded` (copied at load) or `device` (it was there).
-    pub place: String,
+    /// Where it lay.
+    pub place: Place,
     /// Why. If aliasing failed, this has the cause.
     pub reason: String,
     /// Whether it was copied because it could not be registered.
@@ -58,7 +62,39 @@ pub struct TensorPlace {
 impl TensorPlace {
     /// Whether the device used it where it lies in host memory.
     pub fn is_shared(&self) -> bool {
-        self.place == wavefuse_runtime::placement::Place::Aliased.name()
+        self.place == Place::Aliased
+    }
+}
+
+/// Where a tensor lay while the device worked on it. It prints as its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Place {
+    /// In host memory, where it was.
+    Aliased,
+    /// On the device, with a copy in each run.
+    Staged,
+    /// On the device, with one copy at load.
+    Uploaded,
+    /// On the device, where it was.
+    Device,
+}
+
+impl Place {
+    pub(crate) fn of(place: placement::Place) -> Self {
+        match place {
+            placement::Place::Aliased => Place::Aliased,
+            placement::Place::Staged => Place::Staged,
+            placement::Place::Uploaded => Place::Uploaded,
+            placement::Place::Device => Place::Device,
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -66,8 +102,9 @@ impl TensorPlace {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Gemm {
-    /// The type of the operands, such as `f16`.
-    pub dtype: String,
+    /// The type of the operands.
+    #[serde(serialize_with = "by_name")]
+    pub dtype: DType,
     /// How many products of this shape there are.
     pub batch: u64,
     /// The rows of the result.
@@ -80,4 +117,8 @@ pub struct Gemm {
     pub route: String,
     /// How: a kernel's form, or what the library did and, unless it was its first choice, by which solution.
     pub solution: String,
+}
+
+fn by_name<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(dtype.name())
 }

@@ -4,21 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use wavefuse_runtime::routing::{Outcome, Settings, TuneError, read_bytes};
+use wavefuse_runtime::routing::{Outcome, Settings, read_bytes};
 
-use crate::model::Engine;
 use crate::options::caches_by_default;
-use crate::{Device, Error, Model, Tensor, TensorView};
+use crate::{Device, Error, Model, Tensor, TensorView, files};
 
 /// How a [`Device`] chooses who computes each matrix product: a generated kernel, or a library.
 ///
 /// By default it looks in a table under `XDG_CACHE_HOME`, and briefly times the products that are not there.
 /// This one never times, and always takes the same routes:
 ///
-/// ```no_run
+/// ```
 /// use wavefuse::{Device, Tuning};
 ///
-/// let tuning = Tuning::default().first_run(false).without_table().shipped_file("tuning.json")?;
+/// let tuning = Tuning::default().first_run(false).without_table();
 /// let device = Device::open("auto")?.with_tuning(tuning)?;
 /// # Ok::<(), wavefuse::Error>(())
 /// ```
@@ -35,7 +34,7 @@ impl Default for Tuning {
 
 impl Tuning {
     pub(crate) fn cached_table() -> Option<PathBuf> {
-        dirs::cache_dir().map(|home| home.join("wavefuse/tuning.json"))
+        files::cached("tuning.json")
     }
 
     /// Chooses whether a product that no table has is timed before its first run. If not, a fixed rule routes it.
@@ -136,27 +135,11 @@ impl Model {
         self.loaded()?.time(&Vec::from_iter(inputs.iter().map(Tensor::view))).map_err(Error::runtime)
     }
 
-    fn loaded(&self) -> Result<&wavefuse_runtime::Model, Error> {
-        match &self.engine {
-            Engine::Compiled { model, .. } => Ok(model),
-            Engine::Reference { .. } => Err(Error::Device("`reference` has no kernels to time".into())),
-        }
-    }
-
     /// For tests: has each product take its candidate of this number, or its last. `None` undoes that.
     #[doc(hidden)]
     pub fn force_candidate(&self, number: Option<usize>) {
-        if let Engine::Compiled { model, .. } = &self.engine {
+        if let Ok(model) = self.loaded() {
             model.planner().force_candidate(number);
-        }
-    }
-}
-
-impl Error {
-    pub(crate) fn tuning(error: TuneError) -> Self {
-        match error {
-            TuneError::Runtime(error) => Error::runtime(error),
-            TuneError::Unwritable(ref path, _) => Error::file(path, &error),
         }
     }
 }

@@ -158,5 +158,6 @@ pub(crate) fn safetensors_dtype(dtype: DType) -> Dtype {
         DType::BF16 => Dtype::BF16,
         DType::F32 => Dtype::F32,
         DType::F64 => Dtype::F64,
+        _ => unreachable!("{dtype} has no name in safetensors"),
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 #[expect(missing_docs, reason = "the names are Rust's")]
 pub enum DType {
     /// One byte; any value but zero is true.
@@ -78,6 +79,7 @@ impl DType {
     }
 
     /// The type in which arithmetic and sums on this one are done: it has 32 bits at least.
+    #[doc(hidden)]
     pub fn widened(self) -> DType {
         match self {
             I8 | I16 => I32,

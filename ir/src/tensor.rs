@@ -244,12 +244,14 @@ impl Hash for Tensor {
     }
 }
 
+#[doc(hidden)]
 impl Serialize for Tensor {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         (self.dtype, &self.shape, self.bytes()).serialize(serializer)
     }
 }
 
+#[doc(hidden)]
 impl<'de> Deserialize<'de> for Tensor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (dtype, shape, bytes): (DType, Vec<usize>, Vec<u8>) = Deserialize::deserialize(deserializer)?;

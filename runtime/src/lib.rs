@@ -11,22 +11,26 @@ mod error;
 mod foreign;
 pub mod hip;
 pub mod layout;
+mod machine;
 mod model;
 mod pass;
 pub mod placement;
 mod plan;
 mod planner;
 pub mod profile;
+mod replace;
 mod replay;
 pub mod routing;
 mod timing;
 
 pub use device::{Description, Device, Function, Resource};
 pub use error::RuntimeError;
+pub use machine::Machine;
 pub use model::Model;
 pub use pass::Usage;
 pub use plan::Gemm;
 pub use planner::Planner;
+pub use replace::replace_file;
 
 /// Locks a mutex even after a panic: each of this crate's is whole between any two statements.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

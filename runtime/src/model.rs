@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use wavefuse_ir::program::{BufferId, Executable, Role, Step};
 use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, TensorView};
 
 use crate::device::{Function, Resource};
 use crate::error::{Result, RuntimeError};
+use crate::lock;
 use crate::pass::{Pass, Placed, Usage, Workspace};
 use crate::placement::{
     Decision, Location, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads,
@@ -16,7 +16,6 @@ use crate::placement::{
 use crate::plan::{Gemm, Plan};
 use crate::planner::Planner;
 use crate::routing::Router;
-use crate::{lock, timing};
 
 /// A program on a device, with its weights bound.
 pub struct Model {
@@ -148,26 +147,6 @@ impl Model {
         self.execute(inputs, |pass| unsafe { pass.launch_all() }).map(|(outputs, ())| outputs)
     }
 
-    /// As [`Self::run`], many times over, with the median time of the launches alone, as a steady run replays them.
-    pub fn time(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
-        // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| unsafe { time_replay(pass) })
-    }
-
-    /// As [`Self::time`], for a run that updates each output in place that can be.
-    pub fn time_in_place(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
-        // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| unsafe {
-            let launch_plainly =
-                |pass: &mut Pass<'_>| pass.plan.steps.iter().try_for_each(|step| pass.launch(step));
-            launch_plainly(pass)?;
-            self.executable().updates.iter().for_each(|update| pass.skip_copy(update.output));
-            let time = time_replay(pass)?;
-            // The rounds have updated the outputs over and over, so they are computed afresh.
-            launch_plainly(pass).map(|()| time)
-        })
-    }
-
     /// Computes the outputs into the caller's tensors.
     ///
     /// # Safety
@@ -275,6 +254,11 @@ impl Model {
         &self.planner
     }
 
+    /// What it runs, without the modules.
+    pub fn executable(&self) -> &Executable {
+        &self.planner.executable
+    }
+
     /// What loading took. Its memory is what stays on the device.
     pub fn load_usage(&self) -> Usage {
         self.load.0
@@ -292,15 +276,6 @@ impl Model {
         let named = |(id, bytes, decision): &Placed| Some((name(id)?, *bytes, decision.clone()));
         self.load.1.iter().chain(&lock(&self.latest_run).1).filter_map(named).collect()
     }
-}
-
-/// # Safety
-/// Every buffer of the plan must have its memory until the pass ends.
-unsafe fn time_replay(pass: &mut Pass<'_>) -> Result<Duration> {
-    // SAFETY: the caller's promise.
-    let launch_all = |pass: &mut Pass<'_>| unsafe { pass.launch_all() };
-    // With this round, the one that is captured is among those that the timing leaves out.
-    launch_all(pass).and_then(|()| timing::median(pass, launch_all))
 }
 
 /// The symbols that the weights bind, and the signature that runs must then meet: a weight's extent that

@@ -10,7 +10,8 @@ use wavefuse_ir::{Bindings, DType, Expr};
 use crate::arena::{self, Lifetime};
 use crate::device::{Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::planner::{Planner, taken};
+use crate::layout::{keep_alive, taken};
+use crate::planner::Planner;
 use crate::routing::{Addresses, Call, Candidate, Site, split};
 
 /// The distance between fault flags, which are aligned as any buffer is.
@@ -191,10 +192,7 @@ impl Plan {
     fn push(&mut self, planner: &Planner, name: &str, reads: &[BufferId], writes: &[BufferId], work: Work) {
         let (step, buffers) = (self.steps.len(), [reads, writes].concat());
         for &id in &buffers {
-            let bytes = planner.bytes(id, &self.bindings);
-            if bytes > 0 {
-                self.lifetimes.entry(id).or_insert(Lifetime { bytes, first: step, last: step }).last = step;
-            }
+            keep_alive(&mut self.lifetimes, id, planner.bytes(id, &self.bindings), step);
         }
         self.steps.push(PlannedStep { name: name.into(), buffers, reads: reads.len(), work });
     }

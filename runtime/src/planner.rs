@@ -8,6 +8,7 @@ use wavefuse_ir::program::{BufferId, Executable, Step};
 
 use crate::device::{Device, Function};
 use crate::error::Result;
+use crate::layout::{buffer_bytes, taken};
 use crate::lock;
 use crate::plan::Plan;
 use crate::routing::{Outcome, Router, Site, TuneError};
@@ -49,9 +50,7 @@ impl Planner {
 
     /// The size of a buffer. It saturates.
     pub(crate) fn bytes(&self, id: BufferId, bindings: &Bindings) -> u64 {
-        let ty = &self.executable.buffers[id.0].ty;
-        let extents = ty.shape.iter().map(|extent| extent.evaluate(bindings).max(0) as u64);
-        extents.fold(ty.dtype.bytes() as u64, u64::saturating_mul)
+        buffer_bytes(&self.executable.buffers[id.0], bindings)
     }
 
     /// The plan of the steps that run at load.
@@ -59,7 +58,7 @@ impl Planner {
         Plan::new(self, &self.executable.prepare, &self.bindings, &|site| self.router.choose(site, true))
     }
 
-    /// The plan of a run at these sizes.
+    /// The plan of a run at these sizes. Other runs wait while it is made, so they disturb no race of its products.
     pub(crate) fn for_run(&self, bindings: Bindings) -> Result<Arc<Plan>> {
         let Runs { plans, forced_candidate } = &mut *lock(&self.runs);
         let plan = match plans.iter().rposition(|plan| plan.bindings == bindings) {
@@ -107,21 +106,4 @@ impl Planner {
         });
         tuned.collect()
     }
-}
-
-/// The steps that are left once the sizes have made their choices.
-pub(crate) fn taken<'a>(steps: &'a [Step], bindings: &Bindings) -> Vec<&'a Step> {
-    let mut left = Vec::with_capacity(steps.len());
-    for step in steps {
-        match step {
-            Step::Choose { non_negative, then, otherwise } => {
-                left.extend(taken(
-                    if non_negative.evaluate(bindings) >= 0 { then } else { otherwise },
-                    bindings,
-                ));
-            }
-            _ => left.push(step),
-        }
-    }
-    left
 }

@@ -1,12 +1,12 @@
-//! A run, step by step: how long each step takes, and what each writes.
+//! A run under observation: how long it and each of its steps take, and what each step writes.
 
 use std::time::Duration;
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
-use wavefuse_ir::TensorView;
-use wavefuse_ir::program::{BufferId, Executable, Role};
+use wavefuse_ir::program::{BufferId, Role};
 use wavefuse_ir::target::Vendor;
+use wavefuse_ir::{Tensor, TensorView};
 
 use crate::error::{Result, RuntimeError};
 use crate::model::Model;
@@ -36,9 +36,24 @@ pub struct Snapshot {
 }
 
 impl Model {
-    /// What it runs, without the modules.
-    pub fn executable(&self) -> &Executable {
-        &self.planner().executable
+    /// As [`Self::run`], many times over, with the median time of the launches alone, as a steady run replays them.
+    pub fn time(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe { time_replay(pass) })
+    }
+
+    /// As [`Self::time`], for a run that updates each output in place that can be.
+    pub fn time_in_place(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe {
+            let launch_plainly =
+                |pass: &mut Pass<'_>| pass.plan.steps.iter().try_for_each(|step| pass.launch(step));
+            launch_plainly(pass)?;
+            self.executable().updates.iter().for_each(|update| pass.skip_copy(update.output));
+            let time = time_replay(pass)?;
+            // The rounds have updated the outputs over and over, so they are computed afresh.
+            launch_plainly(pass).map(|()| time)
+        })
     }
 
     /// As [`Self::time`], with a timestamp between each two steps. Then it times a copy of `copied_bytes`
@@ -108,6 +123,15 @@ impl Model {
         }
         Ok(snapshots)
     }
+}
+
+/// # Safety
+/// Every buffer of the plan must have its memory until the pass ends.
+unsafe fn time_replay(pass: &mut Pass<'_>) -> Result<Duration> {
+    // SAFETY: the caller's promise.
+    let launch_all = |pass: &mut Pass<'_>| unsafe { pass.launch_all() };
+    // With this round, the one that is captured is among those that the timing leaves out.
+    launch_all(pass).and_then(|()| timing::median(pass, launch_all))
 }
 
 fn time_copy(pass: &mut Pass<'_>, bytes: u64) -> Result<Duration> {

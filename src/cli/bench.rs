@@ -8,15 +8,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use wavefuse_runtime::profile::StepTime;
 
-use super::arguments::Execution;
-use super::model_file::Contents;
+use super::execution::{Execution, arguments};
 use super::outputs::OutputFile;
-use super::run::{arguments, load};
 use super::table::{cell, table};
-use super::{Failure, deliver_report, deliver_summary, inputs, note, progress};
-use crate::model::Engine;
-use crate::weights::abridged;
-use crate::{Error, Report, Weights};
+use super::{Failure, deliver_report, deliver_summary, note, progress};
+use crate::{Error, Report};
 
 /// What is copied to measure bandwidth: more than caches hold, and on an emulator what takes little time.
 const COPIED_BYTES: u64 = 256 << 20;
@@ -85,14 +81,11 @@ impl Kernel {
 }
 
 pub fn bench(Bench { execution, outputs, trace, bandwidth, in_place }: &Bench) -> Result<(), Failure> {
-    let (contents, tensors) = read_with_random_inputs(execution)?;
+    let (contents, tensors) = execution.read_with_random_inputs()?;
     let signature = contents.signature();
     let file = outputs.as_deref().map(|path| OutputFile::new(path, signature)).transpose()?;
-    let model = load(execution, &contents, &tensors)?;
-    let Engine::Compiled { model: loaded, .. } = &model.engine else {
-        return Err(Error::Device("`reference` has no kernels to time".into()).into());
-    };
-    let given = arguments(&model, &tensors)?;
+    let model = execution.load(&contents, &tensors)?;
+    let (loaded, given) = (model.loaded()?, arguments(&model, &tensors)?);
     let time = || if *in_place { loaded.time_in_place(&given) } else { loaded.time(&given) };
     let (results, time) = progress::during("timing", time).map_err(Error::runtime)?;
     file.map_or(Ok(()), |file| file.write(&results))?;
@@ -127,22 +120,6 @@ pub fn bench(Bench { execution, outputs, trace, bandwidth, in_place }: &Bench) -
 
 fn microseconds(time: Duration) -> f64 {
     time.as_nanos() as f64 / 1e3
-}
-
-/// The model, with the tensors in the files and random ones for the rest.
-pub fn read_with_random_inputs(execution: &Execution) -> Result<(Contents, Weights), Failure> {
-    let (contents, mut tensors) =
-        execution.model.read_with(|signature| inputs::read(execution, signature))?;
-    let signature = contents.signature();
-    let mut bindings = execution.model.dimensions(signature)?;
-    let is_partial = tensors.names().next().is_some();
-    let random = inputs::complete(&mut tensors, signature, &mut bindings)?;
-    if is_partial && !random.is_empty() {
-        let names = abridged(random.iter().map(|name| format!("`{name}`")).collect());
-        note(format_args!("note: no file has {names}, so random values stand in"));
-    }
-    inputs::check(&tensors, signature, |_| true, &mut bindings)?;
-    Ok((contents, tensors))
 }
 
 /// The kernels' medians end to end, in Chrome's Trace Event Format.

@@ -2,16 +2,13 @@
 
 use clap::Args;
 use serde::Serialize;
-use wavefuse_ir::program::ProgramFile;
 
-use super::arguments::Execution;
-use super::bench::read_with_random_inputs;
 use super::difference::{Culprit, Difference, Tolerance, first_kernel_that_differs, reference};
+use super::execution::{Execution, arguments};
 use super::model_file::Contents;
-use super::run::{arguments, load};
 use super::{Failure, deliver_report, deliver_summary, onnx_tests, progress};
 use crate::model::Engine;
-use crate::{Error, Graph, Program, Report};
+use crate::{Error, Graph, Report};
 
 /// Hold a device's results against the reference interpreter's, or against an ONNX test folder's
 #[derive(Args)]
@@ -50,15 +47,15 @@ pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
     if execution.model.path.is_dir() {
         return onnx_tests::check(execution, *tolerance);
     }
-    let (contents, tensors) = read_with_random_inputs(execution)?;
+    let (contents, tensors) = execution.read_with_random_inputs()?;
     let (graph, options) = match &contents {
         // Its code is for its graph as that is, whatever `--dim` says.
-        Contents::Compiled(Program(ProgramFile { source: Some((graph, options)), .. })) => {
+        Contents::Compiled(program) if let Some((graph, options)) = program.source() => {
             (Graph(graph.clone()), options.clone())
         }
         _ => execution.model.source(&contents)?,
     };
-    let model = load(execution, &contents, &tensors)?;
+    let model = execution.load(&contents, &tensors)?;
     if matches!(model.engine, Engine::Reference { .. }) {
         return Err(Failure::Usage("`reference` is what a device is held against; name another".into()));
     }

@@ -7,12 +7,13 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 use wavefuse_compiler::Stage;
 use wavefuse_ir::program::Step;
-use wavefuse_ir::{Expr, Signature, Target};
+use wavefuse_ir::{Expr, Target};
 
+use super::execution::PlacementOption;
 use super::model_file::ModelFile;
-use super::{Failure, deliver, deliver_report, deliver_with, extension, numpy, progress};
+use super::{Failure, deliver, deliver_report, deliver_with, extension, inputs, places, progress};
 use crate::program::named_targets;
-use crate::{Device, Error, Graph, Options, Parameter, Placement, Program, Weights, placement};
+use crate::{Device, Error, Graph, Options, Parameter, Program};
 
 /// Compile a model ahead of time, or show a stage of its compilation
 #[derive(Args)]
@@ -32,7 +33,7 @@ pub struct Compile {
     pub device: Option<String>,
     /// The placement that --emit plan shows for the device
     #[arg(long, value_name = "P", default_value = "auto", ignore_case = true, requires = "device")]
-    pub placement: Placement,
+    pub placement: PlacementOption,
     /// The file to write, or - for standard output, where text goes by default
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -82,7 +83,7 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
         (None, _) => Path::new("-"),
     };
     let device = arguments.device.as_deref().map(Device::open).transpose()?;
-    let device = device.map(|device| device.with_placement(arguments.placement));
+    let device = device.map(|device| device.with_placement(arguments.placement.into()));
     let targets = targets(arguments, device.as_ref())?;
     // A .wfp file may be compiled onto itself, as the new one has all that the old one gave.
     let is_source = |path: &&PathBuf| extension(path) != "wfp" || arguments.emit != Emit::Program;
@@ -105,7 +106,7 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
         }
         Some(Stage::Plan) => {
             let (report, program) = build()?;
-            let places = placement::describe(&program.0.program, device.as_ref());
+            let places = places::describe(&program.0.program, device.as_ref());
             deliver(output, format!("{program}{places}").as_bytes())?;
             Some(report)
         }
@@ -137,7 +138,7 @@ fn targets(
 /// The graph with the weights in the files as part of it, and the options. An ONNX model has its own weights,
 /// and takes from the files the inputs that decide its shapes.
 fn source(Compile { model, weights: paths, .. }: &Compile) -> Result<(Graph, Options), Failure> {
-    let (contents, weights) = model.read_with(|signature| read_weights(paths, signature))?;
+    let (contents, weights) = model.read_with(|signature| inputs::read_files(paths, signature))?;
     let (graph, options) = model.source(&contents)?;
     if paths.is_empty() || extension(&model.path) == "onnx" {
         return Ok((graph, options));
@@ -147,23 +148,6 @@ fn source(Compile { model, weights: paths, .. }: &Compile) -> Result<(Graph, Opt
         return Err(Error::file(&model.path, cause).into());
     }
     Ok((graph.with_weights(&weights)?, options))
-}
-
-pub fn read_weights(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
-    let names = Vec::from_iter(signature.inputs.iter().map(|input| &*input.name));
-    let mut weights = Weights::new();
-    for path in paths {
-        let file = match &*extension(path) {
-            "safetensors" => Weights::open(path)?,
-            "npz" => numpy::read_archive(path, |name| names.contains(&name))?,
-            _ => return Err(Error::file(path, "--weights takes a .safetensors or .npz file")),
-        };
-        if let Some(name) = names.iter().find(|name| file.contains(name) && weights.contains(name)) {
-            return Err(Error::file(path, format!("`{name}` is also in an earlier file")));
-        }
-        weights.merge(file);
-    }
-    Ok(weights)
 }
 
 /// Compiles under a progress bar.

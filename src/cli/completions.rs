@@ -5,8 +5,7 @@ use std::path::Path;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use super::arguments::Command;
-use super::{Failure, deliver};
+use super::{Command, Failure, deliver};
 
 /// Write a script with which a shell completes subcommands and options
 #[derive(Args)]

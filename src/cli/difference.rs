@@ -9,9 +9,9 @@ use wavefuse_compiler::Explanation;
 use wavefuse_ir::interpret::interpret_observed;
 use wavefuse_ir::{NodeId, Target, comma_separated};
 
+use super::execution::arguments;
 use super::origins::{operations, writers};
 use super::progress;
-use super::run::arguments;
 use crate::model::Engine;
 use crate::{DType, Error, Graph, Model, Options, Tensor, TensorView, Weights};
 

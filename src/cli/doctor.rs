@@ -3,15 +3,30 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use clap::Args;
 use serde::Serialize;
-use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Machine, Severity};
+use wavefuse_runtime::Machine;
+use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Severity};
 use wavefuse_runtime::hip::{Hip, Survey};
 use wavefuse_runtime::routing::rocm::{self, Tried};
 
-use super::arguments::Doctor;
 use super::self_check::{self, Check};
 use super::{Failure, deliver, deliver_report};
 use crate::{Device, Error, Graph, Options, Program};
+
+/// Find what keeps wavefuse from an AMD GPU, and check a device's results
+#[derive(Args)]
+#[command(after_help = "Examples:
+  wavefuse doctor
+  wavefuse doctor --device hip:1 --json")]
+pub struct Doctor {
+    /// The device to check: auto, hip[:N], cuda[:N], cpu, reference or emu:CHIP
+    #[arg(long, value_name = "D", default_value = "auto")]
+    pub device: String,
+    /// Write the report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
 
 #[derive(Serialize)]
 struct Report {
@@ -61,7 +76,7 @@ fn compiler_failure() -> Option<String> {
 
 /// Tries rocBLAS and hipBLASLt on the first GPU of each chip.
 fn try_libraries(Survey { gpus, .. }: &Survey) -> Vec<Tried> {
-    let (mut chips, verdicts) = (BTreeSet::new(), crate::libraries::verdicts());
+    let (mut chips, verdicts) = (BTreeSet::new(), crate::device::verdicts());
     let firsts = (0..).zip(gpus).filter(|(_, gpu)| chips.insert(&gpu.chip));
     firsts
         .filter_map(|(ordinal, _)| Hip::open(ordinal).ok())

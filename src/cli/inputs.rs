@@ -1,11 +1,11 @@
 //! Gathers a model's inputs and weights from `--inputs` and `--input`, or makes them up for `bench`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use wavefuse_ir::{Bindings, DType, Parameter, Scalar, Signature, comma_separated};
 
-use super::arguments::Execution;
+use super::execution::Execution;
 use super::{extension, numpy};
 use crate::weights::abridged;
 use crate::{Error, Tensor, Weights};
@@ -14,17 +14,17 @@ use crate::{Error, Tensor, Weights};
 const RANDOM_PERIOD: usize = 1_000_003;
 
 /// The tensors in the files. Those that the model does not name are ignored, as a checkpoint has many.
-pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Error> {
+pub fn read_files(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
     let is_input = |name: &str| signature.inputs.iter().any(|input| input.name == name);
     let (mut tensors, mut origins) = (Weights::new(), BTreeMap::<&str, &Path>::new());
-    for path in &arguments.inputs {
+    for path in paths {
         let file = match &*extension(path) {
             "safetensors" => Weights::open(path)?,
             "npz" => numpy::read_archive(path, is_input)?,
             "npy" => {
                 return Err(Error::file(path, "a .npy file holds no name; give it as --input NAME=FILE.npy"));
             }
-            _ => return Err(Error::file(path, "--inputs takes a .safetensors or .npz file")),
+            _ => return Err(Error::file(path, "named tensors come from a .safetensors or .npz file")),
         };
         for Parameter { name, .. } in signature.inputs.iter().filter(|input| file.contains(&input.name)) {
             if let Some(earlier) = origins.insert(name, path).filter(|earlier| earlier != path) {
@@ -33,8 +33,14 @@ pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Err
         }
         tensors.merge(file);
     }
+    Ok(tensors)
+}
+
+/// The tensors of `--inputs`, and in their place those of `--input`.
+pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Error> {
+    let mut tensors = read_files(&arguments.inputs, signature)?;
     for (position, (name, path)) in arguments.input.iter().enumerate() {
-        if !is_input(name) {
+        if !signature.inputs.iter().any(|input| input.name == *name) {
             let expected = abridged(signature.inputs.iter().map(|input| format!("`{input}`")).collect());
             return Err(Error::Input(format!("the model has no input `{name}`; it expects {expected}")));
         }

@@ -14,7 +14,7 @@ use super::model_file::{Contents, ModelFile};
 use super::origins::{operations, writers};
 use super::resources::{self, Resources};
 use super::table::{cell, table};
-use super::{Failure, compile, deliver, deliver_report, progress};
+use super::{Failure, compile, deliver, deliver_report, inputs, progress};
 use crate::program::named_targets;
 use crate::{Device, Error, Program};
 
@@ -87,8 +87,7 @@ struct Refusal {
 }
 
 pub fn inspect(arguments: &Inspect) -> Result<(), Failure> {
-    let contents =
-        arguments.model.read_with(|signature| compile::read_weights(&arguments.inputs, signature))?.0;
+    let contents = arguments.model.read_with(|signature| inputs::read_files(&arguments.inputs, signature))?.0;
     let sizes = arguments.model.dimensions(contents.signature())?;
     let program = program(arguments, contents)?;
     let (compiled, signature) = (&program.0.program, &program.0.program.signature);
@@ -143,7 +142,7 @@ fn code(program: &Program, executable: &Executable, sizes: &Bindings) -> Result<
         lanes: kernel.workgroup_size,
         resources: resources.remove(&kernel.name).unwrap_or_default(),
     });
-    let source = program.0.source.as_ref();
+    let source = program.source();
     let explained =
         source.map(|(graph, options)| wavefuse_compiler::explain(graph, target, &options.for_compiler()));
     let explained = explained.transpose().map_err(Error::compiler)?;

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use serde::Serialize;
-use wavefuse_ir::program::{Buffer, Executable, Role};
+use wavefuse_ir::program::{Executable, Role};
 use wavefuse_ir::{Bindings, Signature, TensorView, comma_separated};
-use wavefuse_runtime::layout::{Slot, default_arena};
+use wavefuse_runtime::layout::{Slot, buffer_bytes, default_arena};
 
 use super::table::table;
 use crate::Error;
@@ -51,9 +51,7 @@ impl MemoryPlan {
         }
         let bytes = |chosen: &dyn Fn(&Role) -> bool| {
             let buffers = executable.buffers.iter().filter(|buffer| chosen(&buffer.role));
-            buffers
-                .map(|Buffer { ty, .. }| ty.bytes().evaluate(&sizes).max(0) as u64)
-                .fold(0, u64::saturating_add)
+            buffers.map(|buffer| buffer_bytes(buffer, &sizes)).fold(0, u64::saturating_add)
         };
         let is_weight = |role: &Role| match *role {
             Role::Input(number) => signature.inputs[number].is_weight,

@@ -1,12 +1,12 @@
 //! The `wavefuse` command: arguments in, files and an exit status out. It is no part of the API.
 
-mod arguments;
 mod bench;
 mod check;
 mod compile;
 mod completions;
 mod difference;
 mod doctor;
+mod execution;
 mod inputs;
 mod inspect;
 mod memory_plan;
@@ -15,6 +15,7 @@ mod numpy;
 mod onnx_tests;
 mod origins;
 mod outputs;
+mod places;
 mod progress;
 mod resources;
 mod restart;
@@ -28,10 +29,27 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use arguments::Command;
 use clap::Parser;
 
 use crate::{Error, files};
+
+/// Compiles compute graphs into fused kernels for AMD GPUs, NVIDIA GPUs and the CPU, and runs them.
+#[derive(Parser)]
+#[command(
+    name = "wavefuse",
+    version,
+    after_help = "Exit status: 0 for success, 1 for a refused input or a failed run, 2 for wrong usage."
+)]
+enum Command {
+    Run(run::Run),
+    Compile(compile::Compile),
+    Inspect(inspect::Inspect),
+    Check(check::Check),
+    Bench(bench::Bench),
+    Tune(tune::Tune),
+    Doctor(doctor::Doctor),
+    Completions(completions::Completions),
+}
 
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
 
@@ -23,13 +23,23 @@ pub struct ModelFile {
     pub dim: Vec<(String, i64)>,
     /// Which algebraic rewrites are allowed [default: reassociate]
     #[arg(long, ignore_case = true)]
-    pub rules: Option<RuleSet>,
+    pub rules: Option<Rules>,
     /// Do not merge operations into larger kernels
     #[arg(long)]
     pub no_fuse: bool,
     /// Neither use nor fill the cache of compiled programs
     #[arg(long)]
     pub no_cache: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Rules {
+    /// No rewrites
+    None,
+    /// Only those that change no result
+    Exact,
+    /// Also those that change rounding, such as the order of a chain of matrix products
+    Reassociate,
 }
 
 /// What a model's file holds.
@@ -66,7 +76,7 @@ impl ModelFile {
             }
             "wfp" => {
                 let mut program = Program::open(&self.path)?;
-                program.0.source.iter_mut().for_each(|(_, options)| options.cache = !self.no_cache);
+                program.0.source.iter_mut().for_each(|(_, options)| options.0.cache = !self.no_cache);
                 Contents::Compiled(program)
             }
             _ => {
@@ -115,12 +125,8 @@ impl ModelFile {
             Contents::Compiled(program) => {
                 let missing =
                     || Error::file(&self.path, "it was saved without its graph, which this command needs");
-                program
-                    .0
-                    .source
-                    .clone()
-                    .map(|(graph, options)| (Graph(graph), options))
-                    .ok_or_else(missing)?
+                let (graph, options) = program.source().ok_or_else(missing)?;
+                (Graph(graph.clone()), options.clone())
             }
         };
         Ok((self.specialize(graph)?, self.options(options)))
@@ -128,7 +134,12 @@ impl ModelFile {
 
     /// `base`, changed as the arguments say.
     pub(super) fn options(&self, base: Options) -> Options {
-        let options = self.rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);
+        let rules = self.rules.map(|rules| match rules {
+            Rules::None => RuleSet::None,
+            Rules::Exact => RuleSet::Exact,
+            Rules::Reassociate => RuleSet::Reassociate,
+        });
+        let options = rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);
         if self.no_fuse { options.fuse(false) } else { options }
     }
 }

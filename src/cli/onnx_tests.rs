@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use super::arguments::Execution;
 use super::difference::{Tolerance, first_kernel_that_differs};
-use super::{Failure, deliver_report, deliver_summary, progress, run};
+use super::execution::{Execution, arguments};
+use super::{Failure, deliver_report, deliver_summary, progress};
 use crate::graph::onnx::OnnxFile;
 use crate::{DType, Device, Error, Options, Tensor, Weights, files};
 
@@ -145,7 +145,7 @@ impl Runner {
             inputs(file, data_set).map_err(|error| import(&Weights::new()).err().unwrap_or(error))?;
         let (graph, stored) = (import(&inputs)?, tensors(data_set, "output")?);
         let model = self.device.compile_with(&graph, &inputs, &self.options)?;
-        let found = model.run(run::arguments(&model, &inputs)?)?;
+        let found = model.run(arguments(&model, &inputs)?)?;
         if found.len() != stored.len() {
             let cause = format!("it has {} outputs, but the model has {}", stored.len(), found.len());
             return Err(Error::file(data_set, cause).into());

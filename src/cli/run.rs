@@ -1,14 +1,13 @@
-//! `wavefuse run`, and the loading of a model that other subcommands share with it.
+//! `wavefuse run`.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::Execution;
-use super::model_file::Contents;
+use super::execution::{Execution, arguments};
 use super::outputs::OutputFile;
 use super::{Failure, deliver_report, inputs, note};
-use crate::{Device, Error, Model, Options, Report, TensorPlace, TensorView, Weights};
+use crate::TensorPlace;
 
 /// Run a model on tensors from files
 #[derive(Args)]
@@ -28,7 +27,7 @@ pub fn run(Run { execution, outputs }: &Run) -> Result<(), Failure> {
     let signature = contents.signature();
     let file = OutputFile::new(outputs, signature)?;
     inputs::check(&tensors, signature, |_| true, &mut execution.model.dimensions(signature)?)?;
-    let model = load(execution, &contents, &tensors)?;
+    let model = execution.load(&contents, &tensors)?;
     file.write(&model.run(arguments(&model, &tensors)?)?)?;
     let report = model.report();
     if let Some(TensorPlace { name, reason, .. }) = report.placements.iter().find(|tensor| tensor.is_fallback)
@@ -36,41 +35,4 @@ pub fn run(Run { execution, outputs }: &Run) -> Result<(), Failure> {
         note(format_args!("note: `{}` was copied, as {reason}", name.escape_debug()));
     }
     Ok(deliver_report(execution.report.as_deref(), &report)?)
-}
-
-pub fn load(execution: &Execution, contents: &Contents, tensors: &Weights) -> Result<Model, Failure> {
-    load_on(&execution.open_device()?, execution, contents, tensors, true)
-}
-
-/// Unless it `is_specialized`, a graph is compiled for any size, whatever `--dim` says.
-pub fn load_on(
-    device: &Device,
-    execution: &Execution,
-    contents: &Contents,
-    tensors: &Weights,
-    is_specialized: bool,
-) -> Result<Model, Failure> {
-    let file = &execution.model;
-    match contents {
-        Contents::Source(graph) => {
-            let graph = if is_specialized { &file.specialize(graph.clone())? } else { graph };
-            Ok(device.compile_with(graph, tensors, &file.options(Options::default()))?)
-        }
-        Contents::Compiled(_) if file.rules.is_some() || file.no_fuse => Err(Failure::Usage(
-            "a .wfp file is already compiled, so --rules and --no-fuse cannot apply".into(),
-        )),
-        Contents::Compiled(program) => {
-            let model = device.load(program, tensors)?;
-            let Report { compile_ms, isa, .. } = model.report();
-            if compile_ms > 0.0 {
-                let path = file.path.display();
-                note(format_args!("note: {path} has no code for this device, so it was compiled for {isa}"));
-            }
-            Ok(model)
-        }
-    }
-}
-
-pub fn arguments<'a>(model: &Model, tensors: &'a Weights) -> Result<Vec<TensorView<'a>>, Error> {
-    model.inputs().iter().map(|input| tensors.get(input.name())).collect()
 }

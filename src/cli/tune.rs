@@ -1,15 +1,14 @@
-//! `wavefuse tune`, and the options by which other subcommands route products.
+//! `wavefuse tune`.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
 use wavefuse_runtime::routing::{Import, read_bytes};
 
-use super::arguments::Execution;
+use super::execution::{Execution, Routing, arguments};
 use super::model_file::Contents;
-use super::run::{arguments, load_on};
 use super::{Failure, deliver, deliver_report, extension, inputs, note, progress};
 use crate::{Device, Error, TunedCandidate, TunedProduct, Tuning, Weights};
 
@@ -18,39 +17,6 @@ const DEFAULT_SIZES: [i64; 3] = [1, 8, 64];
 /// How many of a provider's candidates are printed.
 const SHOWN_CANDIDATES: usize = 6;
 const PROGRESS_STEPS: usize = 100;
-
-#[derive(Args)]
-pub struct Routing {
-    /// How matrix products find their route [default: first-run]
-    #[arg(long, value_name = "MODE", ignore_case = true)]
-    tuning: Option<Mode>,
-    /// A tuning table to read besides the cache's; `tune` writes to it instead
-    #[arg(long, value_name = "FILE")]
-    table: Option<PathBuf>,
-    /// Give the products to one provider: wavefuse, rocblas, hipblaslt, cublaslt, or gemm on the CPU
-    #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Mode {
-    /// By the tables; a product that they lack is timed briefly, and added to the cache's
-    FirstRun,
-    /// By the tables, or else by a fixed rule
-    Table,
-    /// By --table alone, or else by a fixed rule
-    Off,
-}
-
-impl Routing {
-    pub fn apply(&self, device: Device) -> Result<Device, Error> {
-        let mode = self.tuning.unwrap_or(Mode::FirstRun);
-        let mut tuning = Tuning::default().first_run(mode == Mode::FirstRun);
-        tuning.0.table = Tuning::cached_table().filter(|_| mode != Mode::Off);
-        let tuning = self.table.iter().try_fold(tuning, Tuning::shipped_file)?;
-        device.with_tuning(self.provider.iter().fold(tuning, |tuning, name| tuning.provider(name)))
-    }
-}
 
 /// Find the fastest route for each of a model's matrix products, or import PyTorch's TunableOp results
 #[derive(Args)]
@@ -86,7 +52,7 @@ pub fn tune(Tune { execution, each }: &Tune) -> Result<(), Failure> {
     let no_home =
         || Failure::Usage("there is no cache folder; give the table's place as --table FILE".into());
     let table = table.clone().or_else(Tuning::cached_table).ok_or_else(no_home)?;
-    let device = Device::open(&execution.device)?.with_placement(execution.placement);
+    let device = Device::open(&execution.device)?.with_placement(execution.placement.into());
     let mut device = device.with_tuning(Tuning::default().table(&table))?;
     if extension(&execution.model.path) == "csv" {
         return Ok(import(&execution.model.path, &device, &table)?);
@@ -119,7 +85,7 @@ pub fn tune(Tune { execution, each }: &Tune) -> Result<(), Failure> {
         let mut tensors = given.clone();
         inputs::complete(&mut tensors, contents.signature(), &mut bindings)?;
         for is_specialized in [true, false].into_iter().take(1 + usize::from(has_two_programs)) {
-            let model = load_on(&device, execution, &contents, &tensors, is_specialized)?;
+            let model = execution.load_on(&device, &contents, &tensors, is_specialized)?;
             let bar = progress::bar(&format!("tuning {}", at(&bindings)), PROGRESS_STEPS);
             let show = |done: f64| bar.set_position((done * PROGRESS_STEPS as f64) as u64);
             let mut products = model.tune(arguments(&model, &tensors)?, show)?;

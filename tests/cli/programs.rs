@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use wavefuse::{Options, Tensor};
+use wavefuse::Tensor;
 use wavefuse_ir::program::ProgramFile;
 
 use crate::sandbox::{AFFINE, Sandbox, floats, npz};
@@ -77,7 +77,7 @@ fn a_processor_that_lacks_an_extension_takes_generic_code_or_says_so() {
     let sandbox = Sandbox::new();
     let from_a_newer_machine = |options: &str| {
         sandbox.succeeds(&format!("compile affine.wf {options} -o a.wfp"));
-        let mut file = ProgramFile::<Options>::read(&(Arc::new(sandbox.read("a.wfp")) as _)).unwrap();
+        let mut file = ProgramFile::<(u32, bool)>::read(&(Arc::new(sandbox.read("a.wfp")) as _)).unwrap();
         file.program.executables[0].cpu_features.push("avx1024".into());
         sandbox.write("a.wfp", file.to_bytes());
         format!("run a.wfp --device cpu {FILES} --report report.json")

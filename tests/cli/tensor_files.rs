@@ -80,7 +80,7 @@ fn damaged_files_are_refused_by_name_and_cause() {
         ("f.npz", &npz(&[("x", npy("|O", false, "1,", b"pickle"))]), "`x`: it holds NumPy's type"),
         ("g.safetensors", &whole, "this is not a whole safetensors file"),
         ("h.safetensors", b"version https://git-lfs.github.com/spec/v1\n", "this is a Git LFS pointer"),
-        ("i.csv", b"1,2", "--inputs takes a .safetensors or .npz file"),
+        ("i.csv", b"1,2", "come from a .safetensors or .npz file"),
         ("j.npy", &floats("4294967296, 4294967296", &[]), "but 0 follow"),
         ("k.npy", &floats(&"[".repeat(50), &[]), "no plain array"),
     ];

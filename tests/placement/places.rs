@@ -1,6 +1,8 @@
 //! Which tensors are aliased and which copied, and what that costs.
 
-use wavefuse::{DType, Device, Error, Graph, HostBuffer, Options, Placement, Program, Tensor, Weights};
+use wavefuse::{
+    DType, Device, Error, Graph, HostBuffer, Options, Place, Placement, Program, Tensor, Weights,
+};
 
 use crate::*;
 
@@ -20,9 +22,10 @@ fn the_integrated_flag_decides_unless_the_user_does() {
             let report = model.report();
             let expected = if aliases { (48, 0) } else { (0, 48) };
             assert_eq!((report.aliased_bytes, report.copied_bytes), expected, "{name}, {placement:?}");
-            let mut places = Vec::from_iter(report.placements.iter().map(|it| (&*it.name, &*it.place)));
-            places.sort_unstable();
-            let [weight, other] = if aliases { ["aliased"; 2] } else { ["uploaded", "staged"] };
+            let mut places = Vec::from_iter(report.placements.iter().map(|it| (&*it.name, it.place)));
+            places.sort_unstable_by_key(|&(name, _)| name);
+            let [weight, other] =
+                if aliases { [Place::Aliased; 2] } else { [Place::Uploaded, Place::Staged] };
             assert_eq!(places, [("b", weight), ("w", weight), ("x", other), ("y", other)]);
         }
     }

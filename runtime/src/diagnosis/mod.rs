@@ -8,13 +8,12 @@ mod gpus;
 mod hardware;
 mod hip;
 mod libraries;
-mod machine;
 mod variables;
 
 pub use gpus::{Gpu, Node};
-pub use machine::Machine;
 use serde::Serialize;
 
+use crate::Machine;
 use crate::error::{Result, RuntimeError};
 use crate::hip::Survey;
 

@@ -11,6 +11,7 @@ use wavefuse_ir::{Bindings, Expr};
 
 use super::{Call, Layout, Problem, Provider, Search};
 use crate::error::{Result, RuntimeError};
+use crate::layout::open_routes;
 use crate::planner::Planner;
 
 /// The provider that our own kernels are.
@@ -66,8 +67,7 @@ impl<'a> Site<'a> {
 
     /// The routes whose conditions hold.
     pub fn routes(self) -> impl Iterator<Item = &'a Route> {
-        let holds = |test: &Expr| test.evaluate(self.bindings) >= 0;
-        self.product.routes.iter().filter(move |route| route.conditions.iter().all(holds))
+        open_routes(self.product, self.bindings)
     }
 
     /// The device's libraries. They are not opened for a product that has no route for them.

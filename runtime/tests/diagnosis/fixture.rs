@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use wavefuse_runtime::Machine;
 use wavefuse_runtime::RuntimeError;
-use wavefuse_runtime::diagnosis::{Diagnosis, Kind, Machine, Severity};
+use wavefuse_runtime::diagnosis::{Diagnosis, Kind, Severity};
 use wavefuse_runtime::hip::{Survey, SurveyedGpu};
 
 pub const GIB: u64 = 1 << 30;

@@ -1,7 +1,7 @@
 //! Finds the libraries, and their kernels for a chip, without loading anything.
 
 use super::Library;
-use crate::diagnosis::Machine;
+use crate::Machine;
 use crate::hip::OVERRIDE;
 
 /// A library that is installed.

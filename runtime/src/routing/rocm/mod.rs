@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use trial::{Approval, Verdict};
 
 use super::{Call, Libraries, Problem, Provider, Search};
+use crate::Machine;
 use crate::device::Device;
-use crate::diagnosis::Machine;
 use crate::error::{Result, RuntimeError};
 use crate::hip::Hip;
 

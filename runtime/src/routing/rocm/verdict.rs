@@ -1,6 +1,7 @@
 //! Keeps the verdict of a trial, in a file for each chip and build. Losing one only costs another trial.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -10,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::files::Installation;
 use super::trial::{self, Verdict};
 use crate::device::Device;
-use crate::diagnosis::Machine;
 use crate::hip::Hip;
+use crate::{Machine, replace_file};
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -72,9 +73,6 @@ fn path(cache: &Path, installation: &Installation, hip: &Hip, circumstances: &[S
 }
 
 fn write(path: &Path, record: &Record) -> io::Result<()> {
-    let folder = path.parent().expect("the file is in a folder");
-    fs::create_dir_all(folder)?;
-    let file = tempfile::NamedTempFile::new_in(folder)?;
-    fs::write(&file, serde_json::to_vec_pretty(record)?)?;
-    Ok(file.persist(path).map(drop)?)
+    fs::create_dir_all(path.parent().expect("the file is in a folder"))?;
+    replace_file(path, |file| file.write_all(&serde_json::to_vec_pretty(record)?))
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// What a diagnosis may look at.
+/// What a diagnosis, or a search for libraries, may look at.
 pub struct Machine {
     /// The folder that holds `sys`, `dev`, `proc` and `etc`.
     pub root: PathBuf,
@@ -34,7 +34,7 @@ impl Machine {
         self.path(path).exists()
     }
 
-    pub(super) fn read(&self, path: &str) -> Option<String> {
+    pub(crate) fn read(&self, path: &str) -> Option<String> {
         Some(String::from_utf8_lossy(&fs::read(self.path(path)).ok()?).trim().into())
     }
 
@@ -47,7 +47,7 @@ impl Machine {
     }
 
     /// The numbers in a file of `name decimal` lines.
-    pub(super) fn numbers(&self, path: &str) -> BTreeMap<String, u64> {
+    pub(crate) fn numbers(&self, path: &str) -> BTreeMap<String, u64> {
         let entry = |line: &str| {
             let mut words = line.split_whitespace();
             Some((words.next()?.into(), words.next()?.parse().ok()?))
@@ -60,17 +60,17 @@ impl Machine {
     }
 
     /// The release of Linux.
-    pub(super) fn kernel(&self) -> Option<String> {
+    pub(crate) fn kernel(&self) -> Option<String> {
         self.read("/proc/sys/kernel/osrelease")
     }
 
     /// A container under WSL has its kernel, but its device file only if that was passed in.
-    pub(super) fn is_wsl(&self) -> bool {
+    pub(crate) fn is_wsl(&self) -> bool {
         self.has("/dev/dxg") || self.kernel().is_some_and(|release| release.contains("microsoft-standard"))
     }
 
     /// By the marks that Docker, Podman, Apptainer, systemd and Kubernetes leave.
-    pub(super) fn is_container(&self) -> bool {
+    pub(crate) fn is_container(&self) -> bool {
         ["/.dockerenv", "/run/.containerenv", "/.singularity.d"].iter().any(|mark| self.has(mark))
             || ["container", "KUBERNETES_SERVICE_HOST"].iter().any(|name| self.variable(name).is_some())
     }

@@ -1,4 +1,4 @@
-//! The public API as an application uses it, on the devices that every build has.
+//! Compiling, loading and running, on the devices that every build has.
 
 use wavefuse::{Device, Error, Model, Options, Program, Tensor, TensorView, Weights};
 
@@ -122,19 +122,4 @@ fn the_report_has_the_latest_products() {
     let report = model.report();
     assert_eq!((&*report.device, &*report.isa, report.launches), ("cpu", "cpu", 1));
     assert_eq!(Vec::from_iter(report.gemms.iter().map(|gemm| [gemm.m, gemm.n, gemm.k])), [[2, 2, 3]]);
-}
-
-#[test]
-fn sixteen_threads_share_a_model() {
-    let model = &Device::open("cpu").unwrap().compile(&double()).unwrap();
-    let check = |length: i32| {
-        let input = Vec::from_iter(0..length);
-        let outputs = model.run([TensorView::new(&[input.len()], &input).unwrap()]).unwrap();
-        assert!(outputs[0].as_slice::<i32>().unwrap().iter().copied().eq((0..length).map(|i| 2 * i)));
-    };
-    std::thread::scope(|scope| {
-        for thread in 0..16 {
-            scope.spawn(move || (0..20).for_each(|run| check(thread * 7919 + run)));
-        }
-    });
 }

@@ -4,9 +4,6 @@
 
 use wavefuse::{Device, Error, Options, Program, Report, Tensor, Weights};
 
-const HIP_6_3: i32 = 60_342_134;
-const HIP_6_4: i32 = 60_400_000;
-
 wavefuse::graph! {
     fn shift(x: i32[n]) -> i32[n] {
         x + 7
@@ -45,7 +42,7 @@ fn the_exact_isa_comes_first() {
 fn the_familys_generic_comes_next() {
     let generics = ["gfx9-generic", "gfx9-4-generic", "gfx10-3-generic", "gfx11-generic", "gfx12-generic"];
     for (chip, generic) in ["gfx90c", "mi300a", "gfx1032", "gfx1152", "gfx1201"].into_iter().zip(generics) {
-        let device = Device::emulate(chip, Some(HIP_6_4)).unwrap();
+        let device = Device::open(&format!("emu:{chip}:hip=6.4")).unwrap();
         assert_eq!(outcome(&device, &generics), (generic.into(), false));
     }
 }
@@ -54,10 +51,7 @@ fn the_familys_generic_comes_next() {
 fn the_graph_is_compiled_when_no_code_fits() {
     let targets = ["gfx942", "gfx11-generic"];
     assert_eq!(outcome(&Device::open("emu:gfx1032").unwrap(), &targets), ("gfx1032".into(), true));
-    assert_eq!(
-        outcome(&Device::emulate("gfx1152", Some(HIP_6_3)).unwrap(), &targets),
-        ("gfx1152".into(), true)
-    );
+    assert_eq!(outcome(&Device::open("emu:gfx1152:hip=6.3").unwrap(), &targets), ("gfx1152".into(), true));
 }
 
 #[test]
@@ -73,7 +67,7 @@ fn the_last_resort_says_what_is_held_what_is_needed_and_how_to_build_it() {
          gfx10-3-generic. It was saved without its graph, so it cannot be compiled here. Build it with \
          `wavefuse compile MODEL --target gfx1032 -o FILE.wfp`"
     );
-    let under_old_hip = refusal(Device::emulate("gfx1152", Some(HIP_6_3)));
+    let under_old_hip = refusal(Device::open("emu:gfx1152:hip=6.3"));
     assert!(under_old_hip.contains("needs gfx1152 (gfx11-generic code needs HIP 6.4, and this is HIP 6.3)"));
     assert!(refusal(Device::open("cpu")).contains("--target cpu"));
     assert!(refusal(Device::open("reference")).contains("without its graph"));
@@ -81,6 +75,6 @@ fn the_last_resort_says_what_is_held_what_is_needed_and_how_to_build_it() {
 
 #[test]
 fn a_hip_before_6_2_is_explained() {
-    let error = Device::emulate("gfx942", Some(60_140_091)).unwrap_err();
+    let error = Device::open("emu:gfx942:hip=6.1").unwrap_err();
     assert!(error.to_string().contains("HIP 6.1 is too old: wavefuse needs 6.2"), "{error}");
 }

@@ -3,7 +3,7 @@
 #![cfg(all(feature = "emulator", feature = "llvm"))]
 
 use wavefuse::{Device, DeviceTensor, Graph, Input, Model, Tensor};
-use wavefuse_emulator::{current, fail_calls, live, stop_failing, take_calls};
+use wavefuse_emulator::{Live, current, fail_calls, live, stop_failing, take_calls};
 
 const UNKNOWN_ERROR: i32 = 999;
 
@@ -135,5 +135,22 @@ fn a_capture_that_fails_leaves_plain_launches() {
         assert_eq!(take_calls(ordinal).unwrap().contains(&"hipGraphLaunch"), is_replayed, "{function}");
         drop(counter);
         assert_eq!(live(ordinal).unwrap(), before, "{function}");
+    }
+}
+
+#[test]
+fn sizes_and_addresses_that_keep_changing_hold_no_more_than_the_latest() {
+    for chip in ["emu:gfx1152", "emu:gfx942"] {
+        let (device, ordinal) = (Device::open(chip).unwrap(), current().unwrap());
+        let (mut counter, at) = (Counter::new(&device), resident(&device, &[0]));
+        let mut held = Vec::new();
+        for length in (1..=80).rev() {
+            counter = Counter::with(&device, counter.model, length);
+            (0..2).for_each(|_| counter.step(&at).unwrap());
+            counter.check();
+            let Live { allocations, host_allocations, streams, events, graphs, .. } = live(ordinal).unwrap();
+            held.push([allocations, host_allocations, streams, events, graphs]);
+        }
+        assert!(held[10][4] == 8 && held[10..].iter().all(|later| *later == held[10]), "{chip}: {held:?}");
     }
 }

@@ -55,7 +55,7 @@ fn running_out_of_memory_gives_the_amounts_and_leaves_the_device_usable() {
 #[test]
 fn a_kernel_that_leaves_its_buffer_is_reported_with_its_instruction() {
     let bytes = Program::compile(&negate(), &["gfx942"], &Options::default()).unwrap().to_bytes();
-    let mut file = ProgramFile::<Options>::read(&(Arc::new(bytes) as _)).unwrap();
+    let mut file = ProgramFile::<(u32, bool)>::read(&(Arc::new(bytes) as _)).unwrap();
     let [Step::Launch(launch)] = &mut file.program.executables[0].steps[..] else { panic!("one launch") };
     // The kernel is told of more elements than there are.
     let larger = [("n".into(), 100_i64)].into();
