@@ -4,6 +4,7 @@
 
 mod doctor;
 mod insight;
+mod killed;
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 mod placement;
 mod programs;
