@@ -46,7 +46,7 @@ macro_rules! suites {
                 attention: attention_sizes attention_forms masked_attention;
                 pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes
                     negative_indices deep_sharing;
-                decoding: norms_in_products fused_scatters;
+                decoding: norms_in_products fused_scatters attention_of_few_queries;
                 launches: fused_launches;
                 random: random_graphs;
             }

@@ -186,4 +186,12 @@ impl Writer<'_> {
         let product = self.code.binary(Binary::Mul, left, right);
         self.code.binary(Binary::Add, sum, product)
     }
+
+    /// `sum`, and the product of each of the `width` elements of two vectors.
+    fn add_products(&mut self, sum: Value, factors: [Value; 2], width: i64) -> Value {
+        (0..width as usize).fold(sum, |sum, element| {
+            let [left, right] = factors.map(|factor| self.code.extract(factor, element));
+            self.add_product(sum, left, right)
+        })
+    }
 }

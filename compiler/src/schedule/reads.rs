@@ -1,12 +1,14 @@
 //! Reads from a kernel's inputs, each of which is made once. Elements that lie near each other, but not in one
 //! aligned vector, come out of the aligned vectors around them.
 
+use std::collections::BTreeSet;
+
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::Writer;
 use super::index::{VECTOR_BYTES, consecutive_from, element_of, fitting_width, vector_at, width_of};
-use crate::formula::{COLUMN, Entry, Formula, position_or_push};
+use crate::formula::{COLUMN, Entry, Formula, FormulaId, position_or_push};
 use crate::kernel::{Binary, Memory, Value};
 
 /// A tensor of this size would only push others out of a GPU's cache.
@@ -34,6 +36,18 @@ impl Writer<'_> {
         let value = known.unwrap_or_else(|| self.read_anew(read, offset));
         self.reads.insert(key, value);
         value
+    }
+
+    /// Starts the reads that `roots` are sure to need at a point, so that they overlap whatever comes first.
+    pub fn request(&mut self, roots: &[FormulaId], at: &[Expr]) {
+        let (entries, mut pending) = (&self.fused.entries, BTreeSet::from_iter(roots.iter().copied()));
+        while let Some(id) = pending.pop_last() {
+            match &entries[id].formula {
+                Formula::Load { read, offset } => _ = self.read(*read, &offset.at(at)),
+                formula @ (Formula::Map(..) | Formula::MultiplyAdd(_)) => pending.extend(formula.operands()),
+                _ => {}
+            }
+        }
     }
 
     /// Reads all that the formulas load along `variable` at a point, but only where `condition` holds. The other

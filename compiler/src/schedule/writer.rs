@@ -1,7 +1,8 @@
 //! The state of one kernel while a schedule writes it: its arguments, its grid and what it has computed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
 use crate::formula::{FormulaId, Fused};
@@ -26,8 +27,8 @@ pub struct Writer<'a> {
     /// This lane's position in its workgroup.
     pub lane: Expr,
     pub(super) variables: Vec<Value>,
-    pub(super) indices: HashMap<Expr, Value>,
-    pub(super) values: HashMap<(FormulaId, Vec<Expr>), Value>,
+    pub(super) indices: FxHashMap<Expr, Value>,
+    pub(super) values: FxHashMap<(FormulaId, Vec<Expr>), Value>,
     /// What was loaded, by read and offset.
     pub(super) reads: BTreeMap<(usize, Expr), Value>,
     /// For each formula: whether it is one of the [coarse exponentials](Fused::coarse_exponentials).

@@ -5,7 +5,6 @@ pub mod attention;
 mod drain;
 mod outlet;
 mod pipeline;
-mod running;
 mod slab;
 mod source;
 mod statistics;

@@ -65,8 +65,18 @@ impl Layout {
         let beside =
             if is_along_depth { 1 } else { power_of_two(across.min(64.0 / width), target.wave_width.into()) };
         let least = if is_along_depth { f64::from(target.wave_width) } else { 1.0 };
-        let team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), WORKGROUP_LANES / beside);
-        let unroll = power_of_two(deep / team as f64, most_unrolled);
+        let mut team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), WORKGROUP_LANES / beside);
+        let mut unroll = power_of_two(deep / team as f64, most_unrolled);
+        // Each further step, and each barrier, adds its wait to a short sum's. So one wave reads all at once.
+        let at_once = |team: i64| (deep / team as f64).ceil() as i64;
+        let most_at_once = if is_light { most_unrolled * 3 / 2 } else { (4 / sum_words).max(3) };
+        let mut teams = (0..).map(|bits| (least as i64) << bits).take_while(move |&fewer| fewer <= team);
+        if is_along_depth
+            && fused.extents[DEPTH].as_constant().is_some()
+            && let Some(fewer) = teams.find(|&fewer| at_once(fewer) <= most_at_once)
+        {
+            (team, unroll) = (fewer, at_once(fewer).max(1));
+        }
         let lanes =
             (team * beside).max(power_of_two(across * team as f64, 128)).max(target.wave_width.into());
         let (workgroups, steps) = (across * team as f64 / lanes as f64, deep / (team * unroll) as f64);
@@ -107,17 +117,29 @@ impl Layout {
             ])
         };
         products.iter().for_each(|product| writer.stream(product.operands[long - ROW]));
+        let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), split, self.splits);
+        let positions = |writer: &mut Writer<'_>, step: &Expr| {
+            let position = |number: i64| ((&first + step) * unroll + number) * team + &member;
+            Vec::from_iter((0..unroll).map(|number| writer.clamp(&position(number), &depth)))
+        };
+        // A sum of one step is all waiting, so its reads start together, the slowest first.
+        let only_step = (steps.as_constant() == Some(1)).then(|| positions(writer, &0.into()));
+        for side in [long - ROW, COLUMN - long] {
+            let operands = Vec::from_iter(products.iter().map(|product| product.operands[side]));
+            for (position, _) in only_step.iter().flatten() {
+                for (line, _) in lines {
+                    writer.request(&operands, &at(line, &vector_at(position, depth_width)));
+                }
+            }
+        }
         super::statistics::provide(writer, batch);
 
         let zero =
             writer.constant(Scalar::zero(fused.entries[products[0].formula].dtype), long_width as usize);
-        let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), split, self.splits);
         let sums =
             writer.repeat(&steps, vec![zero; lines.len() * products.len()], |writer, step, mut sums| {
                 let mut terms = Vec::new();
-                for number in 0..unroll {
-                    let (position, counts) =
-                        writer.clamp(&(((&first + &step) * unroll + number) * team + &member), &depth);
+                for (position, counts) in only_step.unwrap_or_else(|| positions(writer, &step)) {
                     for (line, _) in lines {
                         let at = at(line, &vector_at(&position, depth_width));
                         terms.extend(products.iter().map(|product| {
@@ -127,22 +149,18 @@ impl Layout {
                 }
                 for terms in terms.chunks(sums.len()) {
                     for (sum, &(factors, counts)) in sums.iter_mut().zip(terms) {
-                        let added = (0..depth_width as usize).fold(*sum, |sum, element| {
-                            let [left, right] = if self.is_along_depth {
-                                factors.map(|factor| writer.code.extract(factor, element))
-                            } else {
-                                factors
-                            };
-                            writer.add_product(sum, left, right)
-                        });
+                        let added = match self.is_along_depth {
+                            true => writer.add_products(*sum, factors, depth_width),
+                            false => writer.add_product(*sum, factors[0], factors[1]),
+                        };
                         *sum = counts.map_or(added, |counts| writer.code.select(counts, added, *sum));
                     }
                 }
                 sums
             });
 
-        let sums: Vec<Value> =
-            sums.into_iter().map(|sum| sharers.combine(writer, ReduceOp::Sum, sum)).collect();
+        let sums = Vec::from_iter(sums.into_iter().map(|sum| (ReduceOp::Sum, sum)));
+        let sums = sharers.combine_each(writer, &sums);
         let is_first = writer.is_below(&member, &1.into());
         let writes = writer.both(is_first, has_chunk);
         writer.when(writes, |writer| {

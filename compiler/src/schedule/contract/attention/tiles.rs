@@ -1,49 +1,41 @@
-//! The attention schedule. A workgroup owns some queries and streams the keys and values past them. The
-//! scores stay in registers, and each row's sums are rescaled whenever its greatest logit rises.
+//! Attention on matrix instructions: a workgroup owns a tile of queries, and the keys and values pass through
+//! shared memory.
 
 use wavefuse_ir::target::Matrix;
-use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target, TensorType};
+use wavefuse_ir::{DType, Expr, Target};
 
-use super::drain::{Drain, Waves};
-use super::outlet::{Outlet, Product, Totals};
-use super::pipeline::Pipeline;
+use super::Attention;
 use super::running::{Running, Statistics};
-use super::slab::Slab;
-use super::source::{Operand, Source, Span, is_plain};
-use super::tiles::share_of_steps;
-use super::tiling::STEP_BYTES;
-use super::unit::{Fragment, SIDE, Side, Unit};
-use super::{ENOUGH_WORKGROUPS, power_of_two};
-use crate::formula::{BATCH, COLUMN, DEPTH, Fused, INNER, ROW, Softmax};
+use crate::formula::{BATCH, COLUMN, DEPTH, INNER, ROW};
 use crate::kernel::Value;
+use crate::schedule::contract::drain::{Drain, Waves};
+use crate::schedule::contract::outlet::{Product, Totals};
+use crate::schedule::contract::pipeline::Pipeline;
+use crate::schedule::contract::slab::Slab;
+use crate::schedule::contract::source::{Operand, Source, Span, is_plain};
+use crate::schedule::contract::tiles::share_of_steps;
+use crate::schedule::contract::tiling::STEP_BYTES;
+use crate::schedule::contract::unit::{Fragment, SIDE, Side, Unit};
+use crate::schedule::contract::{ENOUGH_WORKGROUPS, power_of_two};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
 use crate::schedule::{Schedule, Writer};
 
 const WAVES: i64 = 4;
-/// With fewer keys, a second launch costs more than splitting them saves.
-const KEYS_TO_SPLIT: i64 = 1024;
 
-pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
-    let softmax = &fused.softmax().expect("the domain is an attention's");
-    let products = [softmax.score, fused.contraction().expect("it has values")]
-        .map(|product| Product::new(fused, product));
-    let unit = Unit::new(target, Product::operand_dtype(fused, &products));
-    let [batch, rows, columns, keys, inner] =
-        [BATCH, ROW, COLUMN, DEPTH, INNER].map(|axis| &fused.extents[axis]);
+pub(super) fn schedule(attention: Attention<'_>, target: &'static Target) -> Schedule {
+    let unit = Unit::new(target, Product::operand_dtype(attention.fused, &attention.products));
+    let [batch, rows, columns, _, inner] = &attention.fused.extents;
     let inner = (inner.high() as u64).next_multiple_of(unit.least_slab_depth() as u64) as i64;
     let width = (columns.high().min(if unit.matrix.is_some() { 128 } else { 64 }) + SIDE - 1) / SIDE;
-    let with = |[count, height]: [i64; 2], splits: i64| {
+    let with = |[count, height]: [i64; 2], attention: Attention<'_>| {
         let waves = Waves { counts: [count, 1, 1], units: [height, width] };
-        Attention { fused, softmax, products, unit, waves, inner, splits }.schedule(target)
+        Tiled { attention, unit, waves, inner }.schedule(target)
     };
 
     let tiles = |height: i64| batch * rows.div_ceil(height * WAVES * SIDE) * columns.div_ceil(width * SIDE);
     if rows.high() <= WAVES * SIDE || tiles(1).high() <= ENOUGH_WORKGROUPS / 2 {
-        let most = keys.as_constant().map_or(16, |keys| keys / 128).min(32);
-        let splits = power_of_two(2.0 * ENOUGH_WORKGROUPS as f64 / tiles(1).low().max(1) as f64, most);
-        let is_due = (keys - KEYS_TO_SPLIT).minimum(Expr::from(ENOUGH_WORKGROUPS) - tiles(1));
-        return Schedule::choose(is_due, || with([WAVES, 1], splits), || with([WAVES, 1], 1));
+        return attention.splitting(&tiles(1), 128, |attention| with([WAVES, 1], attention));
     }
     // Twice the rows halve the reads of keys and values, and if one wave has them, those of shared memory too.
     let has_room = matches!(unit.matrix, Some(Matrix::Mfma { .. } | Matrix::Mma))
@@ -51,37 +43,23 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let tall = if has_room { [WAVES, 2] } else { [2 * WAVES, 1] };
     let is_due = (tiles(2) - ENOUGH_WORKGROUPS).minimum(rows - WAVES * SIDE - 1);
     let is_due = if unit.matrix.is_some() { is_due } else { (-1).into() };
-    Schedule::choose(is_due, || with(tall, 1), || with([WAVES, 1], 1))
+    Schedule::choose(is_due, || with(tall, attention), || with([WAVES, 1], attention))
 }
 
-struct Attention<'a> {
-    fused: &'a Fused,
-    softmax: &'a Softmax,
-    /// That of queries and keys, and that of weights and values.
-    products: [Product; 2],
+struct Tiled<'a> {
+    attention: Attention<'a>,
     unit: Unit,
     waves: Waves,
     /// The length of a query, padded to whole fragments.
     inner: i64,
-    /// The workgroups that share the keys.
-    splits: i64,
 }
 
-impl Attention<'_> {
+impl Tiled<'_> {
     fn schedule(&self, target: &'static Target) -> Schedule {
-        let Self { fused, softmax, splits, waves, .. } = *self;
-        let outlets = Outlet::for_each(std::slice::from_ref(fused), splits);
-        let rows_of_splits =
-            [splits.into(), fused.extents[BATCH].clone(), fused.extents[ROW].clone(), 2.into()];
-        let mut scratch = Outlet::scratch(&outlets);
-        scratch.extend((splits > 1).then(|| TensorType::new(DType::F32, rows_of_splits.clone())));
-        let statistics_at = |split: &Expr, at: &[Expr]| {
-            ((split * &fused.extents[BATCH] + &at[BATCH]) * &fused.extents[ROW] + &at[ROW]) * 2
-        };
-
+        let Self { attention: attention @ Attention { fused, softmax, products, splits }, waves, .. } = *self;
         let [down, across] =
             [ROW, COLUMN].map(|axis| fused.extents[axis].div_ceil(waves.extents()[axis - ROW]));
-        let writer = Writer::new(fused, target, waves.lanes(target.wave_width), &scratch);
+        let writer = Writer::new(fused, target, waves.lanes(target.wave_width), &attention.scratch());
         let launch = writer.launch(
             [&fused.extents[BATCH], &splits.into(), &down, &across],
             |writer, [batch, split, row, column]| {
@@ -103,7 +81,7 @@ impl Attention<'_> {
                     };
                     let weights = Vec::from_iter(rows.iter().map(weight));
                     running.weigh(writer, self.unit, &weights);
-                    dtype = fused.entries[self.products[1].formula].dtype;
+                    dtype = fused.entries[products[1].formula].dtype;
                 }
                 let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
                 let products = vec![(dtype, &running.sums[..])];
@@ -116,11 +94,15 @@ impl Attention<'_> {
                                 // For an epilogue that needs the row's reductions.
                                 1 => _ = statistics.settle(writer, softmax, at),
                                 _ => writer.when(*exists, |writer| {
-                                    statistics.store(writer, writer.scratch(1), &statistics_at(&split, at))
+                                    statistics.store(
+                                        writer,
+                                        writer.scratch(1),
+                                        &attention.statistics_at(&split, at),
+                                    )
                                 }),
                             }
                         }
-                        outlets[0].take(
+                        attention.outlet().take(
                             writer,
                             &split,
                             vectors.into_iter().map(|(_, totals)| totals).collect(),
@@ -129,18 +111,7 @@ impl Attention<'_> {
                 );
             },
         );
-        Outlet::joining(&outlets, launch, target, scratch, |writer, outlet, at| {
-            let part = |split: i64| {
-                let statistics =
-                    Statistics::load(writer, writer.scratch(1), &statistics_at(&split.into(), &at));
-                let (memory, offset) = outlet.place(writer, 0, &split.into(), &at);
-                (statistics, writer.load(memory, &offset))
-            };
-            let parts = Vec::from_iter((0..splits).map(part));
-            let (statistics, sums) = Statistics::join(writer, softmax, &parts);
-            let values = vec![statistics.settle(writer, softmax, &at).apply(writer, sums)];
-            outlet.finish(writer, vec![Totals { at, exists: None, values }]);
-        })
+        attention.after(launch, target)
     }
 
     /// The rows of the tile in which this lane has sums.
@@ -152,13 +123,8 @@ impl Attention<'_> {
 
     /// Takes a tile through its split's share of the keys.
     fn stream(&self, writer: &mut Writer<'_>, [batch, row, column]: [&Expr; 3], split: &Expr) -> Running {
-        let Self {
-            fused,
-            unit,
-            waves,
-            products: [Product { operands: [query, key], .. }, Product { operands: [_, value], .. }],
-            ..
-        } = *self;
+        let Self { attention: Attention { fused, softmax, products, splits }, unit, waves, .. } = *self;
+        let [[query, key], [_, value]] = products.map(|product| product.operands);
         let (target, [height, width]) = (writer.code.target(), waves.extents());
         let lanes = waves.lanes(target.wave_width);
         let is_direct = target.copies_asynchronously()
@@ -170,11 +136,11 @@ impl Attention<'_> {
             .max(unit.depth())
             .max(SIDE);
         let mut keys = fused.extents[DEPTH].clone();
-        if let Some(visible) = fused.visible_keys(self.softmax.logit) {
+        if let Some(visible) = fused.visible_keys(softmax.logit) {
             let last = visible.at(&point([(ROW, &(row * height + height - 1))]));
             keys = keys.minimum(last.maximum(0));
         }
-        let (first, steps) = share_of_steps(&keys.div_ceil(length), split, self.splits);
+        let (first, steps) = share_of_steps(&keys.div_ceil(length), split, splits);
         let span = |axis, number: &Expr, length| Span { axis, number: number.clone(), length };
         let (inner, along_keys) = (span(INNER, &0.into(), self.inner), span(DEPTH, &first, length));
         let operand = |formula, side, lines, depth| Operand {
@@ -243,7 +209,7 @@ impl Attention<'_> {
                     }));
                 }
                 let mut running = start.with_values(carried);
-                let exponentials = running.advance(writer, unit, self.softmax, &logits);
+                let exponentials = running.advance(writer, unit, softmax, &logits);
                 let chained = self.hand_over(writer, &exponentials, weights.as_ref());
                 running.sums =
                     unit.over_depth(writer, length / unit.depth(), running.sums, |writer, round, sums| {
@@ -266,7 +232,7 @@ impl Attention<'_> {
         start.with_values(carried)
     }
 
-    /// The logits, before their scale, for the scores of one unit along these rows. Keys past the end get `-inf`.
+    /// The logits for the scores of one unit along these rows.
     fn logits(
         &self,
         writer: &mut Writer<'_>,
@@ -276,7 +242,7 @@ impl Attention<'_> {
         first_key: &Expr,
         number: i64,
     ) -> Value {
-        let (Softmax { score: [.., score], logit, .. }, keys) = (self.softmax, &self.fused.extents[DEPTH]);
+        let keys = &self.attention.fused.extents[DEPTH];
         let (scores, mut logits) = (writer.code.elements(scores), Vec::new());
         for run in self.unit.chained_runs(&writer.lane, number) {
             let width = fitting_width(run.elements.len() as i64, keys);
@@ -285,17 +251,9 @@ impl Attention<'_> {
             {
                 let (chunk, exists) =
                     writer.clamp(&((first_key + &run.column + first) / width), &(keys / width));
-                let mut value = writer.code.build(piece);
-                if logit != score {
-                    let at =
-                        point([(BATCH, batch), (ROW, &rows[run.row]), (DEPTH, &vector_at(&chunk, width))]);
-                    writer.provide(*score, &at, value);
-                    value = writer.value(*logit, &at);
-                }
-                let dropped = writer.constant(Scalar::lowest(DType::F32), 1);
-                let value = exists.map_or(value, |exists| {
-                    writer.code.map(MapOp::Select, DType::F32, &[exists, value, dropped])
-                });
+                let at = point([(BATCH, batch), (ROW, &rows[run.row]), (DEPTH, &vector_at(&chunk, width))]);
+                let scores = writer.code.build(piece);
+                let value = self.attention.logits(writer, scores, &at, exists);
                 logits.extend((0..width as usize).map(|element| writer.code.extract(value, element)));
             }
         }

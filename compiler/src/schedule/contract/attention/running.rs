@@ -5,18 +5,18 @@ use std::f64::consts::LOG2_E;
 
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar};
 
-use super::unit::Unit;
 use crate::formula::{DEPTH, Softmax, Weighting};
 use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
 use crate::schedule::Writer;
+use crate::schedule::contract::unit::Unit;
 use crate::schedule::index::vector_at;
 
 /// What is known of a row: its greatest logit before the scale, and the sum of the exponentials. The peak
 /// starts at the least finite number, so that no `-inf` is ever subtracted; a NaN shows in the total alone.
 #[derive(Clone, Copy)]
 pub struct Statistics {
-    peak: Value,
-    total: Value,
+    pub peak: Value,
+    pub total: Value,
 }
 
 /// What a row's sums are multiplied by, and the condition that they were not dropped before.
@@ -48,7 +48,7 @@ fn relative(writer: &mut Writer<'_>, softmax: &Softmax, logit: Value, peak: Valu
 
 impl Running {
     pub fn new(writer: &mut Writer<'_>, unit: Unit, [down, across]: [i64; 2]) -> Self {
-        let start = Statistics { peak: number(writer, f32::MIN.into()), total: number(writer, 0.0) };
+        let start = Statistics::empty(writer);
         let rows = vec![start; down as usize * unit.rows(&writer.lane).len()];
         Self { rows, sums: vec![unit.zeros(writer); (down * across) as usize] }
     }
@@ -101,12 +101,9 @@ impl Running {
         for ((rows, sums), logits) in bands {
             let (mut peaks, mut decays) = (Vec::new(), Vec::new());
             for (number, row) in rows.iter_mut().enumerate() {
-                let own = in_row(writer, logits, number).into_iter();
-                let own =
-                    own.fold(row.peak, |peak, logit| writer.code.binary(Binary::MaxNumber, peak, logit));
-                let peak = across_lanes(writer, unit, Binary::MaxNumber, own);
-                decays.push(relative(writer, softmax, std::mem::replace(&mut row.peak, peak), peak));
-                peaks.push(peak);
+                let own = in_row(writer, logits, number);
+                decays.push(row.raise(writer, softmax, &own, &unit.row_masks()));
+                peaks.push(row.peak);
             }
             let [peak, decay] = [&peaks, &decays].map(|rows| spread(writer, rows));
             let band = Vec::from_iter(logits.iter().map(|&logits| relative(writer, softmax, logits, peak)));
@@ -144,19 +141,58 @@ impl Running {
     pub fn statistics(&self, writer: &mut Writer<'_>, unit: Unit) -> Vec<Statistics> {
         self.rows
             .iter()
-            .map(|&row| Statistics { total: across_lanes(writer, unit, Binary::Add, row.total), ..row })
+            .map(|&row| Statistics {
+                total: across_lanes(writer, &unit.row_masks(), Binary::Add, row.total),
+                ..row
+            })
             .collect()
     }
 }
 
-fn across_lanes(writer: &mut Writer<'_>, unit: Unit, op: Binary, own: Value) -> Value {
-    unit.row_masks().iter().fold(own, |own, &mask| {
+fn across_lanes(writer: &mut Writer<'_>, masks: &[u32], op: Binary, own: Value) -> Value {
+    masks.iter().fold(own, |own, &mask| {
         let other = writer.code.shuffle_xor(own, mask);
         writer.code.binary(op, own, other)
     })
 }
 
 impl Statistics {
+    /// Those of no keys.
+    pub fn empty(writer: &mut Writer<'_>) -> Self {
+        Self { peak: number(writer, f32::MIN.into()), total: number(writer, 0.0) }
+    }
+
+    /// Raises the peak to these logits, and to those of the lanes that `masks` lead to. Gives the factor by
+    /// which the sums so far decay.
+    fn raise(
+        &mut self,
+        writer: &mut Writer<'_>,
+        softmax: &Softmax,
+        logits: &[Value],
+        masks: &[u32],
+    ) -> Value {
+        let own =
+            logits.iter().fold(self.peak, |peak, &logit| writer.code.binary(Binary::MaxNumber, peak, logit));
+        let peak = across_lanes(writer, masks, Binary::MaxNumber, own);
+        relative(writer, softmax, std::mem::replace(&mut self.peak, peak), peak)
+    }
+
+    /// Takes in some logits of one row, and gives the decay of the sums so far and their exponentials.
+    pub fn advance(
+        &mut self,
+        writer: &mut Writer<'_>,
+        softmax: &Softmax,
+        logits: &[Value],
+        masks: &[u32],
+    ) -> (Value, Vec<Value>) {
+        let decay = self.raise(writer, softmax, logits, masks);
+        let exponentials =
+            Vec::from_iter(logits.iter().map(|&logit| relative(writer, softmax, logit, self.peak)));
+        let added = writer.combine_all(ReduceOp::Sum, &exponentials);
+        self.total = writer.code.multiply_add(self.total, decay, added);
+        (decay, exponentials)
+    }
+
     pub fn load(writer: &mut Writer<'_>, memory: Memory, offset: &Expr) -> Self {
         let pair = writer.load(memory, &(offset + vector_at(&0.into(), 2)));
         Self { peak: writer.code.extract(pair, 0), total: writer.code.extract(pair, 1) }
