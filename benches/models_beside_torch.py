@@ -26,6 +26,8 @@ from triton.testing import do_bench
 
 # Our error may be so many times that of PyTorch's own kernels in the same type.
 MAX_ERROR_RATIO = 2
+# torch.compile's is not under test: it need only show that the peer did the same work.
+MAX_PEER_ERROR = 0.05
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def measure(options: argparse.Namespace, name: str) -> bool:
     print(f"| `{name}` | {' | '.join(cells)} | {', '.join(f'{it:.1e}' for it in errors)} |", flush=True)
     if options.kernels:
         print_kernels(report)
-    return all(it <= MAX_ERROR_RATIO * errors[1] for it in errors)
+    return errors[0] <= MAX_ERROR_RATIO * errors[1] and all(it <= MAX_PEER_ERROR for it in errors[1:])
 
 
 def main() -> None:
