@@ -12,6 +12,9 @@ const CHUNKS_PER_THREAD: u64 = 8;
 /// The last chunks often end within microseconds of each other, which is sooner than a thread wakes.
 const SPINS_BEFORE_SLEEP: u32 = 2000;
 
+/// The helpers that no thread has started yet. When all threads are busy, more would only pile up.
+static WAITING: AtomicU64 = AtomicU64::new(0);
+
 pub type Kernel = unsafe extern "C" fn(arguments: *const u64, first: i64, end: i64);
 
 struct Grid {
@@ -59,9 +62,12 @@ pub unsafe fn run(kernel: Kernel, arguments: &[u64], workgroups: u64) {
         unfinished: AtomicU64::new(workgroups),
         caller: thread::current(),
     });
-    for _ in 1..threads {
+    let room = (2 * rayon::current_num_threads() as u64).saturating_sub(WAITING.load(Ordering::Relaxed));
+    for _ in 0..room.min(threads - 1) {
         let grid = grid.clone();
+        WAITING.fetch_add(1, Ordering::Relaxed);
         rayon::spawn(move || {
+            WAITING.fetch_sub(1, Ordering::Relaxed);
             if grid.work() {
                 grid.caller.unpark();
             }
