@@ -2,8 +2,7 @@
 //! be reached at an index that depends on the row alone, and a contraction at the very index of its tile;
 //! anything else is a [`Refusal`].
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use wavefuse_ir::graph::MAX_INDEX_SIZE;
 use wavefuse_ir::index::{Atom, element_count, flatten, unflatten};
 use wavefuse_ir::{DType, Expr, MapOp, Node, NodeId, Op, ReduceOp};
@@ -36,8 +35,8 @@ pub struct Tracer<'a> {
     pub region: &'a Region<'a>,
     pub fused: Fused,
     pub read_nodes: Vec<NodeId>,
-    pub visited: HashMap<(NodeId, Vec<Expr>), FormulaId>,
-    interned: HashMap<(Formula, DType), FormulaId>,
+    pub visited: FxHashMap<(NodeId, Vec<Expr>), FormulaId>,
+    interned: FxHashMap<(Formula, DType), FormulaId>,
     next_variable: usize,
 }
 
@@ -57,8 +56,8 @@ impl<'a> Tracer<'a> {
             region,
             fused,
             read_nodes: vec![],
-            visited: HashMap::new(),
-            interned: HashMap::new(),
+            visited: FxHashMap::default(),
+            interned: FxHashMap::default(),
             next_variable: AXES,
         }
     }

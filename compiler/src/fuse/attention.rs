@@ -22,7 +22,7 @@ impl Fuser<'_> {
                 let members = self.between(score, product, &before)?;
                 let groups = Vec::from_iter(members.iter().map(|member| self.group_of[member]));
                 let is_free = groups.iter().all(|index| self.groups[index].members.len() == 1)
-                    && !self.has_group_between(&groups);
+                    && !self.dependencies.has_group_between(&groups);
                 let merged = is_free.then(|| self.group(members))?.ok()?;
                 (merged.fused.domain == Domain::Attention).then_some((groups, merged))
             });
@@ -72,7 +72,7 @@ impl Fuser<'_> {
                 after.insert(id);
             }
             if !after.contains(&id) {
-                pending.extend(self.roles.consumers(id));
+                pending.extend(Some(self.roles.consumers(id)).filter(|all| all.len() <= MAX_NODES)?);
             }
         }
         Some(members)

@@ -6,16 +6,15 @@
 
 mod attention;
 mod cost;
+mod dependencies;
 mod roles;
 mod text;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
-use petgraph::acyclic::Acyclic;
-use petgraph::data::Build;
-use petgraph::stable_graph::{NodeIndex, StableDiGraph};
-use petgraph::{Incoming, Outgoing};
+use dependencies::{Dependencies, GroupId};
 use roles::{Role, Roles};
+use rustc_hash::{FxHashMap, FxHashSet};
 use wavefuse_ir::{DType, Graph, MapOp, NodeId, Op, Target};
 
 use crate::formula::{Domain, Fused, Refusal, Region};
@@ -52,6 +51,10 @@ pub struct Fusion<'a> {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
+    /// Only products of one row grow: by siblings, and then by epilogues that add no output. A norm between two
+    /// of them can be the second's prologue, but only if it has not taken the sum before it.
+    SingleRowProducts,
+    SingleRowEpilogue,
     WithoutProducts,
     /// Products of the same operand, before an epilogue can make one wait for another.
     Products,
@@ -68,14 +71,9 @@ pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) ->
         if options.rules == RuleSet::Reassociate {
             fuser.merge_attentions();
         }
-        // A norm between two products of one row can be the second's prologue, but only if it has not taken
-        // the sum before it.
-        fuser.is_for_single_rows = true;
-        for tier in [Tier::Products, Tier::Epilogue] {
-            while target.has_lanes() && fuser.merge_round(tier) {}
-        }
-        fuser.is_for_single_rows = false;
-        for tier in [Tier::WithoutProducts, Tier::Products, Tier::Epilogue, Tier::Prologue, Tier::Siblings] {
+        use Tier::*;
+        let first = [SingleRowProducts, SingleRowEpilogue].into_iter().filter(|_| target.has_lanes());
+        for tier in first.chain([WithoutProducts, Products, Epilogue, Prologue, Siblings]) {
             while fuser.merge_round(tier) {}
         }
     }
@@ -87,40 +85,26 @@ struct Fuser<'a> {
     target: &'static Target,
     options: Options,
     roles: Roles,
-    dependencies: Acyclic<StableDiGraph<(), ()>>,
-    groups: HashMap<NodeIndex, Group>,
-    group_of: HashMap<NodeId, NodeIndex>,
+    dependencies: Dependencies,
+    groups: FxHashMap<GroupId, Group>,
+    group_of: FxHashMap<NodeId, GroupId>,
     /// The pairs that were refused, with the sizes that they had then. Groups only grow.
-    refused: HashSet<[(NodeIndex, usize); 2]>,
-    /// Whether only products of one row may grow for now, and only by epilogues that add no output.
-    is_for_single_rows: bool,
+    refused: FxHashSet<[(GroupId, usize); 2]>,
 }
 
 impl<'a> Fuser<'a> {
     fn new(graph: &'a Graph, target: &'static Target, options: &Options) -> Self {
-        let (roles, dependencies) = (Roles::new(graph), Acyclic::new());
-        let (groups, group_of, refused, is_for_single_rows) = Default::default();
-        let mut fuser = Self {
-            graph,
-            target,
-            options: *options,
-            roles,
-            dependencies,
-            groups,
-            group_of,
-            refused,
-            is_for_single_rows,
-        };
+        let (roles, dependencies) = (Roles::new(graph), Dependencies::default());
+        let (groups, group_of, refused) = Default::default();
+        let mut fuser =
+            Self { graph, target, options: *options, roles, dependencies, groups, group_of, refused };
         for (id, node) in graph.nodes() {
             if matches!(fuser.roles.of(id), Role::Prepare | Role::Run) {
-                let index = fuser.dependencies.add_node(());
+                let origins = fuser.roles.origins_of(&node.op.operands());
+                let producers = origins.iter().filter_map(|origin| fuser.group_of.get(origin).copied());
+                let index = fuser.dependencies.add(producers.collect());
                 fuser.groups.insert(index, fuser.group(vec![id]).expect("a single node is a kernel"));
                 fuser.group_of.insert(id, index);
-                for origin in fuser.roles.origins_of(&node.op.operands()) {
-                    if let Some(&producer) = fuser.group_of.get(&origin) {
-                        fuser.dependencies.update_edge(producer, index, ());
-                    }
-                }
             }
         }
         fuser
@@ -161,7 +145,7 @@ impl<'a> Fuser<'a> {
     }
 
     /// The two groups as one, and the time that this saves.
-    fn try_merge(&self, pair: [NodeIndex; 2]) -> Result<(Group, f64), Refusal> {
+    fn try_merge(&self, pair: [GroupId; 2]) -> Result<(Group, f64), Refusal> {
         let [a, b] = pair.map(|index| &self.groups[&index]);
         if a.is_prepare != b.is_prepare {
             return Err(Refusal::Stages);
@@ -169,7 +153,7 @@ impl<'a> Fuser<'a> {
         if a.members.len() + b.members.len() > MAX_MEMBERS {
             return Err(Refusal::TooLarge);
         }
-        if self.has_group_between(&pair) {
+        if self.dependencies.has_group_between(&pair) {
             return Err(Refusal::Cycle);
         }
         let mut members = [&a.members[..], &b.members].concat();
@@ -177,24 +161,6 @@ impl<'a> Fuser<'a> {
         let merged = self.group(members)?;
         let saved_ns = a.time_ns + b.time_ns - merged.time_ns;
         if saved_ns > 0.0 { Ok((merged, saved_ns)) } else { Err(Refusal::Slower) }
-    }
-
-    /// Whether a path from one of these to another leads through a group that is not among them.
-    fn has_group_between(&self, groups: &[NodeIndex]) -> bool {
-        let first = groups.iter().map(|&index| self.dependencies.get_position(index)).min();
-        let (mut pending, mut seen) = (groups.to_vec(), HashSet::new());
-        while let Some(index) = pending.pop() {
-            for producer in self.dependencies.neighbors_directed(index, Incoming) {
-                if groups.contains(&producer) {
-                    if !groups.contains(&index) {
-                        return true;
-                    }
-                } else if Some(self.dependencies.get_position(producer)) > first && seen.insert(producer) {
-                    pending.push(producer);
-                }
-            }
-        }
-        false
     }
 
     /// A member of each side, for every pair of groups that a merge could spare some traffic.
@@ -205,7 +171,7 @@ impl<'a> Fuser<'a> {
             if self.group_of.contains_key(&id) {
                 pairs.extend(consumers.iter().map(|&consumer| [id, consumer]));
             }
-            if matches!(tier, Tier::Products | Tier::Siblings) {
+            if matches!(tier, Tier::SingleRowProducts | Tier::Products | Tier::Siblings) {
                 let is_wanted = |&&id: &&NodeId| {
                     tier == Tier::Siblings || matches!(self.graph[id].op, Op::Contract { .. })
                 };
@@ -213,13 +179,13 @@ impl<'a> Fuser<'a> {
                 pairs.extend(consumers.windows(2).map(|pair| [pair[0], pair[1]]));
             }
         }
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         pairs.retain(|pair| seen.insert(pair.map(|id| self.group_of[&id])));
         pairs
     }
 
     /// The merge of the groups that the two nodes are now in, if `tier` allows it and it pays.
-    fn consider(&mut self, nodes: [NodeId; 2], tier: Tier) -> Option<([NodeIndex; 2], Group, f64)> {
+    fn consider(&mut self, nodes: [NodeId; 2], tier: Tier) -> Option<([GroupId; 2], Group, f64)> {
         let pair = nodes.map(|id| self.group_of[&id]);
         let needed = match pair.map(|index| self.groups[&index].fused.contraction().is_some()) {
             [false, false] => Tier::WithoutProducts,
@@ -229,15 +195,18 @@ impl<'a> Fuser<'a> {
             [false, true] => Tier::Prologue,
         };
         let state = pair.map(|index| (index, self.groups[&index].members.len()));
-        if pair[0] == pair[1] || needed > tier || self.refused.contains(&state) {
+        let Group { fused, writes, .. } = &self.groups[&pair[0]];
+        let is_single_row = fused.domain == Domain::Contract && fused.has_one_row();
+        let is_allowed = match tier {
+            Tier::SingleRowProducts => is_single_row && needed == Tier::Products,
+            Tier::SingleRowEpilogue => is_single_row,
+            _ => needed <= tier,
+        };
+        if pair[0] == pair[1] || !is_allowed || self.refused.contains(&state) {
             return None;
         }
-        let Group { fused, writes, .. } = &self.groups[&pair[0]];
-        let most_writes = match self.is_for_single_rows {
-            true if fused.domain != Domain::Contract || !fused.has_one_row() => return None,
-            true if needed == Tier::Epilogue => writes.len(),
-            _ => usize::MAX,
-        };
+        let is_bounded = tier == Tier::SingleRowEpilogue && needed == Tier::Epilogue;
+        let most_writes = if is_bounded { writes.len() } else { usize::MAX };
         let (group, saved_ns) = self.try_merge(pair).inspect_err(|_| _ = self.refused.insert(state)).ok()?;
         (group.writes.len() <= most_writes).then_some((pair, group, saved_ns))
     }
@@ -257,32 +226,24 @@ impl<'a> Fuser<'a> {
         !ranked.is_empty()
     }
 
-    fn merge(&mut self, mut groups: Vec<NodeIndex>, merged: Group) {
+    fn merge(&mut self, mut groups: Vec<GroupId>, merged: Group) {
         groups.sort_by_key(|index| self.groups[index].members.len());
         let (&kept, gone) = groups.split_last().expect("there are groups to merge");
-        let mut edges = Vec::new();
-        for &gone in gone {
-            let others = |direction| {
-                self.dependencies.neighbors_directed(gone, direction).filter(|other| !groups.contains(other))
-            };
-            edges.extend(others(Incoming).map(|producer| (producer, kept)));
-            edges.extend(others(Outgoing).map(|consumer| (kept, consumer)));
-            self.dependencies.remove_node(gone);
-            let members = self.groups.remove(&gone).expect("the group exists").members;
+        self.dependencies.merge(kept, gone);
+        for gone in gone {
+            let members = self.groups.remove(gone).expect("the group exists").members;
             self.group_of.extend(members.into_iter().map(|member| (member, kept)));
-        }
-        for (from, to) in edges {
-            self.dependencies.try_update_edge(from, to, ()).expect("no group lies between merged ones");
         }
         self.groups.insert(kept, merged);
     }
 
     fn finish(mut self) -> Fusion<'a> {
-        let order: Vec<NodeIndex> = self.dependencies.nodes_iter().collect();
-        let place: HashMap<NodeIndex, usize> = order.iter().copied().zip(0..).collect();
+        let mut order = Vec::from_iter(self.groups.keys().copied());
+        order.sort_by_key(|&index| self.dependencies.position(index));
+        let place: FxHashMap<GroupId, usize> = order.iter().copied().zip(0..).collect();
         let mut refusals = Vec::new();
         for &producer in &order {
-            for consumer in self.dependencies.neighbors(producer) {
+            for consumer in self.dependencies.consumers(producer) {
                 refusals.extend(
                     self.try_merge([producer, consumer])
                         .err()

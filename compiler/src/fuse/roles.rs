@@ -2,18 +2,20 @@
 //! kernel works them out for itself, and work, which exactly one kernel does.
 
 use wavefuse_ir::graph::MAX_INDEX_SIZE;
-use wavefuse_ir::{Expr, Graph, MapOp, NodeId, Op};
+use wavefuse_ir::{DType, Expr, Graph, MapOp, NodeId, Op};
 
 /// A longer chain of free nodes is cut by making one of them work, which bounds a kernel's index.
 const MAX_FREE_VIEWS: u8 = 2;
 /// The sizes of indices multiply along a chain, so a view with a larger one is work, which fusion may refuse.
 const MAX_FREE_INDEX_SIZE: usize = MAX_INDEX_SIZE / 3;
+/// The most operations in a test of positions that each of its users makes again.
+const MAX_FREE_TESTS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// An input or a constant.
     Given,
-    /// A view, a widening cast, or a value that needs no memory.
+    /// A view, a widening cast, or a value that needs no memory, such as a test of positions.
     Free,
     /// Work on weights alone, which runs at load.
     Prepare,
@@ -41,9 +43,11 @@ impl Roles {
             Self { roles: vec![], origins: vec![], consumers: vec![vec![]; count], uses, is_output };
 
         let (mut free_views, mut reads_data) = (vec![0; count], vec![false; count]);
+        let mut free_tests = vec![0; count];
         for ((id, node), is_known) in graph.nodes().zip(graph.known_at_load()) {
             let operands = node.op.operands();
-            let views = operands.first().map_or(0, |source| free_views[source.index()]);
+            let views = operands.iter().map(|operand| free_views[operand.index()]).fold(0, u8::max);
+            let tests: u8 = operands.iter().map(|operand| free_tests[operand.index()]).sum();
             reads_data[id.index()] = operands.iter().any(|operand| reads_data[operand.index()]);
             let is_free = match node.op {
                 Op::Fill(_) | Op::Iota(_) => true,
@@ -52,6 +56,9 @@ impl Roles {
                         && index.iter().map(Expr::size).sum::<usize>() <= MAX_FREE_INDEX_SIZE
                 }
                 Op::Map(MapOp::Cast(dtype), _) => dtype.bytes() > graph[operands[0]].ty.dtype.bytes(),
+                Op::Map(..) if node.ty.dtype == DType::Bool => {
+                    tests < MAX_FREE_TESTS && this.origins_of(&operands).is_empty()
+                }
                 _ => false,
             };
             let role = match node.op {
@@ -66,7 +73,10 @@ impl Roles {
             this.roles.push(role);
             match role {
                 Role::Given => reads_data[id.index()] = true,
-                Role::Free => free_views[id.index()] = views + u8::from(matches!(node.op, Op::View { .. })),
+                Role::Free => {
+                    free_views[id.index()] = views + u8::from(matches!(node.op, Op::View { .. }));
+                    free_tests[id.index()] = tests + u8::from(matches!(node.op, Op::Map(..)));
+                }
                 Role::Prepare | Role::Run => {
                     this.origins_of(&operands)
                         .into_iter()

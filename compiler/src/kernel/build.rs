@@ -1,8 +1,7 @@
 //! Writes kernels. An instruction that is already visible is not written again, and a scalar operand
 //! beside a vector is repeated to its width.
 
-use std::collections::HashMap;
-
+use rustc_hash::FxHashMap;
 use wavefuse_ir::{DType, Scalar, Target};
 
 use super::{
@@ -28,10 +27,10 @@ pub struct KernelBuilder {
     shared_end: usize,
     /// For each value: the depth and number of its block.
     homes: Vec<(usize, usize)>,
-    definitions: HashMap<Value, Instruction>,
-    known: HashMap<(Type, Instruction), Value>,
+    definitions: FxHashMap<Value, Instruction>,
+    known: FxHashMap<(Type, Instruction), Value>,
     /// For a widened value and a type that holds it exactly: the value in that type.
-    pub(crate) narrowed: HashMap<(Value, DType), Value>,
+    pub(crate) narrowed: FxHashMap<(Value, DType), Value>,
 }
 
 impl KernelBuilder {
@@ -44,9 +43,9 @@ impl KernelBuilder {
             blocks_opened: 0,
             shared_end: 0,
             homes: Vec::new(),
-            definitions: HashMap::new(),
-            known: HashMap::new(),
-            narrowed: HashMap::new(),
+            definitions: FxHashMap::default(),
+            known: FxHashMap::default(),
+            narrowed: FxHashMap::default(),
         }
     }
 
