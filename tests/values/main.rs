@@ -6,55 +6,79 @@
 //! | `WAVEFUSE_TEST_REQUIRE=cuda,hip` | These GPUs' tests fail, and do not skip, if there is no such GPU |
 //! | `WAVEFUSE_TEST_GRAPHS=500` | So many random graphs for each device |
 //! | `WAVEFUSE_TEST_SEED=7` | The number of the first random graph |
+//! | `WAVEFUSE_TEST_FILE=found.wf` | In place of random graphs, this one, as a failure printed it |
+//!
+//! `--include-ignored` adds the tests of many GiB, and gives the generic targets every case. A long run on a GPU:
+//!
+//! ```sh
+//! WAVEFUSE_TEST_REQUIRE=cuda WAVEFUSE_TEST_GRAPHS=2000 cargo test --test values -- --exact cuda::random_graphs
+//! ```
 
 mod cases;
 mod harness;
+mod random;
 
+use cases::*;
 use harness::Rig;
 use wavefuse::Placement;
 
 macro_rules! tests {
-    ($rig:expr; $($file:ident: $($case:ident)*;)*) => {$($(
+    ($rig:expr; #[$attribute:meta] $($file:ident: $($case:ident)*;)*) => {$($(
         #[test]
+        #[$attribute]
         fn $case() {
-            if let Some(rig) = $rig {
-                crate::cases::$file::$case(&rig);
-            }
+            use crate::*;
+            $rig.iter().for_each($file::$case);
         }
     )*)*};
 }
 
+/// A module for each device. The attributes are for the pitfalls, for one case of each kind of kernel, and for
+/// the rest.
 macro_rules! suites {
-    ($($name:ident => $rig:expr;)*) => {$(
+    (#[$pitfalls:meta] #[$kinds:meta] #[$rest:meta] $($name:ident => $rig:expr;)*) => {$(
         mod $name {
-            use super::*;
-
-            tests! { $rig;
-                elementwise: float_operators constant_operands math_functions library_functions integer_operators casts
-                    map_sizes broadcasting;
-                reductions: reduction_types reduction_axes row_lengths long_reductions arg_extremes
-                    negated_extremes softmax_and_norms;
+            tests! { $rig; #[$pitfalls]
+                pitfalls: float_identities integer_division cast_chains extremes_keep_nan sums_of_halves
+                    masked_rows empty_and_odd_shapes negative_indices output_over_its_input deep_sharing
+                    whole_waves small_product;
+                large: far_offsets;
+            }
+            tests! { $rig; #[$kinds]
+                elementwise: float_operators casts;
+                reductions: reduction_types;
+                movement: gathers;
+                products: product_types;
+                attention: masked_attention;
+                random: random_graphs;
+            }
+            tests! { $rig; #[$rest]
+                elementwise: constant_operands math_functions library_functions integer_operators map_sizes
+                    broadcasting;
+                reductions: reduction_axes row_lengths long_reductions arg_extremes negated_extremes
+                    softmax_and_norms;
                 statistics: one_pass_variance variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
                 examples: examples_without_products examples_with_products;
                 neighbours: stencils transposes near_elements;
-                movement: views pad_and_concat gathers scatters indices_out_of_range outputs_and_weights;
+                movement: views pad_and_concat scatters indices_out_of_range outputs_and_weights;
+                plain_views: chains_of_views;
                 layers: convolutions chained_convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
-                products: product_types product_sizes product_tilings product_forms sibling_products
-                    rewritten_products;
-                attention: attention_sizes attention_forms masked_attention;
-                pitfalls: float_identities integer_division cast_chains extremes_and_sums empty_and_odd_shapes
-                    negative_indices deep_sharing;
+                products: product_sizes product_tilings product_forms sibling_products rewritten_products;
+                attention: attention_sizes attention_forms;
                 decoding: norms_in_products fused_scatters attention_of_few_queries;
                 launches: fused_launches;
-                random: random_graphs;
+            }
+            tests! { $rig; #[ignore = "it sums 2^32 elements"]
+                large: sum_of_over_2_31_elements;
             }
         }
     )*};
 }
 
 suites! {
+    #[cfg(true)] #[cfg(true)] #[cfg(true)]
     cpu => Some(Rig::open("cpu"));
     cpu_plain => Some(Rig::open("cpu").plain());
     cuda => Rig::gpu("cuda");
@@ -62,19 +86,44 @@ suites! {
     hip => Rig::gpu("hip");
 }
 
+suites! {
+    #[cfg(true)] #[cfg(false)] #[cfg(false)]
+    cuda_plain => Rig::gpu("cuda").map(Rig::plain);
+    hip_plain => Rig::gpu("hip").map(Rig::plain);
+}
+
+mod reference {
+    tests! { Some(Rig::open("reference")); #[cfg(true)] plain_views: chains_of_views; }
+}
+
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 mod emu {
     use wavefuse_ir::Target;
     use wavefuse_ir::target::Vendor;
 
-    use super::{Placement, Rig};
+    use crate::cases::{large, launches};
+    use crate::harness::Rig;
 
     suites! {
+        #[cfg(true)] #[cfg(true)] #[cfg(true)]
         gfx90c => Some(Rig::emulated("gfx90c"));
         gfx942 => Some(Rig::emulated("gfx942"));
         gfx1032 => Some(Rig::emulated("gfx1032"));
         gfx1152 => Some(Rig::emulated("gfx1152"));
         gfx1201 => Some(Rig::emulated("gfx1201"));
+    }
+
+    suites! {
+        #[cfg(true)] #[cfg(false)] #[cfg(false)]
+        gfx90c_plain => Some(Rig::emulated("gfx90c").plain());
+        gfx942_plain => Some(Rig::emulated("gfx942").plain());
+        gfx1032_plain => Some(Rig::emulated("gfx1032").plain());
+        gfx1152_plain => Some(Rig::emulated("gfx1152").plain());
+        gfx1201_plain => Some(Rig::emulated("gfx1201").plain());
+    }
+
+    suites! {
+        #[ignore = "its chip's own code is nearly the same"] #[cfg(true)] #[ignore = "its chip's own code is nearly the same"]
         gfx9_generic => Some(Rig::generic_on("gfx90c"));
         gfx9_4_generic => Some(Rig::generic_on("gfx942"));
         gfx10_3_generic_aliased => Some(Rig::generic_on("gfx1032").placed(Placement::Alias));
@@ -89,7 +138,18 @@ mod emu {
                 Some(member) => Rig::generic_on(member.name),
                 None => Rig::emulated(target.name),
             };
-            crate::cases::launches::each_kind_of_kernel(&rig);
+            launches::each_kind_of_kernel(&rig);
         }
+    }
+
+    #[test]
+    fn an_apu_sums_12_mib_beside_a_carve_out_of_1() {
+        large::sum_beyond_a_carve_out(1);
+    }
+
+    #[test]
+    #[ignore = "it takes 6 GiB"]
+    fn an_apu_sums_6_gib_beside_a_carve_out_of_512_mib() {
+        large::sum_beyond_a_carve_out(512);
     }
 }

@@ -2,12 +2,12 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use proptest::prelude::RngExt;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use wavefuse_ir::{DType, Scalar, Tensor};
 
 /// What the inputs hold.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Data {
     /// Floats from -2 to 2, and integers of any bits.
     #[default]
@@ -20,10 +20,10 @@ pub enum Data {
     Sprinkled,
 }
 
-pub fn seeded(seed: impl Hash) -> TestRng {
+pub fn seeded(seed: impl Hash) -> Rng {
     let mut hasher = DefaultHasher::new();
     seed.hash(&mut hasher);
-    TestRng::from_seed(RngAlgorithm::ChaCha, &hasher.finish().to_le_bytes().repeat(4))
+    Rng::with_seed(hasher.finish())
 }
 
 impl Data {
@@ -34,13 +34,13 @@ impl Data {
             Data::Special if position < specials.len().pow(2) => {
                 specials[position / specials.len().pow(number as u32 % 2) % specials.len()]
             }
-            Data::Sprinkled if random.random_ratio(1, 50) => specials[random.random_range(0..specials.len())],
-            _ if dtype == DType::Bool => Scalar::from_bool(random.random()),
-            Data::Small => Scalar::from_i128(dtype, random.random_range(-3..=3)),
+            Data::Sprinkled if random.u32(..50) == 0 => specials[random.usize(..specials.len())],
+            _ if dtype == DType::Bool => Scalar::from_bool(random.bool()),
+            Data::Small => Scalar::from_i128(dtype, random.i128(-3..=3)),
             Data::Random | Data::Sprinkled if dtype.is_float() => {
-                Scalar::from_f64(dtype, random.random_range(-2.0..2.0))
+                Scalar::from_f64(dtype, random.f64() * 4.0 - 2.0)
             }
-            _ => Scalar::from_bits(dtype, random.random()),
+            _ => Scalar::from_bits(dtype, random.u64(..)),
         };
         Tensor::from_fn(dtype, shape, element).unwrap()
     }

@@ -9,12 +9,13 @@ use std::io::Write;
 use wavefuse::{
     DType, Device, Error, Graph, Model, Options, Placement, Program, Report, RuleSet, Tuning, Weights,
 };
-use wavefuse_ir::{Bindings, Signature, Target};
+use wavefuse_ir::{Bindings, Target};
 
 pub use data::{Data, seeded};
-use reference::Reference;
+pub use reference::Reference;
 
 /// A device, and how graphs are compiled for it.
+#[derive(Clone)]
 pub struct Rig {
     device: Device,
     options: Options,
@@ -43,8 +44,7 @@ impl Rig {
         let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
         assert!(!required.split(',').any(|name| name.trim() == kind), "{kind} is required, but {error}");
         // `eprintln!` would be hidden, as the test passes.
-        let test = std::thread::current().name().unwrap_or(kind).to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: {error}").ok();
+        writeln!(std::io::stderr(), "SKIPPED {}: {error}", test_name()).ok();
         None
     }
 
@@ -68,7 +68,19 @@ impl Rig {
 
     /// The same device with no rewrites and no fusion.
     pub fn plain(self) -> Self {
-        Self { options: Options::default().rules(RuleSet::None).fuse(false), ..self }
+        self.with(Options::default().rules(RuleSet::None).fuse(false))
+    }
+
+    pub fn with(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.device.name() == "cpu"
+    }
+
+    pub fn is_reference(&self) -> bool {
+        self.device.name() == "reference"
     }
 
     pub fn is_plain(&self) -> bool {
@@ -97,10 +109,15 @@ impl Rig {
 
     /// The outputs of a `.wf` file, for inputs too large for the interpreter.
     pub fn run(&self, text: &str, inputs: &[wavefuse::Tensor]) -> Vec<wavefuse::Tensor> {
-        self.load(&Graph::parse(text, None).unwrap(), &Weights::new()).unwrap().run(inputs).unwrap()
+        self.compile(text).run(inputs).unwrap()
     }
 
-    fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
+    pub fn compile(&self, text: &str) -> Model {
+        let model = Graph::parse(text, None).and_then(|graph| self.load(&graph, &Weights::new()));
+        model.unwrap_or_else(|error| panic!("{error}\n{text}"))
+    }
+
+    pub fn load(&self, graph: &Graph, weights: &Weights) -> Result<Model, Error> {
         let Some(target) = self.target else {
             return self.device.compile_with(graph, weights, &self.options.clone().cache(false));
         };
@@ -195,12 +212,6 @@ impl Case<'_> {
         self
     }
 
-    /// Nobody chose it, so it may fail or have results that rounding decides.
-    pub fn arbitrary(mut self) -> Self {
-        self.recipe.ending = Ending::Any;
-        self.regrouped()
-    }
-
     /// Runs everything, and gives the report of each run that has results.
     pub fn check(self) -> Vec<Report> {
         let Recipe { parameters, body, .. } = &self.recipe;
@@ -234,36 +245,13 @@ impl Case<'_> {
         let (mut model, mut reports) = (None, Vec::new());
         for bindings in runs {
             let reference = Reference::of(&self.recipe, text, &source, &bindings);
-            let (weights, inputs) = split_inputs(source.signature(), &reference);
-            let model = model.get_or_insert_with(|| self.rig.load(&graph, &weights));
-            let (mut previous, tries_every_route) =
-                (Vec::new(), self.reports_every_route || self.rig.target.is_none());
-            for candidate in 0.. {
-                model
-                    .iter()
-                    .filter(|_| tries_every_route)
-                    .for_each(|model| model.force_candidate(Some(candidate)));
-                let outputs =
-                    model.as_ref().map_err(Error::clone).and_then(|model| model.run(inputs.clone()));
-                let report = model.iter().filter(|_| outputs.is_ok()).map(Model::report).next();
-                let gemms = report.iter().flat_map(|report| report.gemms.clone()).collect::<Vec<_>>();
-                if let Err(difference) = reference.compare(&outputs) {
-                    let (device, data) =
-                        (self.rig.target.unwrap_or(self.rig.device.name()), &self.recipe.data);
-                    panic!(
-                        "on {device} with {bindings:?} and {data:?} data, {difference}\n{text}\n{gemms:?}"
-                    );
-                }
-                // A failed run has no report to tell whether candidates are left.
-                let may_have_more =
-                    if report.is_some() { gemms != previous } else { text.contains('@') && candidate < 8 };
-                reports
-                    .extend(report.filter(|_| candidate == 0 || (self.reports_every_route && may_have_more)));
-                previous = gemms;
-                if !(tries_every_route && may_have_more) {
-                    break;
-                }
-            }
+            let model = model.get_or_insert_with(|| self.rig.load(&graph, &reference.weights()));
+            let checked = reference.check(model, self.reports_every_route || self.rig.target.is_none());
+            let routes = checked.unwrap_or_else(|difference| {
+                let (device, data) = (self.rig.target.unwrap_or(self.rig.device.name()), &self.recipe.data);
+                panic!("on {device} with {bindings:?} and {data:?} data, {difference}\n{text}")
+            });
+            reports.extend(routes.into_iter().take(if self.reports_every_route { usize::MAX } else { 1 }));
         }
         let mut placements = reports.iter().flat_map(|report| &report.placements);
         assert_eq!(placements.find(|tensor| self.rig.must_alias && !tensor.is_shared()), None, "{text}");
@@ -271,13 +259,10 @@ impl Case<'_> {
     }
 }
 
-fn parse(text: &str) -> wavefuse_ir::Graph {
+pub fn parse(text: &str) -> wavefuse_ir::Graph {
     wavefuse_lang::from_text(text, "case", None).unwrap_or_else(|error| panic!("{error}"))
 }
 
-fn split_inputs<'a>(signature: &Signature, reference: &'a Reference) -> (Weights, Vec<&'a wavefuse::Tensor>) {
-    let (weights, inputs): (Vec<_>, Vec<_>) =
-        signature.inputs.iter().zip(&reference.inputs).partition(|(input, _)| input.is_weight);
-    let weights = weights.into_iter().map(|(weight, tensor)| (&weight.name, tensor.clone()));
-    (weights.collect(), inputs.into_iter().map(|(_, tensor)| tensor).collect())
+pub fn test_name() -> String {
+    std::thread::current().name().expect("a test's thread has its name").into()
 }

@@ -3,29 +3,30 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use wavefuse::{Error, Tensor};
+use wavefuse::{Error, Model, Report, Tensor, Weights};
 use wavefuse_ir::interpret::InterpretError;
-use wavefuse_ir::{Bindings, Graph, Scalar};
+use wavefuse_ir::{Bindings, Graph, Op, Parameter, Scalar};
 
 use super::tolerance::{Bounded, bounded_outputs};
 use super::{Ending, Recipe};
 
+/// How many candidates of a product are tried in a run that fails.
+const FAILING_CANDIDATES: usize = 8;
+
 pub struct Reference {
     /// Weights too.
-    pub inputs: Vec<Tensor>,
+    inputs: Vec<Tensor>,
+    parameters: Vec<Parameter>,
+    has_products: bool,
     outputs: Result<Vec<Bounded>, InterpretError>,
     ending: Ending,
 }
 
 impl Reference {
-    pub fn of(recipe: &Recipe, text: &str, graph: &Graph, bindings: &Bindings) -> Arc<Self> {
+    pub(super) fn of(recipe: &Recipe, text: &str, graph: &Graph, bindings: &Bindings) -> Arc<Self> {
         type Slot = Arc<OnceLock<Arc<Reference>>>;
         static KNOWN: Mutex<BTreeMap<String, Slot>> = Mutex::new(BTreeMap::new());
-        // There may be any number of arbitrary cases, so those are not kept.
-        let slot = match recipe.ending {
-            Ending::Any => Slot::default(),
-            _ => KNOWN.lock().unwrap().entry(format!("{recipe:?}{text}{bindings:?}")).or_default().clone(),
-        };
+        let slot = KNOWN.lock().unwrap().entry(format!("{recipe:?}{text}{bindings:?}")).or_default().clone();
         let reference = slot.get_or_init(|| {
             let reference = Self::new(recipe, graph, bindings);
             if let Err(flaw) = reference.check_itself(recipe) {
@@ -47,23 +48,68 @@ impl Reference {
                 None => recipe.data.tensor(number, dtype, &shape),
             }
         });
-        let inputs: Vec<Tensor> = inputs.collect();
-        Self { outputs: bounded_outputs(graph, &inputs, recipe.is_regrouped), inputs, ending: recipe.ending }
+        Self { ending: recipe.ending, ..Self::arbitrary(graph, inputs.collect(), recipe.is_regrouped) }
+    }
+
+    /// For a graph that nobody chose, which may fail or have results that rounding decides.
+    pub fn arbitrary(graph: &Graph, inputs: Vec<Tensor>, is_regrouped: bool) -> Self {
+        Self {
+            outputs: bounded_outputs(graph, &inputs, is_regrouped),
+            inputs,
+            parameters: graph.signature().inputs.clone(),
+            has_products: graph.nodes().any(|(_, node)| matches!(node.op, Op::Contract { .. })),
+            ending: Ending::Any,
+        }
+    }
+
+    pub fn weights(&self) -> Weights {
+        let weights = self.parameters.iter().zip(&self.inputs).filter(|(input, _)| input.is_weight);
+        weights.map(|(weight, tensor)| (&weight.name, tensor.clone())).collect()
+    }
+
+    /// The elements of all results, and how many of them have no bound on their error.
+    pub fn element_counts(&self) -> Option<[usize; 2]> {
+        let outputs = self.outputs.as_ref().ok()?;
+        Some(
+            [|output: &Bounded| output.value.len(), Bounded::unbounded]
+                .map(|count| outputs.iter().map(count).sum()),
+        )
+    }
+
+    /// Runs the model, if asked by each candidate of its products in turn, and gives each turn's report.
+    pub fn check(&self, model: &Result<Model, Error>, by_every_route: bool) -> Result<Vec<Report>, String> {
+        let model = match model {
+            Ok(model) => model,
+            Err(error) => return self.compare(&Err(error.clone())).map(|()| Vec::new()),
+        };
+        let inputs = self.parameters.iter().zip(&self.inputs).filter(|(input, _)| !input.is_weight);
+        let inputs = Vec::from_iter(inputs.map(|(_, tensor)| tensor));
+        let (mut reports, has_routes) = (Vec::<Report>::new(), by_every_route && self.has_products);
+        for candidate in 0..if has_routes { usize::MAX } else { 1 } {
+            model.force_candidate(has_routes.then_some(candidate));
+            let (outputs, report) = (model.run(inputs.clone()), model.report());
+            self.compare(&outputs).map_err(|difference| format!("{difference} {:?}", report.gemms))?;
+            // A failed run has no report to tell whether candidates are left.
+            let is_repeat = reports.last().is_some_and(|previous| previous.gemms == report.gemms);
+            if is_repeat || (outputs.is_err() && candidate == FAILING_CANDIDATES) {
+                break;
+            }
+            reports.extend(outputs.is_ok().then_some(report));
+        }
+        Ok(reports)
     }
 
     /// Finds a case that does not test what it says, or whose tolerances would let anything pass.
     fn check_itself(&self, recipe: &Recipe) -> Result<(), String> {
         let outputs = match (&self.outputs, recipe.ending) {
-            (_, Ending::Any) | (Err(InterpretError::IndexOutOfRange { .. }), Ending::Failure) => {
-                return Ok(());
-            }
+            (Err(InterpretError::IndexOutOfRange { .. }), Ending::Failure) => return Ok(()),
             (Err(error), _) => return Err(format!("the interpreter fails: {error}")),
             (Ok(_), Ending::Failure) => return Err("the interpreter does not fail".into()),
-            (Ok(outputs), Ending::Results) => outputs,
+            (Ok(outputs), _) => outputs,
         };
         for (number, output) in outputs.iter().enumerate() {
             let count = output.value.len();
-            if count >= 8 && 2 * (0..count).filter(|&at| output.radius(at).is_infinite()).count() > count {
+            if count >= 8 && 2 * output.unbounded() > count {
                 return Err(format!("most of output {number} has no bound on its error"));
             }
         }
@@ -78,7 +124,7 @@ impl Reference {
     }
 
     /// The first difference, if there is one.
-    pub fn compare(&self, outputs: &Result<Vec<Tensor>, Error>) -> Result<(), String> {
+    fn compare(&self, outputs: &Result<Vec<Tensor>, Error>) -> Result<(), String> {
         let (expected, found) = match (&self.outputs, outputs) {
             (Ok(expected), Ok(found)) => (expected, found),
             (Err(InterpretError::Bind(_)), Err(Error::Input(_))) => return Ok(()),

@@ -24,6 +24,11 @@ impl Bounded {
         self.radii.get(position).copied().unwrap_or(0.0)
     }
 
+    /// How many elements may have any value.
+    pub fn unbounded(&self) -> usize {
+        self.radii.iter().filter(|radius| radius.is_infinite()).count()
+    }
+
     fn is_exact(&self) -> bool {
         self.radii.is_empty()
     }

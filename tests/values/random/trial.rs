@@ -1,0 +1,98 @@
+//! Runs one random graph on a device. All that decides the outcome is in the graph's text.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use wavefuse::{Graph, Options, RuleSet};
+use wavefuse_ir::Bindings;
+
+use crate::harness::{Data, Reference, Rig, parse};
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Default,
+    /// With only the exact rules.
+    Exact,
+    /// With no rules and no fusion.
+    Plain,
+    /// With its weights as constants of the graph.
+    Stored,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub data: Data,
+    pub mode: Mode,
+    /// The sizes of each run of the one program.
+    pub runs: Vec<Bindings>,
+}
+
+impl Setup {
+    pub fn line(&self) -> String {
+        format!("// {}", serde_json::to_string(self).unwrap())
+    }
+}
+
+/// What was compared.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub graphs: usize,
+    pub runs: usize,
+    /// Those in which the interpreter meets an index outside its axis, and so has no results.
+    pub failing_runs: usize,
+    pub elements: usize,
+    /// Those that rounding could change altogether, so that any value passes.
+    pub uncertain_elements: usize,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.graphs += other.graphs;
+        self.runs += other.runs;
+        self.failing_runs += other.failing_runs;
+        self.elements += other.elements;
+        self.uncertain_elements += other.uncertain_elements;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { graphs, runs, failing_runs, elements, uncertain_elements } = self;
+        write!(f, "{graphs} graphs passed in {runs} runs, of which {failing_runs} have a bad index; ")?;
+        write!(f, "of {elements} elements, {uncertain_elements} were too uncertain to check")
+    }
+}
+
+pub fn check(on: &Rig, text: &str) -> Result<Tally, String> {
+    let setup: Setup = serde_json::from_str(&text.lines().next().unwrap()["// ".len()..]).unwrap();
+    let source = parse(text);
+    let references = Vec::from_iter(setup.runs.iter().map(|sizes| {
+        // An input keeps its elements when others are shrunk away.
+        let inputs = source.signature().inputs.iter().map(|input| {
+            let number = input.name[1..].parse().unwrap_or(0);
+            setup.data.tensor(number, input.ty.dtype, &input.ty.bound_shape(sizes))
+        });
+        Reference::arbitrary(&source, inputs.collect(), matches!(setup.mode, Mode::Default | Mode::Stored))
+    }));
+    let (mut graph, mut weights) = (Graph::parse(text, None).unwrap(), references[0].weights());
+    let rig = match setup.mode {
+        Mode::Default => on.clone(),
+        Mode::Exact => on.clone().with(Options::default().rules(RuleSet::Exact)),
+        Mode::Plain => on.clone().plain(),
+        Mode::Stored => {
+            graph = graph.with_weights(&std::mem::take(&mut weights)).map_err(|error| error.to_string())?;
+            on.clone()
+        }
+    };
+    let model = rig.load(&graph, &weights);
+    let mut tally = Tally { graphs: 1, ..Tally::default() };
+    for (sizes, reference) in setup.runs.iter().zip(&references) {
+        reference.check(&model, true).map_err(|difference| format!("with {sizes:?}, {difference}"))?;
+        let counts = reference.element_counts();
+        let [elements, uncertain_elements] = counts.unwrap_or_default();
+        tally +=
+            Tally { graphs: 0, runs: 1, failing_runs: counts.is_none().into(), elements, uncertain_elements };
+    }
+    Ok(tally)
+}
