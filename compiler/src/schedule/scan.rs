@@ -138,7 +138,8 @@ impl<'a> Scan<'a> {
             let first_tile = split.as_ref().map_or(0.into(), |split| &part * split.tiles);
             let read_tile = |writer: &mut Writer<'a>, tile: Expr| {
                 let (mut points, mut running) = (Vec::new(), Vec::<Value>::new());
-                for piece in 0..LANE_ELEMENTS / width {
+                // In a row of one vector, a second piece would be clamped to the very point of the first.
+                for piece in 0..(LANE_ELEMENTS / width).min((columns / width).high().max(1)) {
                     let turn = (&first_tile + &tile) * self.lanes + &place.member;
                     let (chunk, exists) =
                         writer.clamp(&(turn * (LANE_ELEMENTS / width) + piece), &(columns / width));
@@ -167,7 +168,7 @@ impl<'a> Scan<'a> {
                         let stored = writer.load(writer.scratch(0), &(earlier.minimum(&part) * rows + &row));
                         or_nothing(writer, counts, stored)
                     } else {
-                        read_tile(writer, round).1[LANE_ELEMENTS as usize - 1]
+                        read_tile(writer, round).1.pop().expect("a tile has an element")
                     };
                     vec![self.join(writer, total[0], fresh)]
                 });

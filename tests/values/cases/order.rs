@@ -17,6 +17,8 @@ pub fn scans(on: &Rig) {
 }
 
 pub fn scan_sizes(on: &Rig) {
+    on.case("x: i32[2, 2]", "cumsum(x, 1)").given("x", &[1., 2., 3., 4.]).gives(&[1., 3., 3., 7.]).check();
+    on.case("x: i32[n]", "cumsum(x, 0)").fixed([[2], [3], [4], [6], [8]]).check();
     let sizes = LENGTHS.map(|n| [3, n]).into_iter().chain([[0, 5], [257, 3], [1, 270_001]]);
     on.case("x: i32[m, n]", "cumsum(x * 3, 1) + x").symbolic(sizes).fixed([[300, 3], [2, 33_000]]).check();
     let case = on.case("x: i32[a, n, b]", "cumsum(x, 1)");
