@@ -15,17 +15,7 @@ pub fn cached(name: &str) -> Option<PathBuf> {
 
 /// The file's bytes. Nobody may change the file in place while they are in use.
 pub fn map(path: &Path) -> Result<Mmap, Error> {
-    let file = File::open(path).map_err(|error| Error::file(path, error))?;
-    if !path.is_file() {
-        return Err(Error::file(path, "this is not a regular file"));
-    }
-    // SAFETY: the public functions that keep a mapping say that the file must stay as it is. Our own
-    // writes replace a file, and leave its mappings alone.
-    let bytes = unsafe { Mmap::map(&file) }.map_err(|error| Error::file(path, error))?;
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err(Error::file(path, "this is a Git LFS pointer; `git lfs pull` fetches the real file"));
-    }
-    Ok(bytes)
+    wavefuse_ir::files::map(path).map_err(|error| Error::file(path, error))
 }
 
 /// Replaces the file with what `fill` writes, in one step. If that fails, the file is as it was.

@@ -78,12 +78,13 @@ impl Graph {
         signature.bind_some(|input| input.is_weight, &views, &mut sizes).map_err(Error::bind)?;
 
         let misfit = |error: GraphError| Error::Input(format!("the weights do not fit the model: {error}"));
-        let mut builder = wavefuse_ir::Builder::new(&signature.name);
+        let mut builder = wavefuse_ir::Builder::replacing(signature);
         let declare = |wavefuse_ir::Parameter { name, ty, is_weight }: &_| {
             let ty = ty.with_symbols(&sizes);
             let declared = match is_weight {
                 false => builder.input(name, ty, false),
                 true if ty.symbols().is_empty() => {
+                    builder.fix(name, &weights.get(name)?);
                     builder.add(Node { op: Op::Const(weights.shared(name)?.clone()), ty })
                 }
                 true => {

@@ -95,12 +95,16 @@ impl Weights {
         }
     }
 
-    /// A tensor for each `chosen` input, in order, or else an error that lists what is missing.
+    /// A tensor for each `chosen` input, in order, or else an error that lists what is missing. A tensor for an
+    /// input that was fixed must have the value that it was fixed to.
     pub(crate) fn select(
         &self,
         signature: &Signature,
         chosen: impl Fn(&Parameter) -> bool,
     ) -> Result<Vec<Arc<Tensor>>, Error> {
+        for fixed in signature.fixed.iter().filter(|fixed| self.contains(&fixed.name)) {
+            fixed.check(&self.get(&fixed.name)?).map_err(Error::bind)?;
+        }
         let wanted = || signature.inputs.iter().filter(|input| chosen(input));
         let missing = wanted().filter(|input| !self.contains(&input.name));
         let missing: Vec<_> = missing.map(|input| format!("`{input}`")).collect();

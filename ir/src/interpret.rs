@@ -19,6 +19,8 @@ pub enum InterpretError {
     Tensor(#[from] TensorError),
     #[error("the index {index} is out of range for an axis of {extent}")]
     IndexOutOfRange { index: i128, extent: usize },
+    #[error("malformed graph: a view without a fill reads outside its source")]
+    ViewOutside,
 }
 
 /// The outputs of `graph` for one tensor for each input, weights included.
@@ -64,6 +66,10 @@ fn evaluate(
     bindings: &Bindings,
 ) -> Result<Tensor, InterpretError> {
     let (dtype, shape) = (ty.dtype, &ty.bound_shape(bindings));
+    // Beside an extent of 0, the others may be too great to multiply. A scatter must still fail on its indices.
+    if shape.contains(&0) && !matches!(op, Op::Scatter { .. }) {
+        return Ok(Tensor::zeros(dtype, shape)?);
+    }
     let value_at = |expr: &Expr, index: &[usize]| {
         expr.evaluate_with(&|leaf| match leaf {
             Atom::Symbol(name) => bindings[name],
@@ -91,8 +97,7 @@ fn evaluate(
                 let along = usize::try_from(value_at(expr, at)).ok().filter(|&along| along < extent)?;
                 Some(position * extent + along)
             });
-            let element = position.map(|position| operands[0].get(position)).or(*fill);
-            Ok(element.expect("a view without a fill stays inside its source"))
+            position.map(|position| operands[0].get(position)).or(*fill).ok_or(InterpretError::ViewOutside)
         })?,
         Op::Reduce { op, axes, .. } => reduce(*op, operands[0], axes, shape)?,
         Op::Contract { .. } => contract(operands[0], operands[1], dtype, shape)?,

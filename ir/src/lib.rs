@@ -2,9 +2,11 @@
 //! says what a graph means, and the [`Program`] that the compiler hands to the runtime.
 
 mod dtype;
+pub mod files;
 pub mod graph;
 pub mod index;
 pub mod interpret;
+mod nesting;
 mod operator;
 pub mod ops;
 pub mod program;
@@ -19,7 +21,7 @@ pub use index::{Bindings, Expr};
 pub use operator::{MapOp, ReduceOp};
 pub use program::Program;
 pub use scalar::Scalar;
-pub use signature::{BindError, Parameter, Requirement, Shaped, Signature, TensorType};
+pub use signature::{BindError, FixedInput, Parameter, Requirement, Shaped, Signature, TensorType};
 pub use target::Target;
 pub use tensor::{Element, SharedBytes, Tensor, TensorError, TensorView};
 

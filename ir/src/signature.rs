@@ -24,6 +24,11 @@ impl TensorType {
         Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
     }
 
+    /// The type of a tensor.
+    pub fn of(tensor: &TensorView<'_>) -> Self {
+        Self::new(tensor.dtype(), tensor.shape().iter().map(|&extent| extent.try_into().unwrap_or(i64::MAX)))
+    }
+
     /// The number of axes.
     pub fn rank(&self) -> usize {
         self.shape.len()
@@ -71,6 +76,32 @@ pub struct Parameter {
     pub is_weight: bool,
 }
 
+/// An input whose value became part of the graph. It may still be given, but only with that value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct FixedInput {
+    /// The name in tensor files.
+    pub name: String,
+    /// The type that the tensor had.
+    pub ty: TensorType,
+    /// The CRC-32 of its elements.
+    checksum: u32,
+}
+
+impl FixedInput {
+    /// The input of this name, fixed to `tensor`.
+    pub fn new(name: &str, tensor: &TensorView<'_>) -> Self {
+        Self { name: name.into(), ty: TensorType::of(tensor), checksum: crc32fast::hash(tensor.bytes()) }
+    }
+
+    /// Refuses a tensor that a run would otherwise ignore.
+    pub fn check(&self, given: &TensorView<'_>) -> Result<(), BindError> {
+        if Self::new(&self.name, given) == *self {
+            return Ok(());
+        }
+        Err(BindError::Fixed { name: self.name.escape_debug().to_string(), ty: self.ty.to_string() })
+    }
+}
+
 /// A condition on symbols that the compiler relied on, and that each run checks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requirement {
@@ -91,6 +122,8 @@ pub struct Signature {
     pub outputs: Vec<Parameter>,
     /// What must hold of the symbols.
     pub requirements: Vec<Requirement>,
+    /// The inputs that the model had, but the graph no longer takes.
+    pub fixed: Vec<FixedInput>,
 }
 
 /// Why tensors do not fit a signature.
@@ -104,6 +137,11 @@ pub enum BindError {
     Type { name: String, expected: String, found: String },
     #[error("{message}, but here {values}")]
     Requirement { message: String, values: String },
+    #[error(
+        "`{name}` was fixed to a tensor of type {ty} when the model was compiled, and the given one differs; \
+         leave it out, or compile the model again with it"
+    )]
+    Fixed { name: String, ty: String },
 }
 
 /// A tensor as a signature sees it, wherever its elements lie.
@@ -159,11 +197,12 @@ impl Signature {
             );
             (!is_open).then(|| expr.evaluate(bindings))
         };
-        let describe = |symbols: BTreeSet<Arc<str>>| {
-            comma_separated(
-                symbols.iter().filter_map(|name| Some(format!("{name} = {}", bindings.get(name)?))),
-            )
-        };
+        let describe =
+            |symbols: BTreeSet<Arc<str>>| {
+                comma_separated(symbols.iter().filter_map(|name| {
+                    Some(format!("{} = {}", Expr::symbol(name.clone()), bindings.get(name)?))
+                }))
+            };
         for (Parameter { name, ty, .. }, tensor) in parameters.into_iter().zip(tensors) {
             let fits =
                 |(extent, &found): (&Expr, &usize)| value(extent).is_none_or(|extent| extent == found as i64);
@@ -172,7 +211,7 @@ impl Signature {
                 let values = describe(ty.symbols());
                 let expected = if values.is_empty() { ty.to_string() } else { format!("{ty} with {values}") };
                 let found = format!("{}{:?}", tensor.dtype(), tensor.shape());
-                return Err(BindError::Type { name: name.clone(), expected, found });
+                return Err(BindError::Type { name: name.escape_debug().to_string(), expected, found });
             }
         }
         match self
@@ -186,6 +225,12 @@ impl Signature {
             }),
             None => Ok(()),
         }
+    }
+
+    /// The names under which tensors may be given.
+    pub fn input_names(&self) -> BTreeSet<&str> {
+        let fixed = self.fixed.iter().map(|input| &*input.name);
+        self.inputs.iter().map(|input| &*input.name).chain(fixed).collect()
     }
 
     /// The symbols that the `chosen` inputs bind.

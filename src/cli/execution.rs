@@ -22,7 +22,7 @@ pub struct Execution {
     pub inputs: Vec<PathBuf>,
     /// One input or weight, in place of any in --inputs; may be repeated
     #[arg(long, value_name = "NAME=FILE.npy", value_parser = named_file)]
-    pub input: Vec<(String, PathBuf)>,
+    pub input: Vec<String>,
     /// Write what was loaded and done as JSON, to a file or to - for standard output
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
@@ -93,9 +93,9 @@ pub fn arguments<'a>(model: &Model, tensors: &'a Weights) -> Result<Vec<TensorVi
     model.inputs().iter().map(|input| tensors.get(input.name())).collect()
 }
 
-fn named_file(text: &str) -> Result<(String, PathBuf), &'static str> {
-    let (name, path) = text.split_once('=').ok_or("write it as NAME=FILE.npy")?;
-    Ok((name.into(), path.into()))
+/// Only the model can tell at which `=` the name ends.
+fn named_file(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.into()).ok_or("write it as NAME=FILE.npy")
 }
 
 #[derive(Clone, Copy, ValueEnum)]

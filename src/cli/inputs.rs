@@ -1,6 +1,6 @@
 //! Gathers a model's inputs and weights from `--inputs` and `--input`, or makes them up for `bench`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use wavefuse_ir::{Bindings, DType, Parameter, Scalar, Signature, comma_separated};
@@ -15,20 +15,21 @@ const RANDOM_PERIOD: usize = 1_000_003;
 
 /// The tensors in the files. Those that the model does not name are ignored, as a checkpoint has many.
 pub fn read_files(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
-    let is_input = |name: &str| signature.inputs.iter().any(|input| input.name == name);
+    let names = signature.input_names();
     let (mut tensors, mut origins) = (Weights::new(), BTreeMap::<&str, &Path>::new());
     for path in paths {
         let file = match &*extension(path) {
             "safetensors" => Weights::open(path)?,
-            "npz" => numpy::read_archive(path, is_input)?,
+            "npz" => numpy::read_archive(path, |name| names.contains(name))?,
             "npy" => {
                 return Err(Error::file(path, "a .npy file holds no name; give it as --input NAME=FILE.npy"));
             }
             _ => return Err(Error::file(path, "named tensors come from a .safetensors or .npz file")),
         };
-        for Parameter { name, .. } in signature.inputs.iter().filter(|input| file.contains(&input.name)) {
+        for name in names.iter().filter(|name| file.contains(name)) {
             if let Some(earlier) = origins.insert(name, path).filter(|earlier| earlier != path) {
-                return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
+                let name = name.escape_debug();
+return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
             }
         }
         tensors.merge(file);
@@ -39,15 +40,19 @@ pub fn read_files(paths: &[PathBuf], signature: &Signature) -> Result<Weights, E
 /// The tensors of `--inputs`, and in their place those of `--input`.
 pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Error> {
     let mut tensors = read_files(&arguments.inputs, signature)?;
-    for (position, (name, path)) in arguments.input.iter().enumerate() {
-        if !signature.inputs.iter().any(|input| input.name == *name) {
+    let (names, mut given) = (signature.input_names(), BTreeSet::new());
+    for text in &arguments.input {
+        // A name may hold an `=`, and so may a path.
+        let mut splits = text.rmatch_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+        let Some((name, path)) = splits.find(|(name, _)| names.contains(name)) else {
+            let name = text.split('=').next().unwrap_or_default().escape_debug();
             let expected = abridged(signature.inputs.iter().map(|input| format!("`{input}`")).collect());
             return Err(Error::Input(format!("the model has no input `{name}`; it expects {expected}")));
+        };
+        if !given.insert(name) {
+            return Err(Error::Input(format!("--input gives `{}` twice", name.escape_debug())));
         }
-        if arguments.input[..position].iter().any(|(earlier, _)| earlier == name) {
-            return Err(Error::Input(format!("--input gives `{name}` twice")));
-        }
-        tensors.put(name.clone(), Ok(numpy::read_array(path)?));
+        tensors.put(name.into(), Ok(numpy::read_array(Path::new(path))?));
     }
     Ok(tensors)
 }

@@ -19,8 +19,8 @@ pub struct ModelFile {
     #[arg(long, value_name = "NAME")]
     pub entry: Option<String>,
     /// Fix a symbolic dimension; may be repeated
-    #[arg(long, value_name = "NAME=SIZE", value_delimiter = ',', value_parser = dimension)]
-    pub dim: Vec<(String, i64)>,
+    #[arg(long, value_name = "NAME=SIZE", value_parser = dimensions)]
+    pub dim: Vec<Sizes>,
     /// Which algebraic rewrites are allowed [default: reassociate]
     #[arg(long, ignore_case = true)]
     pub rules: Option<Rules>,
@@ -96,7 +96,7 @@ impl ModelFile {
 
     fn sizes(&self, signature: &Signature) -> Result<Bindings, Failure> {
         let (symbols, mut bindings) = (signature.symbols_bound_by(|_| true), Bindings::new());
-        for (name, size) in &self.dim {
+        for (name, size) in self.dim.iter().flat_map(|sizes| &sizes.0) {
             let symbol = symbols.get(name.as_str()).ok_or_else(|| {
                 let known = if symbols.is_empty() { "none".into() } else { comma_separated(&symbols) };
                 Error::Input(format!("the model has no symbolic dimension `{name}`; it has {known}"))
@@ -142,6 +142,23 @@ impl ModelFile {
         let options = rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);
         if self.no_fuse { options.fuse(false) } else { options }
     }
+}
+
+/// The value of one `--dim`.
+#[derive(Clone)]
+pub struct Sizes(Vec<(String, i64)>);
+
+/// A comma divides two dimensions only after a size, as exporters write names such as `Max(1, n)`.
+fn dimensions(text: &str) -> Result<Sizes, String> {
+    let (mut sizes, mut start) = (Vec::new(), 0);
+    for (comma, _) in text.match_indices(',') {
+        if let Ok(size) = dimension(&text[start..comma]) {
+            sizes.push(size);
+            start = comma + 1;
+        }
+    }
+    sizes.push(dimension(&text[start..])?);
+    Ok(Sizes(sizes))
 }
 
 fn dimension(text: &str) -> Result<(String, i64), String> {

@@ -56,7 +56,13 @@ impl Layout {
     /// Reads the header of a file of `file_bytes`.
     fn read(file: &mut impl Read, file_bytes: u64) -> Outcome<Self> {
         let mut rest = file.take(file_bytes);
-        let header = NpyHeader::from_reader(FewBrackets { header: &mut rest, brackets: 0 })
+        let mut start = Vec::new();
+        rest.by_ref().take(12).read_to_end(&mut start)?;
+        // From version 2 on, the header's length has four bytes, and the parser allocates whatever they say.
+        if matches!(start[..], [0x93, _, _, _, _, _, 2.., _, _, _, a, b] if [a, b] != [0, 0]) {
+            return Err("this is no .npy array of numbers: its header is above the limit of 64 KiB".into());
+        }
+        let header = NpyHeader::from_reader(FewBrackets { header: start.chain(&mut rest), brackets: 0 })
             .map_err(|error| format!("this is no .npy array: {error}"))?;
         let unsupported =
             || format!("it holds NumPy's type {}, which wavefuse lacks", header.dtype().descr());
@@ -85,6 +91,9 @@ impl Layout {
         file.read_exact(tensor.bytes_mut())?;
         // A zip archive compares its checksum at the end.
         io::copy(&mut file.take(1), &mut io::sink())?;
+        if self.dtype == DType::Bool {
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
         if self.is_big_endian {
             tensor.bytes_mut().chunks_mut(self.dtype.bytes()).for_each(<[u8]>::reverse);
         }
@@ -133,7 +142,7 @@ pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Wei
             true => Layout::read(&mut entry, bytes).and_then(|layout| layout.read_elements(&mut entry)),
             false => Err("the model has no such input".into()),
         };
-        let tensor = tensor.map_err(|cause| Error::file(path, format!("`{name}`: {cause}")));
+        let tensor = tensor.map_err(|cause| Error::file(path, format!("`{}`: {cause}", name.escape_debug())));
         tensors.put(name.into(), tensor.map(Arc::new));
     }
     Ok(tensors)
@@ -146,6 +155,11 @@ pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
     let ty = format!("{order}{}{}", kind(dtype), dtype.bytes()).parse().map_err(io::Error::other)?;
     let options = npyz::WriteOptions::new_header_only().dtype(npyz::DType::Plain(ty));
     options.shape(&shape).writer(file).write_header_only()?.write_all(tensor.bytes())
+}
+
+/// Whether NumPy would read this name back from a `.npz` file.
+pub fn is_storable(name: &str) -> bool {
+    name.len() + ".npy".len() <= u16::MAX.into() && !name.contains('\0')
 }
 
 /// Writes a `.npz` file.

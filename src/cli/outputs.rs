@@ -30,6 +30,14 @@ impl<'a> OutputFile<'a> {
         let outputs = &signature.outputs;
         let refuse = |cause: String| Err(Error::file(path, cause));
         let format = match (&*extension(path), outputs.iter().find(|output| output.ty.dtype == DType::BF16)) {
+            ("safetensors", _) if outputs.iter().any(|output| output.name == "__metadata__") => {
+                return refuse("safetensors reserves the name `__metadata__`; use a .npz file".into());
+            }
+            ("npz", _) if !outputs.iter().all(|output| numpy::is_storable(&output.name)) => {
+                return refuse(
+                    "an output's name is too long for it, or holds a NUL; use a .safetensors file".into(),
+                );
+            }
             ("safetensors", _) => Format::Safetensors,
             ("npz" | "npy", Some(output)) => {
                 return refuse(format!(

@@ -38,7 +38,7 @@ pub struct Tune {
 }
 
 fn sizes(text: &str) -> Result<(String, Vec<i64>), &'static str> {
-    let (name, sizes) = text.split_once('=').ok_or("write it as NAME=SIZE,SIZE")?;
+    let (name, sizes) = text.rsplit_once('=').ok_or("write it as NAME=SIZE,SIZE")?;
     let sizes = sizes.split(',').map(|size| size.trim().parse::<u32>().map(i64::from));
     Ok((name.trim().into(), sizes.collect::<Result<_, _>>().map_err(|_| "each size must be a whole number")?))
 }

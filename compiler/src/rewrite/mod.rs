@@ -82,7 +82,7 @@ pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
 
 /// The start of another graph with this signature: its requirements and inputs.
 pub(crate) fn builder_for(signature: &Signature) -> Result<Builder, GraphError> {
-    let mut builder = Builder::new(&signature.name);
+    let mut builder = Builder::replacing(signature);
     for Requirement { non_negative, message } in &signature.requirements {
         builder.require(non_negative.clone(), || message.clone())?;
     }

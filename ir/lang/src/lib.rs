@@ -49,6 +49,10 @@ fn with_module(
     origin: &str,
     build: impl FnOnce(&Module) -> Result<Graph, Mistake> + Send,
 ) -> Result<Graph, SourceError> {
+    if text.len() > MAX_SOURCE_BYTES {
+        let message = format!("the text is above the limit of {MAX_SOURCE_BYTES} bytes");
+        return Err(Mistake::general(message).located(text, origin));
+    }
     // Rust's lexer would let a comment run on past a line that ends in a lone CR.
     let text = &text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let work = || {

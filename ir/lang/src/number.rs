@@ -145,12 +145,7 @@ pub(crate) fn fold(
             limit: MAX_COEFFICIENT,
         });
     }
-    if number.size() > MAX_SIZE {
-        return Err(GraphError::Limit {
-            what: "the size of a symbolic number".into(),
-            limit: MAX_SIZE as u64,
-        });
-    }
+    GraphError::limit("the size of a symbolic number", number.size(), MAX_SIZE)?;
     Ok(Some(number))
 }
 

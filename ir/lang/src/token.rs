@@ -5,11 +5,12 @@ use std::fmt;
 
 use proc_macro2::{Delimiter, Group, Spacing, Span, TokenStream, TokenTree};
 
-use crate::MAX_SOURCE_BYTES;
 use crate::report::Mistake;
 
 /// The longest name or literal, in bytes.
 const MAX_TOKEN_BYTES: usize = 256;
+/// Each takes over a hundred bytes by the time that it is code.
+const MAX_TOKENS: usize = 1 << 22;
 
 pub(crate) enum Kind {
     Word(String),
@@ -31,9 +32,6 @@ pub(crate) struct Tokens {
 }
 
 pub(crate) fn lex(text: &str) -> Result<TokenStream, Mistake> {
-    if text.len() > MAX_SOURCE_BYTES {
-        return Err(Mistake::general(format!("the text is above the limit of {MAX_SOURCE_BYTES} bytes")));
-    }
     text.parse().map_err(|error: proc_macro2::LexError| {
         let start = error.span().start();
         let line = text.lines().nth(start.line.saturating_sub(1)).unwrap_or_default();
@@ -58,6 +56,9 @@ impl Tokens {
                 continue;
             };
             let span = tree.span();
+            if tokens.list.len() >= MAX_TOKENS {
+                return Err(Mistake::at(span, format!("the text is above the limit of {MAX_TOKENS} tokens")));
+            }
             let kind = match tree {
                 TokenTree::Punct(mark) if mark.as_char() == '#' => {
                     let inner =
@@ -109,8 +110,10 @@ fn brackets(group: &Group) -> Option<[char; 2]> {
 /// The text of `[doc = "..."]`, which is what a lexer makes of a doc comment.
 fn doc_line(attribute: TokenTree) -> Option<String> {
     let TokenTree::Group(group) = attribute else { return None };
+    // The time to parse a number grows with the square of its length.
+    let is_string = |literal: &proc_macro2::Literal| literal.to_string().starts_with(['"', 'r']);
     match Vec::from_iter(group.stream()).as_slice() {
-        [TokenTree::Ident(name), _, TokenTree::Literal(line)] if name == "doc" => {
+        [TokenTree::Ident(name), _, TokenTree::Literal(line)] if name == "doc" && is_string(line) => {
             match syn::Lit::new(line.clone()) {
                 syn::Lit::Str(line) => Some(line.value()),
                 _ => None,

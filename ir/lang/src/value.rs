@@ -63,11 +63,8 @@ impl Value {
         });
         let (size, depth) =
             measures.fold((1, 1), |(size, depth), item| (size + item.0, depth.max(item.1 + 1)));
-        for (what, amount, limit) in [("size", size, MAX_LIST_SIZE), ("depth", depth, MAX_LIST_DEPTH)] {
-            if amount > limit {
-                return Err(GraphError::Limit { what: format!("the {what} of a list"), limit: limit as u64 });
-            }
-        }
+        GraphError::limit("the size of a list", size, MAX_LIST_SIZE)?;
+        GraphError::limit("the depth of a list", depth, MAX_LIST_DEPTH)?;
         Ok(Value::List(Rc::new(List { items, is_tuple, size, depth })))
     }
 

@@ -1,38 +1,49 @@
 //! Maps a model's file, and the files of external data beside it.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use prost::bytes::Bytes;
+use wavefuse_ir::GraphError;
+use wavefuse_ir::graph::MAX_NODES;
 
 use crate::obstacle::quoted;
 use crate::{Obstacle, proto};
 
+/// A smaller file is copied. A model may have one for each tensor, and a process only some 65,000 mappings.
+const MIN_MAPPED_BYTES: usize = 4096;
+
 /// The message in a file. Its raw data stays in the mapping.
 pub fn decode<M: prost::Message + Default>(path: &Path, kind: &str) -> Result<M, Obstacle> {
+    decode_bytes(map(path)?, kind)
+}
+
+/// The model in a file. Its nodes are counted first, as each takes far more memory than it does there.
+pub fn decode_model(path: &Path) -> Result<proto::Model, Obstacle> {
+    let bytes = map(path)?;
+    let outline = decode_bytes::<proto::ModelOutline>(bytes.clone(), "model")?.graph.unwrap_or_default();
+    GraphError::limit("the number of nodes", outline.node.len().max(outline.initializer.len()), MAX_NODES)?;
+    decode_bytes(bytes, "model")
+}
+
+fn decode_bytes<M: prost::Message + Default>(bytes: Bytes, kind: &str) -> Result<M, Obstacle> {
     // Prost names every field on the way to the fault, which says nothing to a user.
-    M::decode(map(path)?).map_err(|error| {
-        let error = error.to_string();
-        let cause = error.rsplit(": ").next().unwrap_or_default();
-        Obstacle::new(format!("this is no ONNX {kind}, or one that was cut short ({cause})"))
+    M::decode(bytes).map_err(|error| match error.to_string().rsplit(": ").next().unwrap_or_default() {
+        "recursion limit reached" => {
+            "the nesting of its subgraphs is above the limit, or it is damaged".into()
+        }
+        cause => format!("this is no ONNX {kind}, or one that was cut short ({cause})").into(),
     })
 }
 
 fn map(path: &Path) -> Result<Bytes, String> {
-    // Opening a pipe would wait for ever.
-    if !path.metadata().map_err(|error| error.to_string())?.is_file() {
-        return Err("this is not a regular file".into());
-    }
-    // SAFETY: the public functions that keep a mapping say that the file must stay as it is.
-    let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-    match mapped.map_err(|error| error.to_string())? {
-        bytes if bytes.starts_with(b"version https://git-lfs") => {
-            Err("this is a Git LFS pointer; `git lfs pull` fetches the real file".into())
-        }
-        bytes => Ok(Bytes::from_owner(bytes)),
-    }
+    let mapped = wavefuse_ir::files::map(path).map_err(|error| error.to_string())?;
+    Ok(if mapped.len() < MIN_MAPPED_BYTES {
+        Bytes::copy_from_slice(&mapped)
+    } else {
+        Bytes::from_owner(mapped)
+    })
 }
 
 /// The files that a model may take data from, each mapped once.

@@ -21,7 +21,11 @@ pub fn declared(graph: &proto::Graph) -> Vec<Input> {
     let dimensions = graph.input.iter().filter_map(|input| tensor_type(input)?.shape.as_ref());
     let mut taken: HashSet<String> =
         dimensions.flat_map(|shape| &shape.dim).map(|d| d.dim_param.clone()).collect();
+    let mut seen = HashSet::new();
     let mut ty = |input: &proto::ValueInfo| {
+        if !seen.insert(input.name.clone()) {
+            return Err("it is declared twice".into());
+        }
         let declared =
             tensor_type(input).ok_or("only tensors can be inputs, not sequences, maps or optionals")?;
         let dtype = data::dtype(declared.elem_type.into())?;

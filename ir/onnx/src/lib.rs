@@ -4,6 +4,7 @@
 //! are unrolled, and initializers become constants that stay in the mapped file.
 
 mod agree;
+mod context;
 mod data;
 mod files;
 mod idioms;
@@ -20,6 +21,7 @@ mod scope;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use context::Context;
 pub use data::type_code;
 use files::Folder;
 use inputs::Input;
@@ -29,7 +31,7 @@ pub use obstacle::Obstacle;
 use obstacle::quoted;
 pub use operators::operator_names;
 use operators::{Operator, Output, Outputs};
-use scope::{Context, Scope, Value};
+use scope::{Scope, Value};
 use wavefuse_ir::{Bindings, Builder, DType, Graph, Parameter, Signature, Tensor, TensorType, TensorView};
 
 /// The tensor that the caller has for the input of a name, if any.
@@ -56,8 +58,9 @@ struct Fixed<'a> {
 impl Model {
     /// Reads a `.onnx` file.
     pub fn open(path: &Path) -> Result<Self, Obstacle> {
-        let mut proto: proto::Model = files::decode(path, "model")?;
-        let mut graph = proto.graph.take().ok_or("this is no ONNX model: it has no graph")?;
+        let mut proto = files::decode_model(path)?;
+        let mut graph =
+            proto.graph.take().ok_or("this is no ONNX model, or an empty one: it has no graph")?;
         if graph.name.is_empty() {
             graph.name = path.file_stem().unwrap_or_default().to_string_lossy().into();
         }
@@ -134,12 +137,11 @@ impl Model {
             let mut declare = || {
                 let ty = match (input.ty.clone()?, given(&input.name)) {
                     (_, Some(tensor)) if fixed.inputs.contains(&*input.name) => {
+                        graph.fix(&input.name, &tensor);
                         return Ok(graph.constant(tensor.to_tensor()?)?);
                     }
                     (Some(ty), _) => ty.with_symbols(&fixed.sizes),
-                    (None, Some(tensor)) => {
-                        TensorType::new(tensor.dtype(), tensor.shape().iter().map(|&n| n as i64))
-                    }
+                    (None, Some(tensor)) => TensorType::of(&tensor),
                     (None, None) => {
                         return Err("it has no shape, so --inputs must give a tensor for it".into());
                     }
@@ -169,7 +171,19 @@ impl Model {
         if outputs.is_empty() {
             return Err("the model has no outputs".into());
         }
+        self.fix_defaults(&mut graph, given);
         Ok(graph.finish(outputs)?)
+    }
+
+    /// Notes the inputs whose initializers stand in for them. One that cannot be read is not used.
+    fn fix_defaults(&self, graph: &mut Builder, given: Given<'_>) {
+        let left_out = self.inputs.iter().map(|input| &*input.name).filter(|name| given(name).is_none());
+        let left_out = BTreeSet::from_iter(left_out);
+        for stored in self.graph.initializer.iter().filter(|stored| left_out.contains(&*stored.name)) {
+            if let Ok(tensor) = data::dense(stored, &self.folder) {
+                graph.fix(&stored.name, &tensor.view());
+            }
+        }
     }
 }
 

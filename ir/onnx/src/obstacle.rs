@@ -5,6 +5,9 @@ use std::fmt;
 
 use wavefuse_ir::{BindError, GraphError, TensorError};
 
+/// Functions can repeat a cause a million times, so only the first few thousand places are kept.
+const MAX_CAUSES: usize = 4096;
+
 /// One or more reasons why a model cannot be imported, each with the nodes that it concerns.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Obstacle {
@@ -24,7 +27,7 @@ impl Obstacle {
     }
 
     pub(crate) fn add(&mut self, other: Obstacle) {
-        self.causes.extend(other.causes);
+        self.causes.extend(other.causes.into_iter().take(MAX_CAUSES - self.causes.len()));
         self.needs.extend(other.needs);
     }
 

@@ -24,6 +24,26 @@ pub fn names(values: &[proto::ValueInfo]) -> impl Iterator<Item = &str> {
     values.iter().map(|value| value.name.as_str())
 }
 
+/// A node with a long list of inputs, outputs or numbers counts once more for so many of them.
+pub const NAMES_IN_A_NODE: usize = 64;
+
+/// How many nodes these are, with those of their subgraphs.
+pub fn size(nodes: &[proto::Node]) -> usize {
+    let own = |node: &proto::Node| {
+        let lists = node.attribute.iter().map(|it| 1 + it.ints.len() + it.floats.len() + it.strings.len());
+        let graphs = node.attribute.iter().filter_map(|attribute| attribute.g.as_deref());
+        let names = node.input.len() + node.output.len() + lists.sum::<usize>();
+        1 + names / NAMES_IN_A_NODE + graphs.map(graph_size).sum::<usize>()
+    };
+    nodes.iter().map(own).sum()
+}
+
+/// A graph without nodes counts too, as a loop may repeat it.
+pub fn graph_size(graph: &proto::Graph) -> usize {
+    let names = graph.input.len() + graph.output.len() + graph.initializer.len();
+    (size(&graph.node) + names / NAMES_IN_A_NODE).max(1)
+}
+
 /// A node's inputs, and what its subgraphs read from outside.
 fn reads(node: &proto::Node) -> Vec<&str> {
     let mut read: Vec<&str> = node.input.iter().map(String::as_str).collect();

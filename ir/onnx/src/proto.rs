@@ -16,6 +16,21 @@ pub struct Model {
     pub functions: Vec<Function>,
 }
 
+/// A [`Model`] whose lists are only counted.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ModelOutline {
+    #[prost(message, optional, tag = 7)]
+    pub graph: Option<GraphOutline>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct GraphOutline {
+    #[prost(message, repeated, tag = 1)]
+    pub node: Vec<()>,
+    #[prost(message, repeated, tag = 5)]
+    pub initializer: Vec<()>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct OperatorSet {
     #[prost(string, tag = 1)]

@@ -1,16 +1,13 @@
 //! Walks the nodes of a graph, subgraph or function, and goes on past obstacles to find the others.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use wavefuse_ir::graph::MAX_NODES;
-use wavefuse_ir::{Builder, NodeId, Tensor};
+use wavefuse_ir::{Builder, GraphError, NodeId};
 
-use crate::files::Folder;
-use crate::known::Known;
+use crate::context::Context;
 use crate::obstacle::quoted;
 use crate::operators::{self, LATEST_OPSET};
-use crate::order::{names, needed, place};
+use crate::order::{graph_size, names, needed, place, size};
 use crate::{Node, Obstacle, data, proto};
 
 /// How deep subgraphs and calls of functions may lie within each other.
@@ -30,30 +27,6 @@ pub enum Value {
 /// A value, unless an obstacle lies before it.
 pub type Reached = Option<Value>;
 
-/// What all scopes of one import share.
-pub struct Context<'a> {
-    pub folder: &'a Folder,
-    pub known: RefCell<Known>,
-    functions: HashMap<[&'a str; 3], &'a proto::Function>,
-    /// Nodes so far, in every call and iteration. Functions can multiply them beyond any bound.
-    visits: Cell<usize>,
-    /// Set once a limit is passed, which ends the walk.
-    is_exhausted: Cell<bool>,
-}
-
-impl<'a> Context<'a> {
-    pub fn new(model: &'a proto::Model, folder: &'a Folder, input_names: Vec<String>) -> Self {
-        let functions = model.functions.iter().map(|f| ([&*f.domain, &*f.name, &*f.overload], f)).collect();
-        let known = RefCell::new(Known::new(input_names));
-        Self { folder, known, functions, visits: Cell::new(0), is_exhausted: Cell::new(false) }
-    }
-
-    fn exhausted(&self, cause: String) -> Obstacle {
-        self.is_exhausted.set(true);
-        Obstacle::new(cause)
-    }
-}
-
 /// The names that one graph or function defines.
 pub struct Scope<'a> {
     pub context: &'a Context<'a>,
@@ -61,6 +34,8 @@ pub struct Scope<'a> {
     opsets: &'a [proto::OperatorSet],
     /// Those of the function whose body this is.
     attributes: &'a [(&'a str, &'a proto::Attribute)],
+    /// The functions that are being expanded.
+    callers: &'a [&'a proto::Function],
     values: HashMap<&'a str, Reached>,
     depth: usize,
     /// Whether its nodes are only to be checked, as it is not known whether they would run.
@@ -70,7 +45,16 @@ pub struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub fn new(context: &'a Context<'a>, opsets: &'a [proto::OperatorSet]) -> Self {
         let values = HashMap::new();
-        Self { context, parent: None, opsets, attributes: &[], values, depth: 0, is_unreached: false }
+        Self {
+            context,
+            parent: None,
+            opsets,
+            attributes: &[],
+            callers: &[],
+            values,
+            depth: 0,
+            is_unreached: false,
+        }
     }
 
     /// A scope for a subgraph, which sees the names of this one.
@@ -85,32 +69,28 @@ impl<'a> Scope<'a> {
         body: &'a proto::Graph,
         arguments: impl IntoIterator<Item = (&'a str, Reached)>,
     ) -> Result<Vec<Reached>, Obstacle> {
+        self.context.spend(graph_size(body))?;
         self.values.extend(arguments);
         let outputs: Vec<&str> = names(&body.output).collect();
         let (nodes, read) = needed(&body.node, &outputs)?;
-        let (mut obstacles, folder) = (Obstacle::default(), self.context.folder);
-        let mut define = |name: &'a str,
-                          kind: fn(NodeId) -> Value,
-                          tensor: &dyn Fn() -> Result<Tensor, Obstacle>| {
+        let (mut obstacles, context) = (Obstacle::default(), self.context);
+        let mut define = |name: &'a str, value: &mut dyn FnMut() -> Result<Value, Obstacle>| {
             if read.contains(name) {
-                self.values.entry(name).or_insert_with(|| {
-                    let constant = tensor().and_then(|tensor| Ok(kind(graph.constant(tensor)?)));
-                    obstacles
-                        .note(constant.map_err(|cause| cause.at(&format!("initializer {}", quoted(name)))))
-                });
+                let located = |cause: Obstacle| cause.at(&format!("initializer {}", quoted(name)));
+                self.values.entry(name).or_insert_with(|| obstacles.note(value().map_err(located)));
             }
         };
         for stored in &body.initializer {
-            match data::packing(stored) {
-                Some(packing) => {
-                    define(&stored.name, Value::Widened, &|| data::unpacked(stored, packing, folder))
-                }
-                None => define(&stored.name, Value::Tensor, &|| data::dense(stored, folder)),
-            }
+            define(&stored.name, &mut || match data::packing(stored) {
+                Some(packing) => context
+                    .constant(graph, stored, |stored, folder| data::unpacked(stored, packing, folder))
+                    .map(Value::Widened),
+                None => context.constant(graph, stored, data::dense).map(Value::Tensor),
+            });
         }
         for stored in &body.sparse_initializer {
             let name = stored.values.as_ref().map_or("", |values| &values.name);
-            define(name, Value::Tensor, &|| data::sparse(stored, folder));
+            define(name, &mut || context.constant(graph, stored, data::sparse).map(Value::Tensor));
         }
         self.walk(graph, &nodes, &outputs, obstacles)
     }
@@ -122,21 +102,13 @@ impl<'a> Scope<'a> {
         outputs: &[&str],
         mut obstacles: Obstacle,
     ) -> Result<Vec<Reached>, Obstacle> {
-        let context = self.context;
-        context.visits.update(|visits| visits + nodes.len());
-        if self.depth > MAX_DEPTH {
-            return Err(context.exhausted(format!("calls are recursive, or nest more than {MAX_DEPTH} deep")));
-        }
-        if context.visits.get() > MAX_NODES {
-            return Err(context.exhausted(format!("the model expands to more than {MAX_NODES} nodes")));
-        }
+        GraphError::limit("the nesting of subgraphs and calls", self.depth, MAX_DEPTH)
+            .map_err(|error| self.context.exhaust(error))?;
         for node in nodes {
             let results = self.node(graph, node).map_err(|cause| cause.at(&place(node)));
             let results =
                 obstacles.note(results).unwrap_or_default().into_iter().chain(std::iter::repeat(None));
-            if context.is_exhausted.get() {
-                return Err(obstacles);
-            }
+            self.context.check().map_err(|cause| cause.at(&place(node)))?;
             self.values.extend(node.output.iter().map(String::as_str).zip(results));
         }
         let outputs = outputs.iter().map(|name| obstacles.note(self.value(name)).flatten()).collect();
@@ -187,7 +159,9 @@ impl<'a> Scope<'a> {
 
     /// The node's row in the table of operators, and the version of its domain.
     fn operator(&self, node: &proto::Node) -> Result<(&'static operators::Operator, i64), Obstacle> {
-        let canonical = |domain: &'_ str| if domain == "ai.onnx" { "" } else { domain }.to_string();
+        fn canonical(domain: &str) -> &str {
+            if domain == "ai.onnx" { "" } else { domain }
+        }
         let domain = canonical(&node.domain);
         let name =
             if domain.is_empty() { node.op_type.clone() } else { format!("{domain}.{}", node.op_type) };
@@ -214,6 +188,14 @@ impl<'a> Scope<'a> {
         if node.input.len() > function.input.len() || node.output.len() > function.output.len() {
             return Err("it has more inputs or outputs than its function".into());
         }
+        if self.callers.iter().any(|&caller| std::ptr::eq(caller, function)) {
+            let name = quoted(&function.name);
+            return Err(self
+                .context
+                .exhaust(format!("the function {name} is recursive, and a graph can have no cycle")));
+        }
+        self.context.spend(size(&function.node))?;
+        let callers = [self.callers, &[function]].concat();
         let defaults = function.attribute_proto.iter().map(|default| (&*default.name, default));
         let is_declared = |name: &str| {
             function.attribute.iter().any(|own| own == name) || defaults.clone().any(|own| own.0 == name)
@@ -227,6 +209,7 @@ impl<'a> Scope<'a> {
             parent: None,
             opsets: if function.opset_import.is_empty() { self.opsets } else { &function.opset_import },
             attributes: &attributes,
+            callers: &callers,
             values: function.input.iter().map(String::as_str).zip(inputs).collect(),
             ..self.inner()
         };

@@ -4,12 +4,17 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::verify::verify_shape;
 use super::{Graph, GraphError, Node, NodeId, Op};
 use crate::index::{MAX_EXTENT, axes};
-use crate::{DType, Expr, MapOp, Parameter, Requirement, Scalar, Signature, Tensor, TensorType};
+use crate::{
+    DType, Expr, FixedInput, MapOp, Parameter, Requirement, Scalar, Signature, Tensor, TensorType, TensorView,
+};
 
 /// Two views are composed only while their index stays this small, as it can double each time.
 pub const MAX_INDEX_SIZE: usize = 96;
+/// The most nodes that a front end may ask for, those that the graph has already included.
+const MAX_EFFORT: usize = 1 << 23;
 
 /// A graph under construction.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +22,8 @@ pub struct Builder {
     graph: Graph,
     interned: HashMap<Node, NodeId>,
     required: HashSet<Expr>,
+    /// How many nodes were asked for. One with long expressions counts as several.
+    effort: usize,
 }
 
 impl Builder {
@@ -24,6 +31,18 @@ impl Builder {
     pub fn new(name: &str) -> Self {
         let signature = Signature { name: name.into(), ..Signature::default() };
         Self { graph: Graph { signature, ..Graph::default() }, ..Self::default() }
+    }
+
+    /// An empty graph that is to stand for the one with this signature: it has its name and fixed inputs.
+    pub fn replacing(signature: &Signature) -> Self {
+        let mut builder = Self::new(&signature.name);
+        builder.graph.signature.fixed = signature.fixed.clone();
+        builder
+    }
+
+    /// Fails once too much was asked of it. A short text can ask for the same nodes without end.
+    pub fn check_effort(&self) -> Result<(), GraphError> {
+        GraphError::limit("the number of operations, with those that repeat,", self.effort, MAX_EFFORT)
     }
 
     /// A node that was added.
@@ -48,9 +67,14 @@ impl Builder {
         self.add(Node { op, ty }).inspect_err(|_| drop(self.graph.signature.inputs.pop()))
     }
 
+    /// Notes that the model has an input of this name, for which the graph holds `tensor`.
+    pub fn fix(&mut self, name: &str, tensor: &TensorView<'_>) {
+        self.graph.signature.fixed.push(FixedInput::new(name, tensor));
+    }
+
     /// Data that is part of the graph.
     pub fn constant(&mut self, tensor: Tensor) -> Result<NodeId, GraphError> {
-        let ty = TensorType::new(tensor.dtype(), tensor.shape().iter().map(|&extent| extent as i64));
+        let ty = TensorType::of(&tensor.view());
         self.add(Node { op: Op::Const(Arc::new(tensor)), ty })
     }
 
@@ -66,6 +90,7 @@ impl Builder {
         shape: &[Expr],
         value: impl FnOnce(&[Expr]) -> Expr,
     ) -> Result<NodeId, GraphError> {
+        verify_shape(shape)?;
         self.add(Node { op: Op::Iota(value(&axes(shape))), ty: TensorType::new(dtype, shape) })
     }
 
@@ -77,6 +102,7 @@ impl Builder {
         fill: Option<Scalar>,
         index: impl FnOnce(&[Expr]) -> Vec<Expr>,
     ) -> Result<NodeId, GraphError> {
+        verify_shape(shape)?;
         let ty = TensorType::new(self.ty(source).dtype, shape);
         self.add(Node { op: Op::View { source, index: index(&axes(shape)), fill }, ty })
     }
@@ -108,16 +134,17 @@ impl Builder {
 
     /// Checks a node, and adds its canonical form.
     pub fn add(&mut self, node: Node) -> Result<NodeId, GraphError> {
+        let expressions = node.ty.shape.iter().chain(node.op.expressions());
+        self.effort += 1 + expressions.map(|expression| 1 + expression.size()).sum::<usize>() / 8;
         if let Some(&id) = self.interned.get(&node) {
             return Ok(id);
         }
         let id = NodeId::new(self.graph.nodes.len());
         self.graph.verify_node(id, &node)?;
-        let ty = &node.ty;
-        for extent in &ty.shape {
-            self.require(extent.clone(), || format!("no extent of {ty} may be negative"))?;
+        // A map has the shape of its operands.
+        if !matches!(node.op, Op::Map(..)) {
+            self.require_possible(&node.ty)?;
         }
-        self.require(-ty.elements() + MAX_EXTENT, || format!("{ty} may have at most {MAX_EXTENT} elements"))?;
         if let Op::Iota(value) = &node.op {
             self.require_exact(value)?;
         }
@@ -130,6 +157,17 @@ impl Builder {
         self.graph.nodes.push(node.clone());
         self.interned.insert(node, id);
         Ok(id)
+    }
+
+    fn require_possible(&mut self, ty: &TensorType) -> Result<(), GraphError> {
+        for extent in &ty.shape {
+            self.require(extent.clone(), || format!("no extent of {ty} may be negative"))?;
+        }
+        // The verifier has counted the elements of a fixed shape.
+        if ty.shape.iter().all(|extent| extent.size() == 0) {
+            return Ok(());
+        }
+        self.require(-ty.elements() + MAX_EXTENT, || format!("{ty} may have at most {MAX_EXTENT} elements"))
     }
 
     /// Index arithmetic saturates at 64 bits, so a number made of symbols must stay well within them.
@@ -233,7 +271,11 @@ impl Builder {
         for (input, found) in inputs.iter().zip(types) {
             let expected = input.ty.with_symbols(&values);
             if expected != *found {
-                return Err(GraphError::operands(name, format!("{expected} for `{}`", input.name), [found]));
+                return Err(GraphError::operands(
+                    name,
+                    format!("{expected} for `{}`", input.name.escape_debug()),
+                    [found],
+                ));
             }
         }
         self.inline(callee, arguments, &values)

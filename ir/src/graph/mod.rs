@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use build::{Builder, MAX_INDEX_SIZE};
-pub use verify::GraphError;
+pub use verify::{GraphError, verify_shape};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ pub const MAX_NODES: usize = 1 << 20;
 pub const MAX_RANK: usize = 16;
 /// The most terms that a shape may have when its extents are multiplied out.
 pub const MAX_SHAPE_TERMS: usize = 1 << 10;
+/// The greatest [depth](Expr::depth) of an extent or index.
+pub const MAX_EXPRESSION_DEPTH: usize = 128;
 
 /// A node's place in its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -190,7 +192,7 @@ impl Graph {
 
     /// The same graph with the symbols that `values` names replaced.
     pub fn with_symbols(&self, values: &BTreeMap<Arc<str>, Expr>) -> Result<Graph, GraphError> {
-        let mut builder = Builder::new(&self.signature.name);
+        let mut builder = Builder::replacing(&self.signature);
         let declare = |input: &crate::Parameter| {
             builder.input(&input.name, input.ty.with_symbols(values), input.is_weight)
         };

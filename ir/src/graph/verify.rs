@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Graph, MAX_NODES, MAX_RANK, MAX_SHAPE_TERMS, Node, NodeId, Op};
+use super::{Graph, MAX_EXPRESSION_DEPTH, MAX_NODES, MAX_RANK, MAX_SHAPE_TERMS, Node, NodeId, Op};
 use crate::index::{Atom, MAX_EXTENT};
-use crate::{DType, TensorType};
+use crate::{DType, Expr, TensorType};
 
 /// Why a graph could not be built.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -15,7 +15,7 @@ pub enum GraphError {
     Operands { operator: String, expected: String, found: String },
     #[error("{0}")]
     Unsatisfiable(String),
-    #[error("the name `{0}` is used twice")]
+    #[error("the name `{}` is used twice", .0.escape_debug())]
     DuplicateName(String),
     #[error("no input has an axis whose extent is just `{0}`, so nothing gives it a value")]
     UnboundSymbol(String),
@@ -26,6 +26,14 @@ pub enum GraphError {
 }
 
 impl GraphError {
+    /// Fails if `amount`, which is `what`, is above `limit`.
+    pub fn limit(what: impl ToString, amount: usize, limit: usize) -> Result<(), Self> {
+        match amount <= limit {
+            true => Ok(()),
+            false => Err(GraphError::Limit { what: what.to_string(), limit: limit as u64 }),
+        }
+    }
+
     /// Says that `operator` takes `expected`, and shows the types that it got.
     pub fn operands<'a>(
         operator: impl ToString,
@@ -61,13 +69,16 @@ impl Graph {
     }
 
     /// Checks a node that stands, or is to stand, at `id`.
-    pub(super) fn verify_node(&self, id: NodeId, Node { op, ty }: &Node) -> Result<(), GraphError> {
-        verify_limits(id, ty)?;
+    pub(super) fn verify_node(&self, id: NodeId, node @ Node { op, ty }: &Node) -> Result<(), GraphError> {
+        verify_limits(id, node)?;
         let operands = op.operands();
         if operands.iter().any(|&operand| operand >= id) {
             return Err(GraphError::Malformed(format!("{id} reads a node that is not before it")));
         }
-        let is_foreign = &mut |leaf: &Atom| matches!(leaf, Atom::Variable(axis, extent) if ty.shape.get(*axis as usize) != Some(extent));
+        let is_foreign = &mut |leaf: &Atom| match leaf {
+            Atom::Variable(axis, extent) => ty.shape.get(*axis as usize) != Some(extent),
+            _ => false,
+        };
         if op.expressions().iter().any(|at| at.any_leaf(is_foreign))
             || ty.shape.iter().any(|n| n.has_variables())
         {
@@ -75,9 +86,7 @@ impl Graph {
         }
         let holds = match op {
             Op::Input(input) => self.signature.inputs.get(*input).is_some_and(|input| input.ty == *ty),
-            Op::Const(tensor) => {
-                *ty == TensorType::new(tensor.dtype(), tensor.shape().iter().map(|&n| n as i64))
-            }
+            Op::Const(tensor) => *ty == TensorType::of(&tensor.view()),
             Op::Fill(value) => value.dtype() == ty.dtype,
             Op::Iota(_) => true,
             Op::View { source, index, fill } => {
@@ -165,21 +174,25 @@ impl Graph {
     }
 }
 
-fn verify_limits(id: NodeId, ty: &TensorType) -> Result<(), GraphError> {
-    let limit = |what: String, limit: usize| Err(GraphError::Limit { what, limit: limit as u64 });
-    if id.index() >= MAX_NODES {
-        return limit("the number of nodes".into(), MAX_NODES);
-    }
-    if ty.rank() > MAX_RANK {
-        return limit(format!("a rank of {}", ty.rank()), MAX_RANK);
-    }
-    let terms = ty.shape.iter().map(|extent| extent.terms().len().max(1)).fold(1, usize::saturating_mul);
-    if terms > MAX_SHAPE_TERMS || ty.shape.iter().any(|extent| extent.size() > MAX_SHAPE_TERMS) {
-        return limit("the number of terms in a symbolic shape".into(), MAX_SHAPE_TERMS);
-    }
+/// Checks that a shape is small enough to be multiplied out.
+pub fn verify_shape(shape: &[Expr]) -> Result<(), GraphError> {
+    GraphError::limit(format_args!("a rank of {}", shape.len()), shape.len(), MAX_RANK)?;
+    let terms = shape.iter().map(|extent| extent.terms().len().max(1)).fold(1, usize::saturating_mul);
+    let terms = shape.iter().map(Expr::size).fold(terms, usize::max);
+    GraphError::limit("the number of terms in a symbolic shape", terms, MAX_SHAPE_TERMS)
+}
+
+fn verify_limits(id: NodeId, Node { op, ty }: &Node) -> Result<(), GraphError> {
+    GraphError::limit("the number of nodes", id.index() + 1, MAX_NODES)?;
+    verify_shape(&ty.shape)?;
+    let depth = ty.shape.iter().chain(op.expressions()).map(Expr::depth).max().unwrap_or(0);
+    GraphError::limit("the nesting of a symbolic extent or index", depth, MAX_EXPRESSION_DEPTH)?;
     // An extent of 0 excuses nothing: the strides of the other axes must still fit.
     if ty.shape.iter().map(|extent| extent.low().max(1)).fold(1, i64::saturating_mul) > MAX_EXTENT {
-        return limit(format!("the number of elements of {ty}"), MAX_EXTENT as usize);
+        return Err(GraphError::Limit {
+            what: format!("the number of elements of {ty}"),
+            limit: MAX_EXTENT as u64,
+        });
     }
     Ok(())
 }

@@ -41,6 +41,7 @@ pub enum Atom {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Term {
     /// Sorted; empty in the constant term.
+    #[serde(deserialize_with = "crate::nesting::limited")]
     pub atoms: Vec<Atom>,
     /// Never zero.
     pub coefficient: i64,
@@ -128,6 +129,12 @@ impl Expr {
     /// How many atoms it has when written out.
     pub fn size(&self) -> usize {
         self.0.size
+    }
+
+    /// How deep its quotients, remainders, minima and maxima stand in one another.
+    pub fn depth(&self) -> usize {
+        let operands = self.terms().iter().flat_map(|term| &term.atoms).filter_map(Atom::operands);
+        operands.map(|[a, b]| 1 + a.depth().max(b.depth())).max().unwrap_or(0)
     }
 
     /// Whether the value depends on a position, and not on symbols alone.

@@ -9,15 +9,22 @@ struct Operand<'a>(&'a Expr);
 
 impl fmt::Display for Operand<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_word = self.0.as_constant().is_some() || (self.0.size() == 1 && self.0.as_atom().is_some());
-        if is_word { self.0.fmt(f) } else { write!(f, "({})", self.0) }
+        let is_bare = self.0.as_constant().is_some() || (self.0.size() == 1 && self.0.as_atom().is_some());
+        if is_bare { self.0.fmt(f) } else { write!(f, "({})", self.0) }
     }
+}
+
+fn is_word(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_numeric())
+        && name.chars().all(|letter| letter.is_alphanumeric() || "_.".contains(letter))
 }
 
 impl fmt::Display for Atom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Atom::Symbol(name) => f.write_str(name),
+            Atom::Symbol(name) if is_word(name) => f.write_str(name),
+            // Exporters give dimensions names such as `past + 1`, which must not read as arithmetic.
+            Atom::Symbol(name) => write!(f, "{name:?}"),
             Atom::Variable(id, _) => write!(f, "#{id}"),
             Atom::Div(a, b) => write!(f, "{} / {}", Operand(a), Operand(b)),
             Atom::Mod(a, b) => write!(f, "{} % {}", Operand(a), Operand(b)),

@@ -80,7 +80,7 @@ impl Builder {
         groups: i64,
     ) -> Built {
         let name = "conv_transpose";
-        let counts = self.spatial_extents(name, x, windows)?;
+        let counts = self.windowed_extents(name, x, windows)?;
         let [channels, in_group] = self.filter_extents(name, [x, weight], windows, groups)?;
         self.require_channels(name, [x, weight], &channels)?;
         let (batch, dtype, window) =

@@ -37,12 +37,7 @@ impl Builder {
         let refuse = |why: String| GraphError::Unsatisfiable(format!("the equation {equation:?} {why}"));
         let (terms, result) =
             text.split_once("->").map_or((&*text, None), |(terms, result)| (terms, Some(result)));
-        if operands.len() > MAX_OPERANDS {
-            return Err(GraphError::Limit {
-                what: "the number of operands".into(),
-                limit: MAX_OPERANDS as u64,
-            });
-        }
+        GraphError::limit("the number of operands", operands.len(), MAX_OPERANDS)?;
         if terms.split(',').count() != operands.len() {
             return Err(refuse(format!("does not have {} operands", operands.len())));
         }

@@ -63,9 +63,7 @@ impl Builder {
         axes: &[i64],
         rank: usize,
     ) -> Result<Vec<usize>, GraphError> {
-        if rank > MAX_RANK {
-            return Err(GraphError::Limit { what: format!("a rank of {rank}"), limit: MAX_RANK as u64 });
-        }
+        GraphError::limit(format_args!("a rank of {rank}"), rank, MAX_RANK)?;
         let mut resolved = Vec::new();
         for &axis in axes {
             let position = if axis < 0 { axis + rank as i64 } else { axis };

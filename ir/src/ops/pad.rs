@@ -1,6 +1,7 @@
 //! Padding: with one value, or with the tensor's own elements.
 
 use super::{Built, Literal};
+use crate::index::MAX_EXTENT;
 use crate::{Builder, Expr, GraphError, NodeId};
 
 /// Which of an axis's own elements stand beyond its ends.
@@ -62,11 +63,20 @@ impl Builder {
         self.view(x, &shape, None, |_| index)
     }
 
+    /// Refuses amounts whose sum could overflow, and so give a wrong extent.
+    pub(super) fn require_padding(&self, amounts: [&Expr; 2]) -> Result<(), GraphError> {
+        let greatest = amounts.map(|amount| amount.constant_term().unsigned_abs() as usize);
+        GraphError::limit("an amount of padding", greatest[0].max(greatest[1]), MAX_EXTENT as usize)
+    }
+
     fn padded_shape(&self, x: NodeId, amounts: &[(Expr, Expr)]) -> Result<Vec<Expr>, GraphError> {
         if amounts.len() != self.ty(x).rank() {
             let expected =
                 format!("a tensor of rank {}, as it has that many pairs of amounts", amounts.len());
             return Err(self.refusal("pad", expected, &[x]));
+        }
+        for (before, after) in amounts {
+            self.require_padding([before, after])?;
         }
         Ok(self.ty(x).shape.iter().zip(amounts).map(|(n, (before, after))| n + before + after).collect())
     }

@@ -1,6 +1,7 @@
 //! Operators that move elements and compute nothing: broadcasts, reshapes, transposes and joins.
 
 use super::{Built, bracketed, is_one, position_dtype, replaced, without};
+use crate::graph::verify_shape;
 use crate::index::{Atom, element_count, flatten, unflatten};
 use crate::{Builder, Expr, GraphError, NodeId, Scalar};
 
@@ -29,6 +30,7 @@ impl Builder {
         if source == shape {
             return Ok(x);
         }
+        verify_shape(shape)?;
         if common_shape(&source, shape).as_deref() != Some(shape) {
             return Err(self.refusal(
                 operator,
@@ -56,13 +58,14 @@ impl Builder {
 
     /// The same elements, in row-major order, in another shape. One extent may be -1, for what is left.
     pub fn reshape(&mut self, x: NodeId, shape: &[Expr]) -> Built {
+        verify_shape(shape)?;
         let (ty, asked) = (self.ty(x).clone(), bracketed(shape));
         let impossible =
             |why: &str| GraphError::Unsatisfiable(format!("cannot reshape {ty} to {asked}: {why}"));
         let free: Vec<usize> =
             (0..shape.len()).filter(|&axis| shape[axis].as_constant() == Some(-1)).collect();
         let given = without(shape, &free);
-        // This checks the limits on a shape before it is multiplied out.
+        // No extent may be negative, and their product must not overflow.
         self.fill(Scalar::zero(ty.dtype), &given)?;
         let shape = match free[..] {
             [] => given,

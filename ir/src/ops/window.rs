@@ -57,8 +57,16 @@ impl Window {
 }
 
 impl Builder {
+    /// The extents of `x` after those of the batch and the channels.
+    pub fn spatial_extents(&self, name: &str, x: NodeId) -> Result<Vec<Expr>, GraphError> {
+        match self.ty(x).shape.get(SPATIAL..) {
+            Some(extents @ [_, ..]) => Ok(extents.to_vec()),
+            _ => Err(self.refusal(name, "a tensor with axes for batch and channels, and more", &[x])),
+        }
+    }
+
     /// The spatial extents of `x`, which has one for each of the windows, if these make sense.
-    pub(super) fn spatial_extents(
+    pub(super) fn windowed_extents(
         &mut self,
         name: &str,
         x: NodeId,
@@ -68,7 +76,8 @@ impl Builder {
             let expected = format!("a tensor with axes for batch, channels and {} more", windows.len());
             return Err(self.refusal(name, expected, &[x]));
         }
-        for Window { size, stride, dilation, .. } in windows {
+        for Window { size, stride, dilation, padding, .. } in windows {
+            self.require_padding(padding.each_ref())?;
             for (what, value) in
                 [("size", size.clone()), ("stride", (*stride).into()), ("dilation", (*dilation).into())]
             {
@@ -93,7 +102,7 @@ impl Builder {
         x: NodeId,
         windows: &[Window],
     ) -> Result<Vec<Expr>, GraphError> {
-        let extents = self.spatial_extents(name, x, windows)?;
+        let extents = self.windowed_extents(name, x, windows)?;
         let count = |(window, extent): (&Window, Expr)| {
             let ([before, after], span) = (&window.padding, window.span());
             let (padded, slack) =

@@ -20,7 +20,7 @@ use super::{Executable, Program};
 use crate::{DType, Graph, Node, NodeId, Op, SharedBytes, Signature, Tensor, TensorError, TensorType};
 
 const MAGIC: &[u8; 8] = b"\x89WFP\r\n\x1a\n";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const HEADER_BYTES: usize = 24;
 /// The tensors start a page, so that a GPU which maps them in place maps nothing else of the file.
 const PAGE_BYTES: usize = 4096;
@@ -159,7 +159,12 @@ impl<Options: Serialize + DeserializeOwned> ProgramFile<Options> {
             executables: contents.executables,
         };
         program.verify().map_err(damaged)?;
-        Ok(Self { program, source: source.transpose()? })
+        let (source, Signature { inputs, outputs, .. }) = (source.transpose()?, &program.signature);
+        let mut signatures = source.iter().map(|(graph, _)| graph.signature());
+        if signatures.any(|graph| graph.inputs != *inputs || graph.outputs != *outputs) {
+            return Err(damaged("its graph has other inputs or outputs than its code"));
+        }
+        Ok(Self { program, source })
     }
 }
 

@@ -118,8 +118,10 @@ pub enum Step {
         /// The steps of `then` run when this is 0 or more.
         non_negative: Expr,
         /// What runs when the test holds.
+        #[serde(deserialize_with = "crate::nesting::limited")]
         then: Vec<Step>,
         /// What runs when it does not.
+        #[serde(deserialize_with = "crate::nesting::limited")]
         otherwise: Vec<Step>,
     },
     /// Takes one of several routes with the same results, whichever the runtime finds fastest.

@@ -60,6 +60,7 @@ pub struct Route {
     /// It is a candidate at the sizes that make none of these negative.
     pub conditions: Vec<Expr>,
     /// They hold no product.
+    #[serde(deserialize_with = "crate::nesting::limited")]
     pub steps: Vec<Step>,
 }
 

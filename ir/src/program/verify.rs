@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Buffer, BufferId, Executable, Gemm, Launch, Product, Program, Role, Route, Step, Update};
+use crate::graph::MAX_NODES;
 use crate::{DType, Expr, Target};
 
 /// Why a program is not well formed.
@@ -132,7 +133,9 @@ impl Walk<'_> {
         self.accesses(name, reads, writes)
     }
 
-    fn product(&mut self, Product { shape, reads, writes, routes, .. }: &Product) -> Result<(), String> {
+    fn product(&mut self, product: &Product) -> Result<(), String> {
+        let Product { shape, count, reads, writes, routes, .. } = product;
+        require!((1..=MAX_NODES).contains(count), "a product cannot cover {count} contractions");
         let conditions = routes.iter().flat_map(|route| &route.conditions);
         shape
             .extents()

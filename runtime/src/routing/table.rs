@@ -85,6 +85,7 @@ impl Table {
         if text.trim_ascii().is_empty() {
             return Ok(Self::default());
         }
+        wavefuse_ir::files::refuse_pointer(text).map_err(|cause| Unreadable::Damaged(cause.into()))?;
         let damaged = |error: serde_json::Error| Unreadable::Damaged(error.to_string());
         match serde_json::from_slice(text).map_err(damaged)? {
             Header { version: VERSION } => serde_json::from_slice(text).map_err(damaged),

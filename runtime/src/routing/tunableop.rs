@@ -39,6 +39,7 @@ pub fn name(problem: &Problem) -> String {
 impl Import {
     /// Reads a file's bytes, or says which line is wrong and why.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        wavefuse_ir::files::refuse_pointer(bytes)?;
         if bytes.contains(&0) {
             return Err("this is not UTF-8 text; if it is UTF-16, save it as UTF-8".into());
         }

@@ -46,7 +46,7 @@ fn program(
         prepare,
         steps,
     };
-    let signature = Signature { name: "f".into(), inputs, outputs, requirements: Vec::new() };
+    let signature = Signature { name: "f".into(), inputs, outputs, ..Signature::default() };
     Program { signature, constants: Vec::new(), executables: vec![executable] }
 }
 

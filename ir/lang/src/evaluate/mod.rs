@@ -27,13 +27,13 @@ pub(crate) struct Budget(usize);
 
 impl Budget {
     fn spend(&mut self, steps: usize, span: Span) -> Evaluated<()> {
-        self.0 += steps;
-        let message = || {
-            format!(
-                "with its calls and loops written out, the program is above the limit of {MAX_STEPS} steps"
-            )
-        };
-        if self.0 > MAX_STEPS { Err(Mistake::at(span, message())) } else { Ok(()) }
+        self.afford(steps, span).map(|()| self.0 += steps)
+    }
+
+    /// Fails unless so many steps are left.
+    fn afford(&self, steps: usize, span: Span) -> Evaluated<()> {
+        let what = "with its calls and loops written out, the number of the program's steps";
+        GraphError::limit(what, self.0.saturating_add(steps), MAX_STEPS).at(span)
     }
 }
 
@@ -91,6 +91,7 @@ impl<'a> Evaluator<'a> {
             let result = self.step(step, *span, &mut stack, frame)?;
             // Whatever makes or takes a list may do work for each value in it.
             self.budget.spend(result.as_ref().map_or(1, Value::size), *span)?;
+            self.builder.check_effort().at(*span)?;
             stack.extend(result);
         }
         Ok(stack)
@@ -138,7 +139,9 @@ impl<'a> Evaluator<'a> {
             Step::Expect(ty) => self.conform(pop(stack), ty, "this variable", span, frame)?,
             Step::Store(pattern) => return self.store(pattern, pop(stack), frame).at(span).map(|()| None),
             Step::For(pattern, body) => {
-                for item in self.iterate(pop(stack)).at(span)? {
+                let items = self.iterate(pop(stack)).at(span)?;
+                self.budget.afford(items.size_hint().0.saturating_mul(1 + body.len()), span)?;
+                for item in items {
                     self.budget.spend(1, span)?;
                     self.store(pattern, item, frame).at(span)?;
                     self.run(body, frame)?;

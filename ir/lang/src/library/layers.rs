@@ -1,6 +1,6 @@
 //! The library's layers: convolution, pooling, resizing, the norms of vision models, and attention.
 
-use wavefuse_ir::ops::{Alignment, Built, Filter, Pooling, Resizing, Rounding, SPATIAL, Window};
+use wavefuse_ir::ops::{Alignment, Built, Filter, Pooling, Resizing, Rounding, Window};
 use wavefuse_ir::{Expr, NodeId};
 
 use super::arguments::Arguments;
@@ -35,14 +35,6 @@ pub(super) const BUILTINS: &[Builtin] = &[
 
 fn weight_and_bias(a: &mut Arguments<'_>, position: usize, x: NodeId) -> Outcome<[Option<NodeId>; 2]> {
     Ok([affine(a, position, x)?, affine(a, position + 1, x)?])
-}
-
-/// The extents of `x` after those of the batch and the channels.
-fn spatial_extents(a: &Arguments<'_>, x: NodeId) -> Outcome<Vec<Expr>> {
-    match a.builder.ty(x).shape.get(SPATIAL..) {
-        Some(extents @ [_, ..]) => Ok(extents.to_vec()),
-        _ => Value::Tensor(x).mismatch(a.builder, "a tensor with two axes for batch and channels, and more"),
-    }
 }
 
 /// An argument's value for each of `count` axes: it gives one for all or one for each, or is left out.
@@ -81,8 +73,8 @@ fn slide(a: &Arguments<'_>, first: usize, windows: &mut [Window], extents: Optio
 fn convolution(a: &mut Arguments<'_>, is_transposed: bool) -> Outcome<Value> {
     let x = a.tensor(0)?;
     let (weight, bias, groups) = (a.tensor_beside(1, x)?, affine(a, 2, x)?, a.integer_or(6, 1)?);
-    let extents = spatial_extents(a, x)?;
-    let mut windows = Vec::from_iter(spatial_extents(a, weight)?.into_iter().map(Window::new));
+    let extents = a.builder.spatial_extents("conv", x)?;
+    let mut windows = Vec::from_iter(a.builder.spatial_extents("conv", weight)?.into_iter().map(Window::new));
     if windows.len() != extents.len() {
         return Err(a.builder.refusal("conv", "a weight of the input's rank", &[x, weight]));
     }
@@ -98,7 +90,7 @@ fn convolution(a: &mut Arguments<'_>, is_transposed: bool) -> Outcome<Value> {
 
 fn pool(a: &mut Arguments<'_>, pooling: Pooling) -> Outcome<Value> {
     let (x, may_overhang) = (a.tensor(0)?, a.flag_or(5, false)?);
-    let extents = spatial_extents(a, x)?;
+    let extents = a.builder.spatial_extents("max_pool and avg_pool", x)?;
     let window = |size: &Value| {
         let size = size.integer(a.builder)?;
         Ok(Window { stride: size, may_overhang, ..Window::new(size) })

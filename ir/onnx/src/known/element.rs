@@ -7,6 +7,8 @@ use wavefuse_ir::{DType, Expr, MapOp, Scalar};
 
 /// A larger expression counts as unknown, as a chain of products can double it at each step.
 const MAX_SIZE: usize = 128;
+/// With greater numbers the model's arithmetic may wrap, which an expression does not.
+const MAX_COEFFICIENT: u64 = 1 << 40;
 /// A float is taken for a fraction with this denominator at most, such as the scale 0.5 of a size.
 const MAX_DENOMINATOR: i64 = 1 << 10;
 
@@ -38,6 +40,7 @@ impl Element {
             // Narrower types would wrap or round at sizes that really occur.
             None => (matches!(dtype, DType::Bool | DType::I32 | DType::I64 | DType::F32 | DType::F64)
                 && numerator.size() <= MAX_SIZE
+                && numerator.terms().iter().all(|term| term.coefficient.unsigned_abs() <= MAX_COEFFICIENT)
                 && denominator <= MAX_DENOMINATOR.pow(2))
             .then_some(Element::Symbolic(Ratio { numerator, denominator })),
         }

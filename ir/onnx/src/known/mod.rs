@@ -4,6 +4,7 @@
 
 mod element;
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ use crate::obstacle::quoted;
 const MAX_FOLDED_ELEMENTS: usize = 64;
 /// The most elements of a tensor that is worked out because a shape depends on it.
 pub const MAX_KNOWN_ELEMENTS: usize = 1 << 16;
+/// The most elements that are worked out in all. Folding, which can be done without, stops at half of them.
+const MAX_WORK: usize = 1 << 23;
 
 #[derive(Clone)]
 enum Elements {
@@ -42,21 +45,40 @@ pub struct Known {
     input_names: Vec<String>,
     /// By node, and by the limit on elements under which it was tried.
     tried: HashMap<(NodeId, usize), Option<Elements>>,
+    /// How many elements have been worked out or listed. A symbolic one counts as several.
+    work: Cell<usize>,
 }
 
 impl Known {
     pub fn new(input_names: Vec<String>) -> Self {
-        Self { facts: Facts::default(), input_names, tried: HashMap::new() }
+        Self { facts: Facts::default(), input_names, tried: HashMap::new(), work: Cell::new(0) }
+    }
+
+    /// Counts so much more work, and gives nothing if that is too much.
+    fn spend(&self, work: usize) -> Option<()> {
+        self.work.update(|so_far| so_far + work);
+        (self.work.get() <= MAX_WORK).then_some(())
+    }
+
+    fn counted(&self, element: Element) -> Option<Element> {
+        let size = if let Element::Symbolic(ratio) = &element { 8 * ratio.numerator.size() } else { 0 };
+        self.spend(1 + size).map(|()| element)
     }
 
     /// A constant with the node's value if it is small and known, else the node.
     pub fn fold(&mut self, graph: &mut Builder, id: NodeId) -> Result<NodeId, Obstacle> {
-        let is_computed = !graph.node(id).op.operands().is_empty();
-        let Some(elements) = is_computed.then(|| self.list(graph, id, MAX_FOLDED_ELEMENTS)).flatten() else {
+        let is_worth_it = !graph.node(id).op.operands().is_empty() && self.work.get() < MAX_WORK / 2;
+        let Some(elements) = is_worth_it.then(|| self.list(graph, id, MAX_FOLDED_ELEMENTS)).flatten() else {
             return Ok(id);
         };
         let ty = graph.ty(id).clone();
-        if elements.iter().all(|element| *element == elements[0]) {
+        // What follows from such a size takes it to be exact, where the model's own arithmetic would wrap.
+        for element in elements.iter().filter(|_| ty.dtype == DType::I32) {
+            if let Element::Symbolic(ratio) = element {
+                graph.literal(&ratio.numerator.clone().into(), DType::I32)?;
+            }
+        }
+        if !elements.is_empty() && elements.iter().all(|element| *element == elements[0]) {
             match (&elements[0], elements[0].as_size()) {
                 (Element::Number(number), _) => return Ok(graph.fill(*number, &ty.shape)?),
                 (_, Some(size)) if ty.dtype.is_integer() => {
@@ -80,14 +102,16 @@ impl Known {
         }
         let (mut inputs, mut symbols) = (BTreeSet::new(), BTreeSet::new());
         let (mut seen, mut stack) = (HashSet::from([id]), vec![id]);
-        while let Some(id) = stack.pop() {
+        while let Some(id) = self.spend(1).and_then(|()| stack.pop()) {
             if let Op::Input(number) = graph.node(id).op {
                 inputs.insert(self.input_names[number].clone());
             }
             symbols.extend(graph.node(id).symbols());
             stack.extend(graph.node(id).op.operands().into_iter().filter(|&operand| seen.insert(operand)));
         }
-        let why = if !inputs.is_empty() {
+        let why = if self.work.get() > MAX_WORK {
+            format!("the constants that are worked out at import are above the limit of {MAX_WORK} elements")
+        } else if !inputs.is_empty() {
             let names = comma_separated(inputs.iter().map(|name| quoted(name)));
             format!(
                 "depends on the values of the input {names}, which --inputs gives (up to {MAX_KNOWN_ELEMENTS} each)"
@@ -98,7 +122,9 @@ impl Known {
                 comma_separated(symbols.iter().map(|name| quoted(name)))
             )
         } else {
-            format!("takes more than plain arithmetic on tensors of up to {MAX_KNOWN_ELEMENTS} elements")
+            format!(
+                "takes more than plain arithmetic, or a tensor above the limit of {MAX_KNOWN_ELEMENTS} elements"
+            )
         };
         let mut obstacle =
             Obstacle::new(format!("{what} must be known when the model is compiled, but {why}"));
@@ -107,7 +133,7 @@ impl Known {
     }
 
     /// The elements, if they are known without working out a tensor of more than `limit`.
-    fn list(&mut self, graph: &Builder, root: NodeId, limit: usize) -> Option<Vec<Element>> {
+    pub fn list(&mut self, graph: &Builder, root: NodeId, limit: usize) -> Option<Vec<Element>> {
         let count = extents(graph, root, limit)?.iter().product();
         let mut stack = vec![root];
         while let Some(&id) = stack.last() {
@@ -129,6 +155,7 @@ impl Known {
             stack.pop();
         }
         let elements = self.tried[&(root, limit)].as_ref()?;
+        self.spend(count)?;
         Some((0..count).map(|position| elements.get(position)).collect())
     }
 
@@ -142,7 +169,8 @@ impl Known {
         let (op, dtype) = (&graph.node(id).op, graph.ty(id).dtype);
         let shape_of = |id: &NodeId| extents(graph, *id, usize::MAX);
         let each = |element: &dyn Fn(usize, Vec<i64>) -> Option<Element>| {
-            (0..shape.iter().product()).map(|at| element(at, index_of(at, shape))).collect::<Option<Vec<_>>>()
+            let counted = |at| self.counted(element(at, index_of(at, shape))?);
+            (0..shape.iter().product()).map(counted).collect::<Option<Vec<_>>>()
         };
         // The position in `shape` of an index whose `axis` is replaced by an element of the indices.
         let indirect = |mut index: Vec<i64>, at: usize, axis: usize, shape: &[usize]| {
@@ -174,7 +202,8 @@ impl Known {
                     extents(graph, *updates, MAX_KNOWN_ELEMENTS)?,
                 );
                 for at in 0..updates.iter().product() {
-                    result[indirect(index_of(at, &updates), at, *axis, shape)?] = operands[2].get(at);
+                    result[indirect(index_of(at, &updates), at, *axis, shape)?] =
+                        self.counted(operands[2].get(at))?;
                 }
                 result
             }
@@ -191,11 +220,12 @@ impl Known {
                     let kept =
                         Vec::from_iter(index.filter(|(axis, _)| !axes.contains(axis)).map(|(_, at)| at));
                     let total = &mut totals[position_of(&kept, shape)?];
-                    *total = self.facts.apply(
+                    let combined = self.facts.apply(
                         op.combiner(),
                         exact,
                         &[total.clone(), cast(operands[0].get(at), exact)?],
                     )?;
+                    *total = self.counted(combined)?;
                 }
                 totals.into_iter().map(|total| cast(total, dtype)).collect::<Option<_>>()?
             }

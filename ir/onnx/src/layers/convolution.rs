@@ -1,5 +1,6 @@
 //! Convolutions: plain, transposed, on integers, and with a state.
 
+use wavefuse_ir::graph::verify_shape;
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::ops::{Function, SPATIAL, Window};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
@@ -31,7 +32,7 @@ fn plain(graph: &mut Builder, node: &Node) -> Output {
 fn transposed(graph: &mut Builder, node: &Node) -> Output {
     let (x, weight, mode) = (node.input(0)?, node.input(1)?, node.string("auto_pad", "NOTSET")?);
     let (mut windows, counts) =
-        (window::windows(graph, node, x, Some(weight))?, window::spatial_extents(graph, node, x)?);
+        (window::windows(graph, node, x, Some(weight))?, graph.spatial_extents(node.op_type(), x)?);
     let extra = window::list(node, "output_padding", counts.len(), 0)?;
     // Some exporters put the batch and the channels in front.
     let shape = node.ints("output_shape")?.map(|mut shape| {
@@ -117,6 +118,7 @@ fn causal(graph: &mut Builder, node: &Node) -> Outputs {
 fn columns_to_image(graph: &mut Builder, node: &Node) -> Output {
     let (x, extents) = (node.input(0)?, node.sizes(graph, node.input(1)?)?);
     let sizes = counted("block_shape", node.sizes(graph, node.input(2)?)?, extents.len())?;
+    verify_shape(&sizes)?;
     let ([batch, depth, _], windows) = (shape_of(graph, node, x)?, window::explicit(node, sizes.clone())?);
     let leading = [batch, depth / element_count(&sizes)];
     let image = graph.fill(Scalar::zero(graph.ty(x).dtype), &[&leading[..], &extents].concat())?;

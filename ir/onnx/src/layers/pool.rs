@@ -66,7 +66,7 @@ fn column_major(graph: &mut Builder, positions: NodeId, shape: &[Expr]) -> Outpu
 }
 
 fn spatial_axes(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
-    Ok((SPATIAL as i64..).take(window::spatial_extents(graph, node, node.input(0)?)?.len()).collect())
+    Ok((SPATIAL as i64..).take(graph.spatial_extents(node.op_type(), node.input(0)?)?.len()).collect())
 }
 
 fn global(graph: &mut Builder, node: &Node, reduction: Reduction) -> Output {

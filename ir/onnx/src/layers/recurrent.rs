@@ -6,10 +6,8 @@ use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 use super::attention::{join_heads, split_heads};
 use super::{broadcasting, count, counted, item, part, shape_of};
 use crate::node::fixed;
+use crate::operators::unrolled;
 use crate::{Node, Obstacle, Operator, Outputs};
-
-/// Bounds the size of the graph.
-const MAX_STEPS: i64 = 4096;
 
 macro_rules! attributes {
     ($more:literal) => {
@@ -27,13 +25,6 @@ pub const OPERATORS: &[Operator] = &[
     ),
     Operator::new("RNN", attributes!(""), |graph, node| network(graph, node, &RNN)),
 ];
-
-fn steps(length: &Expr) -> Result<usize, Obstacle> {
-    match fixed(length)? {
-        steps @ ..=MAX_STEPS => Ok(steps as usize),
-        steps => Err(format!("its {steps} steps are above the limit of {MAX_STEPS}").into()),
-    }
-}
 
 /// The results of all steps along a new axis. Each has the type of `like`, which matters if there are none.
 fn stacked(graph: &mut Builder, results: &[NodeId], axis: usize, like: NodeId) -> Built {
@@ -156,7 +147,8 @@ fn network(graph: &mut Builder, node: &Node, kind: &Kind) -> Outputs {
     let ([length, batch, width], [.., hidden]) =
         (shape_of(graph, node, x)?, shape_of::<3>(graph, node, node.input(2)?)?);
     let hidden = node.optional_int("hidden_size")?.map_or(hidden, Expr::from);
-    let (x, steps, gates) = (graph.cast(x, dtype.widened())?, steps(&length)?, &hidden * kind.gates);
+    let (x, steps, gates) =
+        (graph.cast(x, dtype.widened())?, unrolled(fixed(&length)?)?, &hidden * kind.gates);
     let lengths =
         node.optional(4).map(|lengths| graph.reshape(lengths, &[batch.clone(), 1.into()])).transpose()?;
 
@@ -253,7 +245,7 @@ fn linear_attention(graph: &mut Builder, node: &Node) -> Outputs {
     let state_dtype = past.map_or(dtype, |past| graph.ty(past).dtype);
     let state = node.conform(graph, past.unwrap_or(zeros), &shape)?;
     let mut states = vec![graph.cast(state, DType::F32)?];
-    for time in 0..steps(&length)? {
+    for time in 0..unrolled(fixed(&length)?)? {
         // This step's vectors, as columns or as rows of the state.
         let now =
             |graph: &mut Builder, x, axis| item(graph, x, 2, time).and_then(|x| graph.unsqueeze(x, &[axis]));

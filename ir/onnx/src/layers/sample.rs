@@ -84,7 +84,7 @@ fn number<'a>(like: Term<'a>, extent: &Expr) -> Term<'a> {
 fn grid_sample(graph: &mut Builder, node: &Node) -> Output {
     let (x, grid, aligns) = (node.input(0)?, node.input(1)?, node.flag("align_corners", false)?);
     let (extents, image, margin) =
-        (window::spatial_extents(graph, node, x)?, graph.shape(x), if aligns { 0.0 } else { 0.5 });
+        (graph.spatial_extents(node.op_type(), x)?, graph.shape(x), if aligns { 0.0 } else { 0.5 });
     let (places, rank) = (counted("the shape of the grid", graph.shape(grid), image.len())?, extents.len());
     let grid =
         node.conform(graph, grid, &[&image[..1], &places[1..=rank], &[(rank as i64).into()]].concat())?;

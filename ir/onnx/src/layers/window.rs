@@ -1,20 +1,10 @@
 //! The attributes that convolutions and pools share.
 
-use wavefuse_ir::ops::{SPATIAL, Window};
+use wavefuse_ir::ops::Window;
 use wavefuse_ir::{Builder, Expr, NodeId};
 
 use super::counted;
 use crate::{Node, Obstacle};
-
-/// The extents of `x` after those of the batch and the channels.
-pub fn spatial_extents(graph: &Builder, node: &Node, x: NodeId) -> Result<Vec<Expr>, Obstacle> {
-    match graph.ty(x).shape.get(SPATIAL..) {
-        Some(extents @ [_, ..]) => Ok(extents.to_vec()),
-        _ => Err(graph
-            .refusal(node.op_type(), "a tensor with axes for batch and channels, and more", &[x])
-            .into()),
-    }
-}
 
 /// A list of `count` integers, which are all `default` if it is absent.
 pub fn list(node: &Node, name: &'static str, count: usize, default: i64) -> Result<Vec<i64>, Obstacle> {
@@ -43,9 +33,11 @@ pub fn windows(
     x: NodeId,
     weight: Option<NodeId>,
 ) -> Result<Vec<Window>, Obstacle> {
-    let extents = spatial_extents(graph, node, x)?;
+    let extents = graph.spatial_extents(node.op_type(), x)?;
     let sizes = match weight {
-        Some(weight) if node.ints("kernel_shape")?.is_none() => spatial_extents(graph, node, weight)?,
+        Some(weight) if node.ints("kernel_shape")?.is_none() => {
+            graph.spatial_extents(node.op_type(), weight)?
+        }
         _ => node.required("kernel_shape", Node::ints)?.into_iter().map(Expr::from).collect(),
     };
     let mut windows = explicit(node, counted("kernel_shape", sizes, extents.len())?)?;

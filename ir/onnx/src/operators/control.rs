@@ -1,15 +1,15 @@
 //! Branches and loops. A graph has neither, so a branch is chosen and a loop is unrolled.
 
 use wavefuse_ir::ops::{Function, Subscript};
-use wavefuse_ir::{Builder, DType, Expr, NodeId, Op, Scalar};
+use wavefuse_ir::{Builder, DType, Expr, GraphError, NodeId, Op, Scalar};
 
 use super::{Operator, Output, Values};
 use crate::node::fixed;
 use crate::scope::Value;
-use crate::{Node, Obstacle};
+use crate::{Node, Obstacle, proto};
 
 /// The most times that a loop's body is repeated.
-pub const MAX_ITERATIONS: i64 = 4096;
+const MAX_STEPS: usize = 1 << 16;
 
 const SCAN: &str =
     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions";
@@ -28,34 +28,43 @@ pub fn tensor(value: &Value) -> Output {
     }
 }
 
-pub fn too_long() -> Obstacle {
-    Obstacle::new(format!("it is unrolled, which is not supported for more than {MAX_ITERATIONS} steps"))
+/// A number of steps that may be written out.
+pub fn unrolled(steps: i64) -> Result<usize, Obstacle> {
+    GraphError::limit("it is unrolled, and the number of its steps", steps.max(0) as usize, MAX_STEPS)?;
+    Ok(steps.max(0) as usize)
 }
 
 fn branch(graph: &mut Builder, node: &Node) -> Values {
-    let condition = graph.reshape(node.input(0)?, &[])?;
+    let (given, condition) = (node.input(0)?, graph.reshape(node.input(0)?, &[])?);
     let [then, otherwise] = ["then_branch", "else_branch"].map(|name| node.required(name, Node::subgraph));
-    let (then, otherwise) = (then?, otherwise?);
-    let unknown = match node.integer(graph, node.input(0)?) {
-        Ok(truth) => return node.call(graph, if truth != 0 { then } else { otherwise }, Vec::new()),
-        Err(unknown) => unknown,
-    };
-    // Both branches can run if their results have the same types, and neither has an index that could fail.
+    let bodies = [then?, otherwise?];
+    let is_decided = node.is_known(graph, given) && node.integer(graph, given).is_ok();
+    if !is_decided && let Some(selected) = both_branches(graph, node, condition, bodies) {
+        return Ok(selected);
+    }
+    node.call(graph, bodies[usize::from(node.integer(graph, given)? == 0)], Vec::new())
+}
+
+/// Both can run if their results have the same types, and neither has an index that could fail.
+fn both_branches<'a>(
+    graph: &mut Builder,
+    node: &Node<'a>,
+    condition: NodeId,
+    bodies: [&'a proto::Graph; 2],
+) -> Option<Vec<Value>> {
     let first = graph.node_count();
-    let [Ok(yes), Ok(no)] = [then, otherwise].map(|body| node.call(graph, body, Vec::new())) else {
-        return Err(unknown);
-    };
+    let [yes, no] = bodies.map(|body| node.call(graph, body, Vec::new()).ok());
     let can_fail = |at| matches!(graph.node(NodeId::new(at)).op, Op::Gather { .. } | Op::Scatter { .. });
     if (first..graph.node_count()).any(can_fail) {
-        return Err(unknown);
+        return None;
     }
     let select = |pair| match pair {
         (Value::Tensor(yes), Value::Tensor(no)) if graph.ty(yes) == graph.ty(no) => {
-            Ok(Value::Tensor(graph.function(Function::Select, &[condition, yes, no])?))
+            graph.function(Function::Select, &[condition, yes, no]).ok().map(Value::Tensor)
         }
-        _ => Err(unknown.clone()),
+        _ => None,
     };
-    yes.into_iter().zip(no).map(select).collect()
+    yes?.into_iter().zip(no?).map(select).collect()
 }
 
 /// Stacks each of the outputs that every step gave. Of no steps, a `trial` step shows the types.
@@ -95,9 +104,7 @@ fn repeat(graph: &mut Builder, node: &Node) -> Values {
     };
     let mut steps = Vec::new();
     while (steps.len() as i64) < limit && (!is_conditional || node.integer(graph, tensor(&state[0])?)? != 0) {
-        if steps.len() as i64 == MAX_ITERATIONS || (!is_conditional && limit > MAX_ITERATIONS) {
-            return Err(too_long());
-        }
+        unrolled(if is_conditional { steps.len() as i64 + 1 } else { limit })?;
         let (next, outputs) = step(graph, steps.len(), &state)?;
         state = next;
         steps.push(outputs);
@@ -138,9 +145,7 @@ fn scan(graph: &mut Builder, node: &Node) -> Values {
         inputs.push(node.conform(graph, input, &[&[length], &graph.shape(input)[1..]].concat())?);
     }
     let length = fixed(&graph.shape(inputs[0])[0])?;
-    if length > MAX_ITERATIONS {
-        return Err(too_long());
-    }
+    unrolled(length)?;
     let mut steps = Vec::new();
     for time in 0..length.max(1) {
         let mut arguments = state.clone();

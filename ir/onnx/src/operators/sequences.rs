@@ -2,7 +2,7 @@
 
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 
-use super::control::{MAX_ITERATIONS, tensor, too_long};
+use super::control::{tensor, unrolled};
 use super::movement::split_into;
 use super::{Operator, Outputs, Values};
 use crate::node::fixed;
@@ -102,9 +102,7 @@ fn split(graph: &mut Builder, node: &Node) -> Outputs {
     if length < 1 {
         return Err("its parts need a length of 1 or more".into());
     }
-    if extent / length > MAX_ITERATIONS {
-        return Err(too_long());
-    }
+    unrolled(extent / length)?;
     let lengths = (0..extent).step_by(length as usize).map(|first| Expr::from(length.min(extent - first)));
     let parts = split_into(graph, x, axis, lengths.collect())?;
     if keeps_axis || asked.is_some() {

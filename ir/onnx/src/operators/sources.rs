@@ -1,10 +1,13 @@
 //! Tensors that come from attributes and shapes, not from other tensors' elements.
 
 use wavefuse_ir::ops::Function;
-use wavefuse_ir::{Builder, DType, Expr, Scalar, Tensor};
+use wavefuse_ir::{Builder, DType, Expr, GraphError, Op, Scalar, Tensor};
 
 use super::{Operator, Output, with_number};
 use crate::Node;
+
+/// The ends of a range lie no further apart, so that counting its steps cannot overflow.
+const MAX_DISTANCE: usize = 1 << 61;
 
 pub const OPERATORS: &[Operator] = &[
     Operator::single(
@@ -23,8 +26,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn constant(graph: &mut Builder, node: &Node) -> Output {
-    let tensor = if let Some(tensor) = node.tensor("value")? {
-        tensor
+    let tensor = if let Some(constant) = node.tensor(graph, "value")? {
+        return Ok(constant);
     } else if let Some(value) = node.optional_int("value_int")? {
         Tensor::new(&[], &[value])?
     } else if let Some(values) = node.ints("value_ints")? {
@@ -34,14 +37,14 @@ fn constant(graph: &mut Builder, node: &Node) -> Output {
     } else if let Some(values) = node.floats("value_floats")? {
         Tensor::new(&[values.len()], &values)?.cast(DType::F32)?
     } else {
-        node.sparse_tensor("sparse_value")?.ok_or("it needs a value")?
+        return Ok(node.sparse_tensor(graph, "sparse_value")?.ok_or("it needs a value")?);
     };
     Ok(graph.constant(tensor)?)
 }
 
 fn constant_of_shape(graph: &mut Builder, node: &Node) -> Output {
-    let value = match node.tensor("value")? {
-        Some(tensor) if tensor.len() == 1 => tensor.get(0),
+    let value = match node.tensor(graph, "value")?.map(|value| graph.node(value)) {
+        Some(wavefuse_ir::Node { op: Op::Fill(value), ty }) if !ty.is_empty() => *value,
         Some(_) => return Err("its value must be one element".into()),
         None => Scalar::zero(DType::F32),
     };
@@ -67,7 +70,9 @@ fn range(graph: &mut Builder, node: &Node) -> Output {
     }
     let whole = (node.size(graph, start), node.size(graph, limit), node.integer(graph, step));
     if let (Ok(start), Ok(limit), Ok(step)) = &whole {
-        let count = ((limit - start) * step.signum()).maximum(0).div_ceil(step.saturating_abs());
+        let distance = ((limit - start) * step.signum()).maximum(0);
+        GraphError::limit("the distance between its ends", distance.low() as usize, MAX_DISTANCE)?;
+        let count = distance.div_ceil(step.saturating_abs().min(MAX_DISTANCE as i64));
         return Ok(graph.iota(dtype, &[count], |index| &index[0] * *step + start)?);
     }
     if !dtype.is_float() {

@@ -77,7 +77,7 @@ fn a_loop_ends_on_its_condition_or_is_refused() {
         import_for(&model(16, with_subgraph(graph("x:f32[]", &lines, "y"), "body", body)), &[])
     };
     assert_gives(&looping(2).unwrap(), &["f32[] 1"], &["f32[] 8"]);
-    assert_fails(looping(i64::MAX), "more than 4096 steps");
+    assert_fails(looping(i64::MAX), "the number of its steps is above the limit of 65536");
 }
 
 #[test]

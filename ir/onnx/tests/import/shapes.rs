@@ -93,7 +93,7 @@ fn the_last_position_broadcasts() {
 fn dimensions_with_any_name_or_none_become_symbols() {
     let model = model(13, graph("a:f32[?,past+\"1\"] b:f32[-1,past+\"1\"] a_0:f32[a_0]", "y = Add a b", "y"));
     let graph = import_for(&model, &[]).unwrap();
-    assert_eq!(graph.signature().inputs[0].ty.to_string(), "f32[a_0_, past+\"1\"]");
+    assert_eq!(graph.signature().inputs[0].ty.to_string(), r#"f32[a_0_, "past+\"1\""]"#);
     assert_gives(&graph, &["f32[2,1]", "f32[2,1]", "f32[7]"], &["f32[2,1] 0 2"]);
     assert_fails(run(&graph, &["f32[2,1]", "f32[1,1]", "f32[7]"]), "Add node `/y` needs");
 
