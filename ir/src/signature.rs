@@ -152,6 +152,7 @@ pub trait Shaped {
     fn shape(&self) -> &[usize];
 }
 
+#[doc(hidden)]
 impl Shaped for TensorView<'_> {
     fn dtype(&self) -> DType {
         self.dtype()

@@ -29,7 +29,7 @@ pub fn read_files(paths: &[PathBuf], signature: &Signature) -> Result<Weights, E
         for name in names.iter().filter(|name| file.contains(name)) {
             if let Some(earlier) = origins.insert(name, path).filter(|earlier| earlier != path) {
                 let name = name.escape_debug();
-return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
+                return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
             }
         }
         tensors.merge(file);

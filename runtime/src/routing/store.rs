@@ -152,16 +152,10 @@ impl Store {
             other => other.map_err(io::Error::other)?,
         };
         if change(&mut table) {
-            let mut new = tempfile::Builder::new().make_in(folder, |name| File::create_new(name))?;
-            if let Ok(old) = fs::metadata(path) {
-                if old.permissions().readonly() {
-                    return Err(io::Error::other("it is read-only"));
-                }
-                new.as_file().set_permissions(old.permissions())?;
+            if fs::metadata(path).is_ok_and(|old| old.permissions().readonly()) {
+                return Err(io::Error::other("it is read-only"));
             }
-            new.write_all(table.to_text().as_bytes())?;
-            new.as_file().sync_data()?;
-            new.persist(path)?;
+            crate::replace_file(path, |file| file.write_all(table.to_text().as_bytes()))?;
         }
         Ok(table)
     }
