@@ -59,7 +59,7 @@ impl Layout {
         let mut start = Vec::new();
         rest.by_ref().take(12).read_to_end(&mut start)?;
         // From version 2 on, the header's length has four bytes, and the parser allocates whatever they say.
-        if matches!(start[..], [0x93, _, _, _, _, _, 2.., _, _, _, a, b] if [a, b] != [0, 0]) {
+        if matches!(start[..], [0x93, _, _, _, _, _, 2 | 3, _, _, _, a, b] if [a, b] != [0, 0]) {
             return Err("this is no .npy array of numbers: its header is above the limit of 64 KiB".into());
         }
         let header = NpyHeader::from_reader(FewBrackets { header: start.chain(&mut rest), brackets: 0 })

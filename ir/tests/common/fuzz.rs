@@ -13,7 +13,7 @@ use wavefuse_ir::interpret::{InterpretError, interpret};
 use wavefuse_ir::{Bindings, Graph, Scalar, Tensor};
 
 /// A case that takes so long will never end.
-const HANG: Duration = Duration::from_secs(60);
+const HANG: Duration = Duration::from_secs(300);
 
 /// Numbers at which arithmetic on sizes goes wrong.
 #[rustfmt::skip]

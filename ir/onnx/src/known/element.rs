@@ -1,5 +1,6 @@
 //! Arithmetic on elements that may depend on symbolic dimensions. `None` always means "not known".
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fmt;
 
@@ -81,6 +82,8 @@ impl fmt::Display for Element {
 pub struct Facts {
     /// A lower bound for each of some expressions without a constant term.
     lows: HashMap<Expr, i64>,
+    /// What quotients took to be positive, and runs must check: `n / n` is no 1 if `n` is 0.
+    pub divisors: RefCell<Vec<Expr>>,
 }
 
 impl Facts {
@@ -115,8 +118,13 @@ impl Facts {
             _ if divisor.as_constant() == Some(0) => None,
             _ if divisor.high() < 0 => Some(-self.cut(dividend, &-divisor.clone())?),
             _ if self.low(divisor) < 0 => None,
-            _ if self.low(dividend) >= 0 || divisor.as_constant() == Some(1) => Some(dividend / divisor),
-            _ => Some(dividend.maximum(0) / divisor - (-dividend.clone()).maximum(0) / divisor),
+            _ => {
+                self.divisors.borrow_mut().extend((self.low(divisor) == 0).then(|| divisor.clone()));
+                Some(match self.low(dividend) >= 0 || divisor.as_constant() == Some(1) {
+                    true => dividend / divisor,
+                    false => dividend.maximum(0) / divisor - (-dividend.clone()).maximum(0) / divisor,
+                })
+            }
         }
     }
 

@@ -73,6 +73,11 @@ impl<'a> Node<'a> {
                 *id = self.scope.context.known.borrow_mut().fold(graph, restated)?;
             }
         }
+        for divisor in self.scope.context.known.borrow().facts.divisors.take() {
+            graph.require(&divisor - 1, || {
+                format!("{} needs its divisor {divisor} to be 1 or more", self.place())
+            })?;
+        }
         obstacles.or(outputs)
     }
 

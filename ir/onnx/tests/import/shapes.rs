@@ -50,6 +50,27 @@ fn integer_division_of_sizes_is_cut_towards_zero() {
 }
 
 #[test]
+fn arithmetic_on_sizes_that_wraps_or_divides_by_zero_gives_no_wrong_number() {
+    let imported = |lines: &str| import(13, graph("x:f32[n]", &format!("n = Size x; {lines}"), "y"));
+    let hashed = imported("k := i64[] 4611686018427387905; m := i64[] 7; p = Mul n k; y = Mod p m");
+    assert_gives(&hashed, &["f32[4]"], &["i64[] 4"]);
+
+    let narrow = imported("k := i32[] 1000000000; c = Cast n to=6; p = Mul c k; y = Div p k");
+    assert_gives(&narrow, &["f32[2]"], &["i32[] 2"]);
+    assert_fails(run(&narrow, &["f32[3]"]), "must fit in i32");
+
+    let quotient = imported("y = Div n n");
+    assert_gives(&quotient, &["f32[3]"], &["i64[] 1"]);
+    assert_fails(run(&quotient, &["f32[0]"]), "its divisor n to be 1 or more");
+}
+
+#[test]
+fn a_range_may_take_a_step_of_any_size() {
+    let lines = "a := i64[] 2; b := i64[] 5; step := i64[] 9223372036854775807; y = Range a b step";
+    assert_gives(&import(13, graph("", lines, "y")), &[], &["i64[1] 2"]);
+}
+
+#[test]
 fn slices_clamp_alike_on_fixed_and_symbolic_axes() {
     let bounds = [i64::MIN, -4, -1, 0, 1, 3, i32::MAX.into(), i64::MAX];
     let cases = bounds.iter().flat_map(|&start| bounds.map(|end| (start, end)));
