@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod doctor;
+mod fixtures;
 mod insight;
 mod killed;
 #[cfg(all(feature = "emulator", feature = "llvm"))]
