@@ -99,3 +99,28 @@ impl Replays {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wavefuse_ir::DType;
+
+    use super::*;
+    use crate::Gemm;
+    use crate::cpu::Cpu;
+
+    #[test]
+    fn even_a_run_too_short_to_capture_ends_the_graphs_of_a_library_at_other_sizes() {
+        let plan = |route: &str| {
+            let (route, solution) = (route.into(), String::new());
+            let gemm = Gemm { dtype: DType::F32, batch: 1, m: 1, n: 1, k: 1, route, solution };
+            Arc::new(Plan { gemms: vec![gemm], ..Plan::default() })
+        };
+        let seen =
+            |plan| Replay { plan, addresses: Vec::new(), arena: 0, skipped: Vec::new(), state: State::Seen };
+        let mut replays = Replays(vec![seen(plan("rocblas")), seen(plan(OURS))]);
+        let launches = Launches { plan: &plan("rocblas"), addresses: &[], arena: 0, skipped: &[] };
+        // SAFETY: the plan has no steps.
+        unsafe { replays.queue(&Cpu::default(), &Resource::unowned(0), launches) }.unwrap();
+        assert_eq!(Vec::from_iter(replays.0.iter().map(|kept| &kept.plan.gemms[0].route)), [OURS]);
+    }
+}

@@ -126,6 +126,23 @@ fn on_an_apu_and_a_card_while_runs_are_captured_and_replayed() {
     }
 }
 
+#[test]
+#[cfg(feature = "llvm")]
+fn on_this_machines_gpus() {
+    use std::io::Write;
+
+    for name in ["hip", "cuda"] {
+        // A plain write is not captured, so it shows when the test passes.
+        let skip = |error: &Error| _ = writeln!(std::io::stderr(), "SKIPPED threads on {name}: {error}");
+        let Ok(device) = Device::open(name).inspect_err(skip) else { continue };
+        let program =
+            Program::compile(&below_best(), &Vec::from_iter(device.targets().take(1)), &Options::default());
+        for placement in [Placement::Alias, Placement::Copy] {
+            serve_all(&device.clone().with_placement(placement), program.as_ref().unwrap(), [3, 77, 500]);
+        }
+    }
+}
+
 /// It fails to compile if a type loses what applications rely on.
 const _: () = {
     const fn crosses_threads<T: Send + Sync + 'static>() {}

@@ -28,7 +28,7 @@ const GENERIC_ONLY: [(&str, &[&str]); 2] = [
 ];
 
 /// Tells more of a failure on the device of this ordinal than HIP's status does.
-pub type Diagnosis = fn(i32) -> Option<String>;
+pub type FaultDetail = fn(i32) -> Option<String>;
 
 /// An AMD GPU.
 pub struct Hip {
@@ -40,7 +40,7 @@ pub struct Hip {
 struct Context {
     api: Api,
     ordinal: i32,
-    diagnose: Diagnosis,
+    diagnose: FaultDetail,
 }
 
 /// Calls a HIP function on the context's device. It is as unsafe as that function.
@@ -96,7 +96,7 @@ impl Hip {
     ///
     /// # Safety
     /// `resolve` must give functions that act as HIP's of the same names, for the rest of the process.
-    pub unsafe fn with_symbols(resolve: Resolver<'_>, ordinal: i32, diagnose: Diagnosis) -> Result<Self> {
+    pub unsafe fn with_symbols(resolve: Resolver<'_>, ordinal: i32, diagnose: FaultDetail) -> Result<Self> {
         let (mut count, mut version, mut properties) = (0, Version(0), Properties::EMPTY);
         // SAFETY: the caller's promise; each pointer is to a local of the type that HIP fills.
         let context = unsafe {
@@ -132,11 +132,6 @@ impl Hip {
     /// HIP's number for it.
     pub fn ordinal(&self) -> i32 {
         self.context.ordinal
-    }
-
-    /// HIP's version, as major * 10^7 + minor * 10^5 + patch.
-    pub fn version(&self) -> i32 {
-        self.description.driver_version
     }
 
     /// The file of the HIP library.
