@@ -66,8 +66,19 @@ pub use placement::Placement;
 pub use program::Program;
 pub use report::{Gemm, Place, Report, TensorPlace};
 pub use tuning::{TunedCandidate, TunedProduct, Tuning};
-pub use wavefuse_ir::{DType, Element, Tensor, TensorError, TensorView};
-/// A mistake in a graph is a compile error at its operator.
+/// Elements in host memory, with their type and shape.
+///
+/// ```
+/// use wavefuse::{DType, Tensor, f16};
+///
+/// let halves = Tensor::new(&[1, 2], &[0.5_f32, 2049.0])?.cast(DType::F16)?;
+/// assert_eq!(halves.as_slice::<f16>()?, [0.5, 2048.0].map(f16::from_f32));
+/// # Ok::<(), wavefuse::Error>(())
+/// ```
+///
+pub use wavefuse_ir::Tensor;
+pub use wavefuse_ir::{DType, Element, TensorError, TensorView};
+/// Graphs in the graph language. A mistake in one is a compile error at its operator.
 ///
 /// ```
 /// wavefuse::graph! {

@@ -4,8 +4,8 @@ use wavefuse::DType::{F16, F32, I32, I64};
 use wavefuse::{Builder, Combine, Device, Dim, Graph, Tensor, Value};
 
 wavefuse::graph! {
-    /// The README's example.
-    pub fn mlp(x: f16[batch, 768], w: f16[768, 3072], b: f16[3072]) -> f16[batch, 3072] {
+    /// The manual's example.
+    pub fn mlp(x: f16[batch, 768], weight w: f16[768, 3072], weight b: f16[3072]) -> f16[batch, 3072] {
         gelu(x @ w + b)
     }
 
