@@ -141,7 +141,7 @@ fn a_refusal_names_its_cause_and_leaves_the_outputs_alone() {
         ("affine.wf --input x=wide.npy", "`x` is f32[1, 4], but the model expects f32[rows, 3]"),
         ("affine.wf --input x=double.npy", "`x` is f64[1, 3]"),
         ("affine.wf --input x=absent.npy", "absent.npy: No such file"),
-        ("affine.wf --input x=x.npy --inputs copy.npz", "`w` is also in"),
+        ("affine.wf --input x=x.npy --inputs copy.npz", "`b` is also in"),
         ("affine.wf --input x=x.npy --dim batch=2", "no symbolic dimension `batch`; it has rows"),
         ("affine.wf --input x=x.npy --dim rows=5", "with rows = 5"),
         ("affine.wf --input x=x.npy --device tpu", "`tpu` is no device"),

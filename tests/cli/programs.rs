@@ -102,7 +102,7 @@ fn weights_that_do_not_fit_and_an_output_that_is_read_are_refused() {
     for (arguments, status, cause) in [
         ("affine.wf --weights table.npz -o a.wfp", 1, "expects `weight w: f32[3, 2]`"),
         ("affine.wf --weights wide.npz -o a.wfp", 1, "`w` is f32[1], but the model expects f32[3, 2]"),
-        ("affine.wf --weights weights.npz --weights wide.npz -o a.wfp", 1, "`w` is also in"),
+        ("affine.wf --weights weights.npz --weights wide.npz -o a.wfp", 1, "`b` is also in"),
         ("plain.wf --weights table.npz -o a.wfp", 1, "no `weight` parameters"),
         ("affine.wf -o ./affine.wf", 2, "would replace affine.wf"),
         ("affine.wf --weights weights.npz -o weights.npz", 2, "would replace weights.npz"),
