@@ -27,6 +27,8 @@ pub fn attention_sizes(on: &Rig) {
     assert_streamed(decoding.symbolic([[1024], [1100]]).check(), 2);
     // Enough tiles for the taller ones.
     assert_streamed(plain("q: f16[128, 65, 8], k: f16[128, 9, 8], v: f16[128, 9, 8]").check(), 1);
+    // The taller ones would not fit into shared memory.
+    assert_streamed(plain("q: f32[m, 8], k: f32[9, 8], v: f32[9, 128]").symbolic([[3]]).check(), 1);
     plain("q: f32[m, 8], k: f32[n, 8], v: f32[n, 8]").symbolic([[0, 3], [3, 0]]).check();
 }
 

@@ -42,7 +42,11 @@ pub(super) fn schedule(attention: Attention<'_>, target: &'static Target) -> Sch
         && inner.max(width * SIDE) * (unit.dtype.bytes() as i64) <= 128;
     let tall = if has_room { [WAVES, 2] } else { [2 * WAVES, 1] };
     let is_due = (tiles(2) - ENOUGH_WORKGROUPS).minimum(rows - WAVES * SIDE - 1);
-    let is_due = if unit.matrix.is_some() { is_due } else { (-1).into() };
+    // A unit of each wave's sums leaves through shared memory at once, beside its rows' statistics.
+    let sum_bytes = attention.fused.entries[attention.products[1].formula].dtype.bytes() as i64;
+    let drained_bytes = tall[0] * SIDE * (width * SIDE * sum_bytes + tall[1] * 2 * DType::F32.bytes() as i64);
+    let is_possible = unit.matrix.is_some() && drained_bytes <= target.shared_bytes.into();
+    let is_due = if is_possible { is_due } else { (-1).into() };
     Schedule::choose(is_due, || with(tall, attention), || with([WAVES, 1], attention))
 }
 
