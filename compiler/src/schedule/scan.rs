@@ -4,8 +4,9 @@
 //! the total of every part in scratch memory, and the next starts each part from those before it. The order
 //! of the operations depends on the sizes alone, so every run gives the same result.
 
-use wavefuse_ir::{DType, Expr, ReduceOp, Scalar, Target, TensorType};
+use wavefuse_ir::{Expr, ReduceOp, Scalar, Target, TensorType};
 
+use super::combine::partial_dtype;
 use super::evaluate::point;
 use super::index::{fitting_width, vector_at};
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
@@ -34,8 +35,7 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
     };
     let lanes = enough_for(columns.div_ceil(LANE_ELEMENTS).high(), workgroup_lanes / stride);
     let dtype = fused.entries[fused.line()[0]].dtype;
-    // Lanes cannot exchange bools.
-    let identity = op.identity(dtype).cast(if dtype == DType::Bool { DType::U32 } else { dtype.widened() });
+    let identity = op.identity(dtype).cast(partial_dtype(dtype));
     let long = Scan { fused, target, op, identity, workgroup_lanes, lanes, stride, row_width, is_across };
 
     let unsplit = || {

@@ -11,6 +11,10 @@ pub fn norms_in_products(on: &Rig) {
     {
         on.case(parameters, body).of(&[BF16, F32]).fixed([[72, 40], [301, 9]]).check();
     }
+    let signed = "(select(any(x > 8), x, -x) @ w, select(all(x > 1), x, -x) @ w)";
+    let case =
+        on.case("x: i32[1, 9], w: i32[9, 1]", signed).given("x", &[1., 2., 3., 4., 5., 6., 7., 8., 9.]);
+    case.given("w", &[1.0]).gives(&[45.0]).gives(&[-45.0]).check();
     on.case("x: T[2, 1, k], w: T[2, k, n]", "(x - max(x, -1, keepdims = true)) @ w")
         .of(&[I32, F32])
         .data(Data::Small)

@@ -6,7 +6,7 @@ use wavefuse_ir::Expr;
 use super::slab::cell_elements;
 use crate::formula::{BATCH, DEPTH, Formula};
 use crate::schedule::Writer;
-use crate::schedule::combine::Team;
+use crate::schedule::combine::{Team, partial_dtype};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
 
@@ -19,10 +19,12 @@ pub fn provide(writer: &mut Writer<'_>, batch: &Expr) {
     let member = wave.member(&writer.lane);
     for (id, entry) in fused.entries.iter().enumerate() {
         let Formula::Reduce(op, source) = entry.formula else { continue };
-        let identity = writer.constant(op.identity(entry.dtype), 1);
+        let dtype = partial_dtype(entry.dtype);
+        let identity = writer.constant(op.identity(entry.dtype).cast(dtype), 1);
         let partial = writer.repeat(&vectors.div_ceil(lanes), vec![identity], |writer, step, partial| {
             let (position, counts) = writer.clamp(&(step * lanes + &member), &vectors);
             let terms = writer.value(source, &point([(BATCH, batch), (DEPTH, &vector_at(&position, width))]));
+            let terms = writer.cast(terms, dtype);
             let terms = writer.code.splat(terms, width as usize);
             let term = writer.combine_elements(op, terms);
             let combined = writer.combine_all(op, &[partial[0], term]);

@@ -7,6 +7,7 @@ use super::followers::{Follower, Terms};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
 use crate::kernel::{Binary, Instruction, Value};
 use crate::schedule::Writer;
+use crate::schedule::combine::partial_dtype;
 
 /// The reduction's total and any count, which are its *head*, and then its follower's sums.
 pub type Tally = Vec<Value>;
@@ -37,8 +38,7 @@ impl Reduction {
                     .flat_map(|leader| leader.follower)
                     .any(|follower| follower.formulas().contains(&Some(id)))
             {
-                // Lanes cannot exchange bools.
-                let dtype = if entry.dtype == DType::Bool { DType::U32 } else { entry.dtype.widened() };
+                let dtype = partial_dtype(entry.dtype);
                 let follower = Follower::of(fused, id).filter(|_| with_followers);
                 let first_place = all.last().map_or(0, |before| before.first_place + before.ops().len());
                 all.push(Reduction { id, op, source, dtype, level: entry.level, follower, first_place });
