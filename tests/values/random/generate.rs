@@ -18,15 +18,16 @@ const SHORT: &[i64] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12];
 const MEDIUM: &[i64] = &[13, 15, 16, 16, 17, 24, 31, 32, 32, 33, 40, 48, 63, 64, 64, 65, 72];
 /// Around those of workgroups, and of the rows that they hold.
 const LONG: &[i64] = &[96, 127, 128, 129, 200, 255, 256, 257, 384, 511, 512, 513, 1023, 1024, 1025, 2050];
-/// From which maps go by patches, and rows and depths are split.
-const HUGE: &[i64] = &[256, 259, 264, 272, 272, 4104, 16_384, 17_001, 33_000, 131_080];
+/// The sides of matrices that maps take by patches, and lengths from which rows and depths are split.
+const WIDE: &[i64] = &[258, 259, 260, 264, 272];
+const DEEP: &[i64] = &[4104, 5001, 16_384, 17_001, 33_000, 131_080];
 const DTYPES: &[DType] = &[
     F32, F32, F32, F32, F32, F16, F16, F16, BF16, BF16, F64, I32, I32, I32, I64, I8, U8, I16, U16, U32, U64,
     Bool,
 ];
 /// The elements of all nodes in one run: of most graphs, and of the one in `LARGE_EVERY` that is large.
 const MAX_WORK: [i64; 2] = [40_000, 900_000];
-const LARGE_EVERY: u32 = 100;
+const LARGE_EVERY: u32 = 60;
 const ATTEMPTS: usize = 5;
 
 pub fn generate(seed: u64) -> Draft {
@@ -34,7 +35,8 @@ pub fn generate(seed: u64) -> Draft {
     let is_large = random.u32(..LARGE_EVERY) == 0;
     // With few extents and types in one graph, more values fit each other.
     let classes = match random.u32(..10) {
-        _ if is_large => [HUGE, HUGE, SHORT, MEDIUM],
+        0..5 if is_large => [WIDE, WIDE, WIDE, SHORT],
+        _ if is_large => [DEEP, DEEP, SHORT, SHORT],
         0..3 => [SHORT; 4],
         3..8 => [MEDIUM, MEDIUM, SHORT, SHORT],
         _ => [LONG, MEDIUM, SHORT, SHORT],
@@ -56,20 +58,19 @@ pub fn generate(seed: u64) -> Draft {
         draft: Draft { values: Vec::new(), outputs: Vec::new(), setup },
         dtypes: [(); 2].map(|()| pick(&mut random, DTYPES)),
         max_work: MAX_WORK[usize::from(is_large)],
-        min_work: if is_large { 1 << 16 } else { 0 },
+        min_work: if is_large { 1 << 17 } else { 0 },
         extents,
         random,
     };
-    let steps = generator.random.usize(if is_large { 1..4 } else { 2..8 });
-    let mut graph = None;
-    for step in 0.. {
-        generator.min_work /= 1 + step / 8;
-        graph = generator.grow().or(graph);
-        if step + 1 >= steps as i64 && graph.is_some() {
-            break;
-        }
-    }
-    generator.finish(&graph.unwrap())
+    let most = if generator.one_in(10) { 16 } else { 8 };
+    let steps = generator.random.usize(if is_large { 1..5 } else { 2..most });
+    // The first step is tried until one fits, at the last with a graph of any size.
+    let first = (0..).find_map(|tries| {
+        generator.min_work *= i64::from(tries < 20);
+        generator.grow()
+    });
+    let graph = (1..steps).fold(first.unwrap(), |graph, _| generator.grow().unwrap_or(graph));
+    generator.finish(&graph)
 }
 
 fn pick<T: Copy>(random: &mut Rng, items: &[T]) -> T {

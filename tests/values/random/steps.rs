@@ -79,6 +79,7 @@ const VIEWS: &[Step] = &[
     ("x: N[.., c]", "{x[..., 1..] {+|-|*} x[..., ..-1]|x[..., 2..] + x[..., ..-2] - x[..., 1..-1]|x + flip(x, #)}"),
     ("x: N[.., r, c]", "p = {x|pad(x, 1)}; p[..., ..-2, 1..-1] + p[..., 2.., 1..-1] {+|-} p[..., 1..-1, 2..]"),
     ("x: N[.., r, c], y: N[.., c, r]", "x {+|*} y.mT"),
+    ("x: N[r, c]", r#"p = pad(x, {1|2}{|, mode = "edge"|, mode = "wrap"}); p[2.., 1..-1] {+|*} p[..-2, {2..|..-2}]"#),
     ("x: N[.., c]", "x[..., None] {*|+} tensor([1, 2, 3], T)"),
 ];
 
@@ -89,6 +90,7 @@ const REDUCTIONS: &[Step] = &[
     ("x: N[.., c]", "{product({x|x / 4 + 1}, #)|{argmax|argmin}(x{|, #|, #})}"),
     ("x: N[.., c]", "s = {sum|max|min}(x, #, keepdims = true); {x - s|x * s|maximum(x, s)|sum(x * (x - s), #)}"),
     ("x: N[.., c], y: N[.., c]?", "{sum(x * y, #)|sum(x, #) + max(x * y, #)|sum(square(x - y), #)}"),
+    ("x: T[.., c]", "select({any|all}(x {==|<} flip(x, #), #, keepdims = true), x, flip(x))"),
     ("x: F[.., c]", "{mean|variance|std|logsumexp}(x, #{||, keepdims = true})"),
     ("x: F[.., c]", "{softmax|softmax|log_softmax}({x|x * 4}, {#|-1})"),
     ("x: F[.., c], g: F[c], b: F[c]", "{layer_norm(x, g, b)|rms_norm(x, g) + b}"),
