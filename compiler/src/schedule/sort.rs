@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{DType, Expr, Scalar, Target, TensorType};
 
 use super::evaluate::point;
@@ -41,8 +42,8 @@ pub fn schedule(fused: &Fused, target: &'static Target, descending: bool) -> Sch
         let scratch = vec![halves(key_dtype), halves(dtype_for(columns))];
         let (merge, mut launches, mut passes) =
             (sort.merge(&scratch), vec![sort.runs(&scratch)], Expr::from(0));
-        let runs = std::iter::successors(Some(first_run), |run| run.checked_mul(2));
-        for (pass, run) in (0..).zip(runs.take_while(|&run| run < columns.high())) {
+        let runs = std::iter::successors(Some(first_run), |run| Some(run * 2));
+        for (pass, run) in (0..).zip(runs.take_while(|&run| run < columns.high().min(MAX_EXTENT))) {
             let share = SHARES[usize::from(target.has_lanes())].min(2 * run);
             let values = [run, i64::from(run.ilog2()) + 1, share, pass % 2];
             let values = BTreeMap::from_iter(PASS_SYMBOLS.map(Into::into).into_iter().zip(values));

@@ -38,5 +38,8 @@ pub fn sorts(on: &Rig) {
 pub fn sort_sizes(on: &Rig) {
     let sizes = LENGTHS.map(|n| [2, n]).into_iter().chain([[0, 5], [3, 512], [1, 513]]);
     on.case("x: i32[m, n]", "argsort(x % 50)").symbolic(sizes).fixed([[70, 3], [1, 2500]]).check();
+    // The bound on this length is past 64 bits.
+    let flat = on.case("x: i8[m, n]", "argsort(flatten(x))").given("x", &[3., 1., 4., 2.]);
+    flat.symbolic([[2, 2]]).gives(&[1., 3., 0., 2.]).check();
     on.case("x: f32[n, 3]", "topk(x, 4, axis = 0)").symbolic([[4], [700]]).check();
 }
