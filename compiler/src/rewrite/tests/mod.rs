@@ -73,16 +73,16 @@ fn assert_exact(before: &Graph, after: &Graph) {
     }
 }
 
-/// Asserts the same values but for rounding, on random inputs and with a NaN or an infinity in each in turn.
+/// Asserts the same values but for rounding, on random inputs and with a special value in each in turn.
 fn assert_close(before: &Graph, after: &Graph) {
     let mut random = seeded();
     let inputs = before.signature().inputs.len();
-    for spoilt in 0..=inputs.min(5) {
+    let specials = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0];
+    for spoilt in 0..=inputs.min(6) {
         let outputs = run_both([before, after], |input, dtype, position| match dtype.is_float() {
-            true if input + 1 == spoilt && position == 0 => Scalar::from_f64(
-                dtype,
-                [f64::NAN, f64::INFINITY, f64::NEG_INFINITY][random.random_range(0..3)],
-            ),
+            true if input + 1 == spoilt && position == 0 => {
+                Scalar::from_f64(dtype, specials[random.random_range(0..specials.len())])
+            }
             true => Scalar::from_f64(
                 dtype,
                 random.random_range(0.25..1.0) * [1.0, -1.0][random.random_range(0..2)],

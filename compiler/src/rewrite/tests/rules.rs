@@ -1,17 +1,21 @@
 //! Each rule alone: where it applies and keeps the values, and where it must not apply.
 
-use wavefuse_ir::{DType, MapOp, Op};
+use wavefuse_ir::{DType, MapOp, Op, comma_separated};
 
-use super::super::{RULES, RuleSet, improve, rewrite};
+use super::super::{RULES, Rule, RuleSet, improve, rewrite};
 use super::{assert_close, assert_exact, graph};
 
 const FLOATS: &[&str] = &["f16", "bf16", "f32", "f64"];
 const INTEGERS: &[&str] = &["i8", "u8", "i32", "u64"];
 const PAIR: &str = "x: T[500], y: T[500]";
 
+fn rule(name: &str) -> &'static Rule {
+    RULES.iter().find(|rule| rule.name == name).unwrap()
+}
+
 /// Checks that the rule changes each body, with each of `dtypes` for `T`, and keeps what its set promises.
 fn applies(name: &str, dtypes: &[&str], parameters: &str, bodies: &[&str]) {
-    let rule = RULES.iter().find(|rule| rule.name == name).unwrap();
+    let rule = rule(name);
     for (dtype, body) in dtypes.iter().flat_map(|dtype| bodies.iter().map(move |body| (dtype, body))) {
         let before = graph(&parameters.replace("T[", &format!("{dtype}[")), body);
         let after = improve(&before, &[rule]);
@@ -39,7 +43,7 @@ fn neutral_operand() {
     let integers =
         ["x * 1", "x / 1", "x + 0", "x - 0", "x | 0", "0 ^ x", "x << 0", "x >> 0", "x & !zeros_like(x)"];
     applies("neutral_operand", INTEGERS, PAIR, &integers);
-    applies("neutral_operand", &["bool"], PAIR, &["x & true", "x | false"]);
+    applies("neutral_operand", &["bool"], PAIR, &["x & true", "x | false", "x ^ false", "minimum(x, true)"]);
 }
 
 #[test]
@@ -76,11 +80,9 @@ fn lossless_cast() {
     );
     for from in DType::ALL {
         for via in DType::ALL {
-            let casts = DType::ALL.iter().map(|to| format!("x as {via} as {to}"));
-            for cast in casts {
-                let before = graph(&format!("x: {from}[20]"), &cast);
-                assert_exact(&before, &rewrite(&before, RuleSet::Exact));
-            }
+            let casts = comma_separated(DType::ALL.iter().map(|to| format!("x as {via} as {to}")));
+            let before = graph(&format!("x: {from}[500]"), &format!("({casts})"));
+            assert_exact(&before, &improve(&before, &[rule("lossless_cast")]));
         }
     }
 }
@@ -233,9 +235,14 @@ fn a_scale_that_could_leave_the_range_of_the_weights_stays() {
 }
 
 #[test]
-fn the_manual_lists_every_rule() {
+fn every_rule_is_tested_alone_and_is_in_the_manual() {
+    let tests = String::from_iter(include_str!("rules.rs").split_whitespace());
     let manual = include_str!("../../../../docs/rewrites.md");
-    for rule in RULES {
-        assert!(manual.contains(&format!("| `{}` |", rule.name)), "{}", rule.name);
+    for Rule { name, .. } in RULES {
+        assert!(
+            tests.contains(&format!("fn{name}(){{")) && tests.contains(&format!("applies({name:?},")),
+            "{name}"
+        );
+        assert!(manual.contains(&format!("| `{name}` |")), "{name}");
     }
 }
