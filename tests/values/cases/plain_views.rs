@@ -54,6 +54,9 @@ impl Array {
 /// A step as text on `y`, and what it gives for an array, if it is defined for that.
 type Step = (String, Box<dyn Fn(&Array) -> Option<Array>>);
 
+/// The same, given the extent of the step's axis too.
+type Along = dyn Fn(&Array, i64) -> Option<Array>;
+
 fn step(random: &mut Rng, rank: usize) -> Step {
     let (axis, other) = (random.usize(..rank), random.usize(..rank));
     let (a, b, small) = (random.i64(-4..6), random.i64(-4..6), random.usize(2..5));
@@ -61,7 +64,7 @@ fn step(random: &mut Rng, rank: usize) -> Step {
     let (all, skipped) = (Vec::from_iter(0..rank), ":, ".repeat(axis));
     let mut order = all.clone();
     random.shuffle(&mut order);
-    let step = |text: String, apply: Box<dyn Fn(&Array, i64) -> Option<Array>>| -> Step {
+    let step = |text: String, apply: Box<Along>| -> Step {
         (text, Box::new(move |y| apply(y, y.shape[axis] as i64)))
     };
     match random.u32(..11) {

@@ -1,5 +1,6 @@
 //! Compiles a case for a device, runs it at each size, and compares the results with the reference.
 
+mod chains;
 mod data;
 mod reference;
 mod tolerance;

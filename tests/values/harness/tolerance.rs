@@ -7,6 +7,8 @@
 use wavefuse_ir::interpret::{InterpretError, interpret};
 use wavefuse_ir::{Bindings, Builder, DType, Graph, MapOp, Node, Op, ReduceOp, Scalar, Tensor, TensorType};
 
+use super::chains::Chains;
+
 /// The error of a math function in f32 and f64. The narrower types round that once more.
 const MATH_ULPS: f64 = 4.0;
 const UNBOUNDED: f64 = f64::INFINITY;
@@ -50,10 +52,15 @@ pub fn bounded_outputs(
     let inputs = Vec::from_iter(inputs.iter().map(Tensor::view));
     let bindings = &graph.signature().bind(&inputs)?;
     let mut nodes: Vec<Bounded> = Vec::new();
+    let mut chains = Chains::default();
     let may_stay_unrounded = products_in_sums(graph);
     for ((id, node), value) in graph.nodes().zip(interpret(&with_every_node_as_output(graph), &inputs)?) {
         let operands = Vec::from_iter(node.op.operands().iter().map(|operand| &nodes[operand.index()]));
+        let may_leave_range = chains.add(node, &operands) && is_regrouped;
         let mut radii = Step { node, bindings, operands, value: &value }.radii(is_regrouped);
+        if may_leave_range {
+            radii = vec![UNBOUNDED; value.len()];
+        }
         if may_stay_unrounded[id.index()] {
             radii.resize(value.len(), 0.0);
             for (at, radius) in radii.iter_mut().enumerate() {
@@ -95,7 +102,7 @@ fn with_every_node_as_output(graph: &Graph) -> Graph {
     builder.finish_open(graph.nodes().map(|(id, _)| (id.to_string(), id)))
 }
 
-fn largest(dtype: DType) -> f64 {
+pub fn largest(dtype: DType) -> f64 {
     Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1).to_f64()
 }
 
