@@ -4,16 +4,17 @@
 //! mapped `.safetensors` file. It fails if a sum is wrong, or if an APU copies or takes too much. Arguments
 //! are the sizes in MiB, in place of the usual ones.
 
-use std::error::Error;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
+#[expect(dead_code, reason = "no time is measured here")]
+mod common;
 
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+
+use common::{Finished, Outcome, child};
 use serde_json::{Value, json};
 use wavefuse::{Device, Graph, Options, Weights};
-
-type Outcome<T> = Result<T, Box<dyn Error>>;
 
 const MODEL: &str = "pub fn total(x: f32[n]) -> (y: f64[]) { sum(x as f64, 0) }";
 const MIB: usize = 1 << 20;
@@ -109,7 +110,7 @@ fn sum_a_vector(device: &str, bytes: usize) -> Outcome<()> {
 }
 
 fn through_the_api(device: &str, bytes: usize) -> Outcome<Measured> {
-    let (report, peak_bytes) =
+    let Finished { report, peak_bytes, .. } =
         child(Command::new(std::env::current_exe()?).args(["--child", device, &bytes.to_string()]))?;
     Ok(Measured {
         sum: report["sum"].as_f64().ok_or("no sum")?,
@@ -136,24 +137,8 @@ fn through_the_command(folder: &Path, device: &str, bytes: usize) -> Outcome<Mea
         "run total.wf --no-cache --device {device} --inputs {} --outputs y.safetensors --report -",
         input_name(bytes)
     );
-    let (report, peak_bytes) =
+    let Finished { report, peak_bytes, .. } =
         child(Command::new(env!("CARGO_BIN_EXE_wavefuse")).args(line.split(' ')).current_dir(folder))?;
     let sum = Weights::open(folder.join("y.safetensors"))?.get("y")?.to_tensor()?.as_slice::<f64>()?[0];
     Ok(Measured { sum, copied_bytes: report["copied_bytes"].clone(), peak_bytes })
-}
-
-/// The JSON that it prints, and its peak memory in bytes.
-fn child(command: &mut Command) -> Outcome<(Value, f64)> {
-    let (mut child, mut text, mut status) = (command.stdout(Stdio::piped()).spawn()?, String::new(), -1);
-    child.stdout.take().ok_or("no pipe")?.read_to_string(&mut text)?;
-    // SAFETY: zeros are a valid `rusage`, and the call fills the locals.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed::<libc::rusage>();
-        libc::wait4(child.id() as i32, &mut status, 0, &mut usage);
-        usage
-    };
-    if status != 0 {
-        return Err(format!("{command:?} failed").into());
-    }
-    Ok((serde_json::from_str(&text)?, usage.ru_maxrss as f64 * 1024.0))
 }
