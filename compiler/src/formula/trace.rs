@@ -59,6 +59,8 @@ pub struct Region<'a> {
     pub has_lanes: bool,
     /// Whether a product may go unrounded into the sum that uses it.
     pub may_contract: &'a dyn Fn(NodeId) -> bool,
+    /// See [`Fused::may_regroup`].
+    pub may_regroup: bool,
 }
 
 /// A kernel's formulas, and the node that each of its reads holds.
@@ -90,7 +92,8 @@ impl Region<'_> {
             [_, _, ..] if !self.has_lanes || products.len() > MAX_SIBLINGS => {
                 return Err(Refusal::TwoProducts);
             }
-            [_, product] if has_softmax => {
+            // An attention's weights are rounded before they are divided by their sum, and no longer after.
+            [_, product] if has_softmax && self.may_regroup => {
                 let as_siblings = |why| Tracer::new(self).contract(&products, Domain::Contract).or(Err(why));
                 return Ok(vec![Tracer::new(self).attention(product).or_else(as_siblings)?]);
             }

@@ -50,7 +50,7 @@ impl<'a> Tracer<'a> {
             reads: vec![],
             writes: vec![],
             faults: vec![],
-            may_regroup: false,
+            may_regroup: region.may_regroup,
         };
         Self {
             region,

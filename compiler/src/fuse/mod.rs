@@ -67,10 +67,7 @@ enum Tier {
 pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) -> Fusion<'a> {
     let mut fuser = Fuser::new(graph, target, options);
     if options.fuse {
-        // Its weights are rounded before they are divided by their sum, and no longer after.
-        if options.rules == RuleSet::Reassociate {
-            fuser.merge_attentions();
-        }
+        fuser.merge_attentions();
         use Tier::*;
         let first = [SingleRowProducts, SingleRowEpilogue].into_iter().filter(|_| target.has_lanes());
         for tier in first.chain([WithoutProducts, Products, Epilogue, Prologue, Siblings]) {
@@ -121,12 +118,13 @@ impl<'a> Fuser<'a> {
 
     fn kernel(&self, members: Vec<NodeId>, writes: Vec<NodeId>) -> Result<Group, Refusal> {
         let is_loaded = |id| self.roles.of(id) != Role::Free && members.binary_search(&id).is_err();
+        let may_regroup = self.options.rules == RuleSet::Reassociate;
         let may_contract = |id| {
             let node = &self.graph[id];
             let is_product =
                 matches!(node.op, Op::Map(MapOp::Mul, _)) && matches!(node.ty.dtype, DType::F32 | DType::F64);
             // With a second use, the rounded and the unrounded product could meet and fail to cancel.
-            is_product && self.roles.has_one_use(id) && self.options.rules == RuleSet::Reassociate
+            is_product && self.roles.has_one_use(id) && may_regroup
         };
         let region = Region {
             graph: self.graph,
@@ -135,11 +133,11 @@ impl<'a> Fuser<'a> {
             is_loaded: &is_loaded,
             has_lanes: self.target.has_lanes(),
             may_contract: &may_contract,
+            may_regroup,
         };
         let timed = region.trace()?.into_iter().map(|traced| (cost::time_ns(&traced.0, self.target), traced));
-        let (time_ns, (mut fused, reads)) =
+        let (time_ns, (fused, reads)) =
             timed.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a trace has a domain");
-        fused.may_regroup = self.options.rules == RuleSet::Reassociate;
         let is_prepare = members.first().is_some_and(|&id| self.roles.of(id) == Role::Prepare);
         Ok(Group { members, reads, writes, fused, is_prepare, time_ns })
     }

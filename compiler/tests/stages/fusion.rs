@@ -1,8 +1,9 @@
 //! Which nodes share a kernel, and the reason that is given where they do not.
 
-use wavefuse_compiler::Stage;
+use wavefuse_compiler::{Options, RuleSet, Stage};
+use wavefuse_ir::Target;
 
-use crate::emit;
+use crate::{emit, graph};
 
 /// The schedule of each group, and the refusals.
 fn fusion(parameters: &str, body: &str) -> (Vec<String>, Vec<String>) {
@@ -68,6 +69,19 @@ fn a_softmax_is_whole_between_two_products() {
     };
     assert_eq!(schedules("32"), ["attention"]);
     assert_eq!(schedules("d"), ["contract", "reduce", "contract"]);
+}
+
+#[test]
+fn exact_rules_make_no_attention() {
+    for queries in [1, 20] {
+        let parameters = format!("q: f16[4, {queries}, 64], k: f16[4, 100, 64], v: f16[4, 100, 64]");
+        let graph = graph(&format!("pub fn f({parameters}) {{ softmax(q @ k.mT * 0.125) @ v }}"));
+        let is_one_kernel = |rules| {
+            let (target, options) = (Target::named("gfx942").unwrap(), Options { rules, fuse: true });
+            wavefuse_compiler::explain(&graph, target, &options).unwrap().groups.len() == 1
+        };
+        assert_eq!([RuleSet::Exact, RuleSet::Reassociate].map(is_one_kernel), [false, true]);
+    }
 }
 
 #[test]
