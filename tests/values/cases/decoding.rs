@@ -20,6 +20,8 @@ pub fn norms_in_products(on: &Rig) {
         .data(Data::Small)
         .symbolic([[1, 3], [130, 20], [256, 16]])
         .check();
+    let tests = "(x * (any(x > 0) as i32) + (all(x > 0) as i32)) @ w";
+    on.case("x: i32[1, 70], w: i32[70, 9]", tests).data(Data::Small).check();
 }
 
 pub fn fused_scatters(on: &Rig) {
