@@ -205,7 +205,9 @@ impl<'a> Tracer<'a> {
             let entry = &self.fused.entries[operand];
             entry.level == 0 && !entry.uses(foreign) && !entry.uses(COLUMN)
         });
-        let score = is_apart
+        // An epilogue has no key, and runs when the scores are gone.
+        let has_key = index.iter().any(|at| at.uses_variable(DEPTH as u32));
+        let score = (is_apart && has_key)
             .then(|| self.intern(Formula::Contract { left, right }, dtype))
             .ok_or(Refusal::OutsideTile)?;
         self.fused.entries[score].variables = 1 << BATCH | 1 << ROW | 1 << DEPTH;

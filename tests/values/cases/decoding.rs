@@ -42,6 +42,10 @@ pub fn attention_of_few_queries(on: &Rig) {
     let parameters =
         "q: T[4, 1, 16], k: T[2, 70, 16], v: T[2, 70, 16], cos: T[1, 8], sin: T[1, 8], last: i64[1, 1]";
     on.case(parameters, masked).of(&[BF16, F32]).regrouped().check();
+    // One key's score, which the epilogue needs too.
+    let outlives = "let s = (q @ k.T)[.., 3..4] / 64; softmax(s * b) @ v + s";
+    let case = on.case("q: f32[1, 8], k: f32[9, 8], v: f32[40, 5], b: f32[1, 40]", outlives);
+    case.data(Data::Small).regrouped().check();
     // Lanes past the last key read its value, and must not multiply that by their weight of 0.
     let infinite = plain("q: f32[1, 4], k: f32[9, 4], v: f32[9, 1]").given("q", &[0.0]);
     infinite.given("v", &[f64::INFINITY]).gives(&[f64::INFINITY]).check();
