@@ -16,6 +16,7 @@ mod scan;
 mod scatter;
 mod sharing;
 mod sort;
+mod streaming;
 mod sweep;
 mod writer;
 

@@ -3,32 +3,14 @@
 
 use std::collections::BTreeSet;
 
-use wavefuse_ir::index::element_count;
 use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::Writer;
 use super::index::{VECTOR_BYTES, consecutive_from, element_of, fitting_width, vector_at, width_of};
-use crate::formula::{COLUMN, Entry, Formula, FormulaId, position_or_push};
+use crate::formula::{Formula, FormulaId, position_or_push};
 use crate::kernel::{Binary, Memory, Value};
 
-/// A tensor of this size would only push others out of a GPU's cache.
-const MIN_STREAMED_BYTES: i64 = 64 << 20;
-
 impl Writer<'_> {
-    /// Keeps out of the cache each large tensor of which one sweep over the rows reads every element once.
-    pub fn stream_large_reads(&mut self) {
-        let points = element_count(&self.fused.extents);
-        for (number, ty) in self.fused.reads.iter().enumerate() {
-            let is_load = |entry: &&Entry| {
-                entry.uses(COLUMN) && matches!(entry.formula, Formula::Load { read, .. } if read == number)
-            };
-            let is_large = points.high() >= MIN_STREAMED_BYTES / ty.dtype.bytes() as i64;
-            if is_large && ty.elements() == points && self.fused.entries.iter().filter(is_load).count() == 1 {
-                self.code.stream(number);
-            }
-        }
-    }
-
     /// The elements of a read at `offset`, in the type that memory holds.
     pub fn read(&mut self, read: usize, offset: &Expr) -> Value {
         let key = (read, offset.clone());

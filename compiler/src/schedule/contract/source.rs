@@ -315,15 +315,3 @@ fn leaves(fused: &Fused, formula: FormulaId) -> Vec<FormulaId> {
     let bytes = |id: &FormulaId| fused.entries[*id].dtype.bytes();
     if leaves.iter().map(bytes).sum::<usize>() <= 2 * bytes(&formula) { leaves } else { vec![formula] }
 }
-
-impl Writer<'_> {
-    /// Says that an operand is read just once. If it is a large tensor, it then pushes little out of the cache.
-    pub(super) fn stream(&mut self, operand: FormulaId) {
-        const LARGE_BYTES: i64 = 16 << 20;
-        if let Formula::Load { read, .. } = self.fused.entries[operand].formula
-            && self.fused.reads[read].bytes().low() >= LARGE_BYTES
-        {
-            self.code.stream(read);
-        }
-    }
-}

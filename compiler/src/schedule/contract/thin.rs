@@ -116,7 +116,7 @@ impl Layout {
                 (DEPTH, depth),
             ])
         };
-        products.iter().for_each(|product| writer.stream(product.operands[long - ROW]));
+        products.iter().for_each(|product| writer.stream_operand(product.operands[long - ROW]));
         let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), split, self.splits);
         let positions = |writer: &mut Writer<'_>, step: &Expr| {
             let position = |number: i64| ((&first + step) * unroll + number) * team + &member;

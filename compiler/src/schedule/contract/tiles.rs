@@ -77,7 +77,7 @@ fn multiply(
         },
     );
     if fused.extents[ROW].high() <= waves.extents()[0] {
-        products.iter().for_each(|product| writer.stream(product.operands[1]));
+        products.iter().for_each(|product| writer.stream_operand(product.operands[1]));
     }
     let (first, steps) = share_of_steps(&fused.extents[DEPTH].div_ceil(depth), split, splits);
     let operand = |&(side, formula): &(Side, _)| {
