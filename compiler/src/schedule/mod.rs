@@ -173,6 +173,11 @@ fn power_below(n: i64) -> i64 {
     1 << n.max(1).ilog2()
 }
 
+/// The greatest power of two that is at most both an estimate and a limit, or 1.
+fn power_within(wanted: f64, limit: i64) -> i64 {
+    power_below((wanted as i64).min(limit))
+}
+
 /// The least power of two that is at least `n`.
 fn power_above(n: i64) -> i64 {
     power_below(n.saturating_mul(2) - 1)

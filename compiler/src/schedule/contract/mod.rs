@@ -18,15 +18,18 @@ use tiling::Tiling;
 use unit::{SIDE, Unit};
 use wavefuse_ir::{Expr, Target};
 
-use super::{Route, Schedule, for_each_alignment, power_below};
+use super::{Route, Schedule, for_each_alignment};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 
 /// About as many as the largest chips have compute units.
 const ENOUGH_WORKGROUPS: i64 = 128;
 
-/// The greatest power of two that is no more than either, or 1.
-fn power_of_two(wanted: f64, limit: i64) -> i64 {
-    power_below((wanted as i64).min(limit))
+/// The first of the steps that one of the splits takes, and how many it takes.
+fn share_of_steps(steps: &Expr, split: &Expr, splits: i64) -> (Expr, Expr) {
+    let each = steps.div_ceil(splits);
+    let first = split * &each;
+    let count = if steps.is_multiple_of(splits) { each } else { (steps - &first).minimum(each) };
+    (first, count)
 }
 
 #[derive(Clone, Copy)]

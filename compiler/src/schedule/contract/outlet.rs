@@ -4,12 +4,11 @@
 use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Target, TensorType};
 
-use super::power_of_two;
 use crate::formula::{BATCH, COLUMN, Formula, FormulaId, Fused, ROW};
 use crate::kernel::{Memory, Value};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
-use crate::schedule::{Launch, Schedule, Writer};
+use crate::schedule::{Launch, Schedule, Writer, power_within};
 
 /// A contraction of a group.
 #[derive(Clone, Copy)]
@@ -179,7 +178,7 @@ impl<'a> Outlet<'a> {
         // All parts are read at once, and share the registers.
         let width = |Self { fused, splits, products, .. }: &Self| {
             fitting_width(
-                power_of_two(64.0 / (splits * products.len() as i64) as f64, 4),
+                power_within(64.0 / (splits * products.len() as i64) as f64, 4),
                 &fused.extents[COLUMN],
             )
         };

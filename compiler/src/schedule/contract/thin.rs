@@ -6,14 +6,13 @@ use wavefuse_ir::{Expr, ReduceOp, Scalar, Target};
 
 use super::outlet::{Outlet, Product, Totals};
 use super::slab::cell_elements;
-use super::tiles::share_of_steps;
-use super::{ENOUGH_WORKGROUPS, power_of_two};
+use super::{ENOUGH_WORKGROUPS, share_of_steps};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
-use crate::schedule::{Schedule, WORKGROUP_LANES, Writer};
+use crate::schedule::{Schedule, WORKGROUP_LANES, Writer, power_within};
 
 /// The lanes that keep the memory of the largest chips busy.
 const ENOUGH_LANES: f64 = 131_072.0;
@@ -43,7 +42,7 @@ impl Layout {
         let is_along_depth = !fused.is_denser_along(long, DEPTH);
         let most_products = parts.iter().map(|part| part.contractions().count()).fold(1, usize::max);
         let sum_words = lines * (most_products * dtype.widened().bytes() / 4) as i64;
-        let widest = power_of_two(
+        let widest = power_within(
             if is_along_depth { 16.0 } else { (64 / sum_words).min(8) as f64 },
             cell_elements(dtype),
         );
@@ -63,10 +62,10 @@ impl Layout {
         let most_unrolled = if is_light { (reads / sum_words).max(2) } else { 1 };
         // A row's lanes should read 128 bytes side by side, and along the depth a wave should.
         let beside =
-            if is_along_depth { 1 } else { power_of_two(across.min(64.0 / width), target.wave_width.into()) };
+            if is_along_depth { 1 } else { power_within(across.min(64.0 / width), target.wave_width.into()) };
         let least = if is_along_depth { f64::from(target.wave_width) } else { 1.0 };
-        let mut team = power_of_two((ENOUGH_LANES / across).max(least).min(deep), WORKGROUP_LANES / beside);
-        let mut unroll = power_of_two(deep / team as f64, most_unrolled);
+        let mut team = power_within((ENOUGH_LANES / across).max(least).min(deep), WORKGROUP_LANES / beside);
+        let mut unroll = power_within(deep / team as f64, most_unrolled);
         // Each further step, and each barrier, adds its wait to a short sum's. So one wave reads all at once.
         let at_once = |team: i64| (deep / team as f64).ceil() as i64;
         let most_at_once = if is_light { most_unrolled * 3 / 2 } else { (4 / sum_words).max(3) };
@@ -78,11 +77,11 @@ impl Layout {
             (team, unroll) = (fewer, at_once(fewer).max(1));
         }
         let lanes =
-            (team * beside).max(power_of_two(across * team as f64, 128)).max(target.wave_width.into());
+            (team * beside).max(power_within(across * team as f64, 128)).max(target.wave_width.into());
         let (workgroups, steps) = (across * team as f64 / lanes as f64, deep / (team * unroll) as f64);
         let splits =
-            power_of_two((ENOUGH_WORKGROUPS as f64 / workgroups).min(steps * unroll as f64 / 32.0), 32)
-                .min(power_of_two(steps, 32));
+            power_within((ENOUGH_WORKGROUPS as f64 / workgroups).min(steps * unroll as f64 / 32.0), 32)
+                .min(power_within(steps, 32));
         Self { is_along_depth, widest, beside, team, lanes, unroll, splits }
     }
 

@@ -6,6 +6,7 @@ use wavefuse_ir::{DType, Expr, Scalar, Target};
 use super::drain::Drain;
 use super::outlet::{Outlet, Product};
 use super::pipeline::Pipeline;
+use super::share_of_steps;
 use super::source::{Operand, Span, is_plain};
 use super::tiling::{STEP_BYTES, Tiling, distinct_operands};
 use super::unit::{Fragment, Side, Unit};
@@ -132,12 +133,4 @@ fn multiply(
     let held = held_in(&mut sums);
     add(writer, &held, &mut sums);
     sums
-}
-
-/// The first of the steps that one of the splits takes, and how many it takes.
-pub fn share_of_steps(steps: &Expr, split: &Expr, splits: i64) -> (Expr, Expr) {
-    let each = steps.div_ceil(splits);
-    let first = split * &each;
-    let count = if steps.is_multiple_of(splits) { each } else { (steps - &first).minimum(each) };
-    (first, count)
 }

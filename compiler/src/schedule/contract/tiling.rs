@@ -4,12 +4,12 @@ use std::fmt;
 
 use wavefuse_ir::{Expr, Target};
 
+use super::ENOUGH_WORKGROUPS;
 use super::drain::Waves;
 use super::outlet::Product;
 use super::unit::{SIDE, Side, Unit};
-use super::{ENOUGH_WORKGROUPS, power_of_two};
 use crate::formula::{COLUMN, DEPTH, Entry, Formula, FormulaId, Fused, ROW, position_or_push};
-use crate::schedule::power_above;
+use crate::schedule::{power_above, power_within};
 
 /// One slab of every operand, where that waits in registers on its way. Two copies of it leave room for a
 /// second workgroup in AMD's 64 KiB.
@@ -81,7 +81,7 @@ impl Tiling {
     pub fn split(self, fused: &Fused, tiles: &Expr) -> Self {
         let steps = fused.extents[DEPTH].estimate() * self.slice_bytes as f64 / STEP_BYTES as f64;
         let wanted = f64::min(ENOUGH_WORKGROUPS as f64 / tiles.estimate(), steps / 2.0);
-        Self { splits: if steps >= 16.0 { power_of_two(wanted, 32) } else { 1 }, ..self }
+        Self { splits: if steps >= 16.0 { power_within(wanted, 32) } else { 1 }, ..self }
     }
 
     /// The depth of a slab, if one of each operand may take so many bytes.
@@ -90,7 +90,7 @@ impl Tiling {
         // Without matrix instructions a step is long as it is, and its code grows with the depth.
         let line_bytes = if unit.matrix.is_some() { 128 } else { 64 };
         let most = covering(&fused.extents[DEPTH], parts * line_bytes / unit.dtype.bytes() as i64);
-        power_of_two((step_bytes / self.slice_bytes) as f64, most)
+        power_within((step_bytes / self.slice_bytes) as f64, most)
             .max(parts * unit.depth())
             .max(unit.least_slab_depth())
     }

@@ -9,7 +9,7 @@ use wavefuse_ir::{Expr, Target};
 
 use super::evaluate::point;
 use super::sweep::Sweep;
-use super::{Launch, Schedule, WORKGROUP_LANES, Writer, unroll_limit, vector_width};
+use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_below, unroll_limit, vector_width};
 use crate::formula::{BATCH, Fused};
 
 /// The positions in a CPU's workgroup: enough to hide the call, few enough to share among threads.
@@ -46,7 +46,7 @@ pub fn flat(fused: &Fused, target: &'static Target) -> Launch {
         let streams = fused.loads_using(&[BATCH]).filter(|(ty, _)| is_large(ty.elements()));
         let bytes = streams.map(|(ty, _)| ty.dtype.bytes() as i64 * width).sum::<i64>().max(1);
         let wanted = if count.high() < MIN_ELEMENTS_TO_UNROLL { 1 } else { BYTES_IN_FLIGHT / bytes };
-        let unroll = 1 << wanted.clamp(1, unroll_limit(fused, width)).ilog2();
+        let unroll = power_below(wanted.min(unroll_limit(fused, width)));
         (WORKGROUP_LANES, unroll, WORKGROUP_LANES * unroll * width)
     } else {
         (1, 1, CPU_SPAN)

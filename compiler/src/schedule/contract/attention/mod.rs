@@ -8,11 +8,11 @@ mod tiles;
 use running::Statistics;
 use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target, TensorType};
 
+use super::ENOUGH_WORKGROUPS;
 use super::outlet::{Outlet, Product, Totals};
-use super::{ENOUGH_WORKGROUPS, power_of_two};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, INNER, ROW, Softmax};
 use crate::kernel::Value;
-use crate::schedule::{Launch, Schedule, Writer};
+use crate::schedule::{Launch, Schedule, Writer, power_within};
 
 /// With fewer keys, a second launch costs more than splitting them saves.
 const KEYS_TO_SPLIT: i64 = 1024;
@@ -53,7 +53,7 @@ impl<'a> Attention<'a> {
     fn splitting(self, workgroups: &Expr, least_keys: i64, write: impl Fn(Self) -> Schedule) -> Schedule {
         let keys = &self.fused.extents[DEPTH];
         let most = keys.as_constant().map_or(16, |keys| keys / least_keys).min(32);
-        let splits = power_of_two(2.0 * ENOUGH_WORKGROUPS as f64 / workgroups.low().max(1) as f64, most);
+        let splits = power_within(2.0 * ENOUGH_WORKGROUPS as f64 / workgroups.low().max(1) as f64, most);
         let is_due = (keys - KEYS_TO_SPLIT).minimum(Expr::from(ENOUGH_WORKGROUPS) - workgroups);
         Schedule::choose(is_due, || write(Self { splits, ..self }), || write(self))
     }

@@ -13,13 +13,12 @@ use crate::schedule::contract::outlet::{Product, Totals};
 use crate::schedule::contract::pipeline::Pipeline;
 use crate::schedule::contract::slab::Slab;
 use crate::schedule::contract::source::{Operand, Source, Span, is_plain};
-use crate::schedule::contract::tiles::share_of_steps;
 use crate::schedule::contract::tiling::STEP_BYTES;
 use crate::schedule::contract::unit::{Fragment, SIDE, Side, Unit};
-use crate::schedule::contract::{ENOUGH_WORKGROUPS, power_of_two};
+use crate::schedule::contract::{ENOUGH_WORKGROUPS, share_of_steps};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
-use crate::schedule::{Schedule, Writer};
+use crate::schedule::{Schedule, Writer, power_within};
 
 const WAVES: i64 = 4;
 
@@ -136,7 +135,7 @@ impl Tiled<'_> {
             && is_plain(fused, value, [COLUMN, DEPTH], unit);
         let fitting =
             (STEP_BYTES << u32::from(is_direct)) / ((self.inner + width) * unit.dtype.bytes() as i64);
-        let length = power_of_two(fitting as f64, if unit.matrix.is_some() { 64 } else { 32 })
+        let length = power_within(fitting as f64, if unit.matrix.is_some() { 64 } else { 32 })
             .max(unit.depth())
             .max(SIDE);
         let mut keys = fused.extents[DEPTH].clone();
