@@ -5,7 +5,7 @@ use wavefuse_ir::{DType, Expr, ReduceOp};
 
 use super::Writer;
 use super::index::vector_at;
-use crate::kernel::{Memory, Type, Value};
+use crate::kernel::{Binary, Memory, Type, Value};
 
 /// About how much shared memory partial results take between two barriers.
 const BATCH_BYTES: usize = 4096;
@@ -128,5 +128,22 @@ impl Writer<'_> {
     pub fn combine_elements(&mut self, op: ReduceOp, vector: Value) -> Value {
         let elements = self.code.elements(vector);
         self.combine_all(op, &elements)
+    }
+
+    /// `sum + left * right`, for a contraction.
+    pub fn add_product(&mut self, sum: Value, left: Value, right: Value) -> Value {
+        if self.code.type_of(sum).dtype.is_float() {
+            return self.code.multiply_add(left, right, sum);
+        }
+        let product = self.code.binary(Binary::Mul, left, right);
+        self.code.binary(Binary::Add, sum, product)
+    }
+
+    /// `sum`, and the product of each of the `width` elements of two vectors.
+    pub fn add_products(&mut self, sum: Value, factors: [Value; 2], width: i64) -> Value {
+        (0..width as usize).fold(sum, |sum, element| {
+            let [left, right] = factors.map(|factor| self.code.extract(factor, element));
+            self.add_product(sum, left, right)
+        })
     }
 }

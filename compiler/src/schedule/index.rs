@@ -73,6 +73,12 @@ impl Writer<'_> {
         variable
     }
 
+    /// A new variable for an expression that lies in `0..extent` wherever it is used.
+    pub fn named(&mut self, position: &Expr, extent: &Expr) -> Expr {
+        let value = self.index(position);
+        self.bind(value, extent)
+    }
+
     /// The value of a scalar expression, as an i32 if it fits and else as an i64.
     pub fn index(&mut self, expr: &Expr) -> Value {
         if let Some(&value) = self.indices.get(expr).filter(|&&value| self.code.is_visible(value)) {
@@ -185,10 +191,7 @@ impl Writer<'_> {
     pub fn clamp(&mut self, position: &Expr, extent: &Expr) -> (Expr, Option<Value>) {
         match self.is_below(position, extent) {
             None => (position.clone(), None),
-            is_inside => {
-                let clamped = self.index(&position.minimum(extent - 1));
-                (self.bind(clamped, extent), is_inside)
-            }
+            is_inside => (self.named(&position.minimum(extent - 1), extent), is_inside),
         }
     }
 

@@ -29,7 +29,7 @@ pub use writer::Launch;
 use writer::Writer;
 
 use crate::formula::{COLUMN, DEPTH, Domain, Fused};
-use crate::kernel::{Binary, MAX_WIDTH, Value};
+use crate::kernel::MAX_WIDTH;
 
 /// The usual size of a GPU's workgroup.
 const WORKGROUP_LANES: i64 = 256;
@@ -181,23 +181,4 @@ fn power_within(wanted: f64, limit: i64) -> i64 {
 /// The least power of two that is at least `n`.
 fn power_above(n: i64) -> i64 {
     power_below(n.saturating_mul(2) - 1)
-}
-
-impl Writer<'_> {
-    /// `sum + left * right`, for a contraction.
-    fn add_product(&mut self, sum: Value, left: Value, right: Value) -> Value {
-        if self.code.type_of(sum).dtype.is_float() {
-            return self.code.multiply_add(left, right, sum);
-        }
-        let product = self.code.binary(Binary::Mul, left, right);
-        self.code.binary(Binary::Add, sum, product)
-    }
-
-    /// `sum`, and the product of each of the `width` elements of two vectors.
-    fn add_products(&mut self, sum: Value, factors: [Value; 2], width: i64) -> Value {
-        (0..width as usize).fold(sum, |sum, element| {
-            let [left, right] = factors.map(|factor| self.code.extract(factor, element));
-            self.add_product(sum, left, right)
-        })
-    }
 }

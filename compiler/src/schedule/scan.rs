@@ -6,7 +6,7 @@
 
 use wavefuse_ir::{Expr, ReduceOp, Scalar, Target, TensorType};
 
-use super::combine::partial_dtype;
+use super::combine::{Team, partial_dtype};
 use super::evaluate::point;
 use super::index::{fitting_width, vector_at};
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
@@ -118,9 +118,10 @@ impl<'a> Scan<'a> {
 
         writer.launch([&parts, &self.workgroups()], |writer, [part, workgroup]| {
             let (lane, waves) = (writer.lane.clone(), self.lanes / self.lanes_in_wave());
+            let team = Team::new(self.lanes, self.stride, self.workgroup_lanes);
             let place = Place {
-                member: &lane / self.stride % self.lanes,
-                team: &lane / (self.stride * self.lanes) * self.stride + &lane % self.stride,
+                member: team.member(&lane),
+                team: team.number(&lane),
                 shared: (waves > 1)
                     .then(|| writer.code.shared(self.identity.dtype(), (waves * self.teams()) as usize)),
             };

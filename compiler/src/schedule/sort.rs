@@ -240,11 +240,3 @@ impl<'a> Sort<'a> {
         })
     }
 }
-
-impl Writer<'_> {
-    /// A variable for an expression that is known to lie in `0..extent`.
-    fn named(&mut self, position: &Expr, extent: &Expr) -> Expr {
-        let value = self.index(position);
-        self.bind(value, extent)
-    }
-}

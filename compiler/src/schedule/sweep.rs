@@ -70,8 +70,7 @@ impl Sweep {
     /// are left over too.
     pub fn aligned(self, writer: &mut Writer<'_>, origin: &Expr) -> Self {
         let start = (origin + &self.start).div_ceil(self.width) * self.width - origin;
-        let head = writer.index(&(&start - &self.start).minimum(&self.count));
-        let head = writer.bind(head, &self.width.into());
+        let head = writer.named(&(&start - &self.start).minimum(&self.count), &self.width.into());
         Self {
             start,
             count: (&self.count - &head).maximum(0),

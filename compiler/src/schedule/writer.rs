@@ -92,10 +92,7 @@ impl<'a> Writer<'a> {
             let position = this.bind(position, &count);
             let index = wavefuse_ir::index::unflatten(&position, &extents);
             // A variable for each, so that its bounds are known and later expressions stay small.
-            let index = std::array::from_fn(|axis| {
-                let value = this.index(&index[axis]);
-                this.bind(value, &extents[axis])
-            });
+            let index = std::array::from_fn(|axis| this.named(&index[axis], &extents[axis]));
             body(this, index);
         });
         Launch {

@@ -100,8 +100,7 @@ impl<'a> Outlet<'a> {
                 (writer.is_below(&(&first - 1), position), writer.is_below(position, &(&first + count)));
             let is_own = writer.both(has_begun, goes_on);
             writer.when(is_own, |writer| {
-                let own = writer.index(&(position - &first));
-                let own = writer.bind(own, count);
+                let own = writer.named(&(position - &first), count);
                 writer.fused = outlet.fused;
                 writer.code.forget_shared();
                 body(writer, outlet, own);

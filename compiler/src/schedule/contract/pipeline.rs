@@ -123,6 +123,5 @@ fn bounded(writer: &mut Writer<'_>, step: &Expr, steps: &Expr) -> Expr {
     if step.as_constant().is_some_and(|_| step.is_below(steps)) {
         return step.clone();
     }
-    let value = writer.index(step);
-    writer.bind(value, &if steps.has_variables() { steps.high().into() } else { steps.clone() })
+    writer.named(step, &if steps.has_variables() { steps.high().into() } else { steps.clone() })
 }
