@@ -195,6 +195,19 @@ impl Fused {
         self.contractions().next()
     }
 
+    /// A contraction's operands, less a cast of both to the type in which they are summed anyway.
+    pub fn narrowed(&self, operands: [FormulaId; 2]) -> [FormulaId; 2] {
+        let dtype = |id: FormulaId| self.entries[id].dtype;
+        match operands.map(|id| &self.entries[id].formula) {
+            [Formula::Map(MapOp::Cast(to), left), Formula::Map(MapOp::Cast(_), right)]
+                if dtype(left[0]) == dtype(right[0]) && dtype(left[0]).widened() == *to =>
+            {
+                [left[0], right[0]]
+            }
+            _ => operands,
+        }
+    }
+
     pub fn has_one_row(&self) -> bool {
         self.extents[ROW].as_constant() == Some(1)
     }

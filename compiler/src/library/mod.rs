@@ -46,7 +46,7 @@ pub fn shape(fused: &Fused) -> GemmShape {
 /// The group's library routes, the one with the fewest steps first.
 pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
     let has_library = |[left, right, product]: [FormulaId; 3]| {
-        let [left, _] = operand::narrowed(fused, [left, right]);
+        let [left, _] = fused.narrowed([left, right]);
         let types = [left, product].map(|id| fused.entries[id].dtype);
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
@@ -152,7 +152,7 @@ impl<'a> Builder<'a> {
         Absorbed { contraction: [left, right, _], bias, activation }: Absorbed,
         result: BufferId,
     ) {
-        let [left, right] = operand::narrowed(self.fused, [left, right]);
+        let [left, right] = self.fused.narrowed([left, right]);
         let shape = GemmShape { dtype: self.fused.entries[left].dtype, ..shape(self.fused) };
         let (left, right) = (self.operand(left, LEFT), self.operand(right, RIGHT));
         self.route.parts.push(Part::Gemm(Box::new(Gemm { shape, left, right, bias, activation, result })));

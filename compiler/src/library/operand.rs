@@ -1,8 +1,8 @@
 //! Finds the operands that a library can read where they lie.
 
+use wavefuse_ir::Expr;
 use wavefuse_ir::index::{Atom, Term};
 use wavefuse_ir::program::{BufferId, Operand};
-use wavefuse_ir::{Expr, MapOp};
 
 use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Formula, FormulaId, Fused, ROW};
 
@@ -10,19 +10,6 @@ use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Formula, FormulaId, Fused, ROW}
 pub type Side = [usize; 2];
 pub const LEFT: Side = [ROW, DEPTH];
 pub const RIGHT: Side = [DEPTH, COLUMN];
-
-/// The two operands, less a cast of both to the type in which a library sums them anyway.
-pub fn narrowed(fused: &Fused, operands: [FormulaId; 2]) -> [FormulaId; 2] {
-    let dtype = |id: FormulaId| fused.entries[id].dtype;
-    match operands.map(|id| &fused.entries[id].formula) {
-        [Formula::Map(MapOp::Cast(to), left), Formula::Map(MapOp::Cast(_), right)]
-            if dtype(left[0]) == dtype(right[0]) && dtype(left[0]).widened() == *to =>
-        {
-            [left[0], right[0]]
-        }
-        _ => operands,
-    }
-}
 
 /// The operand, if it is a load with even strides, one of which is 1, and its lines need not overlap.
 pub fn in_place(fused: &Fused, formula: FormulaId, [row, column]: Side) -> Option<Operand> {

@@ -2,9 +2,9 @@
 //! whose parts a second launch adds in order. No atomics are used, so every run gives the same bits.
 
 use wavefuse_ir::index::{element_count, flatten, unflatten};
-use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Target, TensorType};
+use wavefuse_ir::{DType, Expr, ReduceOp, Target, TensorType};
 
-use crate::formula::{BATCH, COLUMN, Formula, FormulaId, Fused, ROW};
+use crate::formula::{BATCH, COLUMN, FormulaId, Fused, ROW};
 use crate::kernel::{Memory, Value};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
@@ -20,15 +20,7 @@ pub struct Product {
 
 impl Product {
     pub fn new(fused: &Fused, [left, right, formula]: [FormulaId; 3]) -> Self {
-        let source = |id: FormulaId| match &fused.entries[id].formula {
-            Formula::Map(MapOp::Cast(to), source) if fused.entries[source[0]].dtype.widened() == *to => {
-                source[0]
-            }
-            _ => id,
-        };
-        let narrow = [left, right].map(source);
-        let is_alike = fused.entries[narrow[0]].dtype == fused.entries[narrow[1]].dtype;
-        Self { formula, operands: if is_alike { narrow } else { [left, right] } }
+        Self { formula, operands: fused.narrowed([left, right]) }
     }
 
     /// Each of a group's.
