@@ -1,13 +1,15 @@
 //! Sibling products may differ in their columns, as Q does from K and V when heads are grouped. The domain
 //! then has the columns of the widest, and the products and outputs of each width are worked out apart.
 
+use std::borrow::Cow;
+
 use wavefuse_ir::{Expr, Scalar};
 
 use super::{BATCH, COLUMN, Entry, Formula, Fused, ROW, Write, position_or_push};
 
 impl Fused {
     /// The columns of an output of a product.
-    pub fn columns_of(&self, write: &Write) -> Expr {
+    fn columns_of(&self, write: &Write) -> Expr {
         write.ty.elements() / (&self.extents[BATCH] * &self.extents[ROW])
     }
 
@@ -18,9 +20,9 @@ impl Fused {
 
     /// The group as its products of each width see it. Buffers and formulas keep their numbers, but the
     /// formulas of the others are constants.
-    pub fn by_width(&self) -> Vec<Fused> {
+    pub fn by_width(&self) -> Cow<'_, [Fused]> {
         if self.writes.iter().all(|write| self.owns(write)) {
-            return vec![self.clone()];
+            return Cow::Borrowed(std::slice::from_ref(self));
         }
         let mut widths = Vec::new();
         self.writes.iter().for_each(|write| _ = position_or_push(&mut widths, self.columns_of(write)));
@@ -39,6 +41,6 @@ impl Fused {
             }
             part
         };
-        widths.into_iter().map(part).collect()
+        Cow::Owned(widths.into_iter().map(part).collect())
     }
 }

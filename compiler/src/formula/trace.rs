@@ -198,12 +198,12 @@ impl Tracer<'_> {
         if traced.0.domain == Domain::Contract && traced.0.reduces(&traced.0.roots()) {
             return Err(Refusal::TwoProducts);
         }
-        let parts = traced.0.by_width();
         let is_whole = |part: &Fused| {
             part.contraction().is_some()
                 && products.iter().any(|&product| *width(product) == part.extents[COLUMN])
         };
-        if parts.iter().all(is_whole) { Ok(traced) } else { Err(Refusal::TwoProducts) }
+        let are_whole = traced.0.by_width().iter().all(is_whole);
+        if are_whole { Ok(traced) } else { Err(Refusal::TwoProducts) }
     }
 
     fn line(mut self, line: NodeId) -> Result<Traced, Refusal> {

@@ -30,7 +30,7 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
         instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
         true
     });
-    let parts = if fused.contraction().is_some() { fused.by_width() } else { Vec::new() };
+    let parts = if fused.contraction().is_some() { fused.by_width() } else { Default::default() };
     for (part, [left, right, _]) in
         parts.iter().flat_map(|part| part.contractions().map(move |ids| (part, ids)))
     {
