@@ -155,11 +155,6 @@ pub fn configure(ordinal: i32, change: impl FnOnce(&mut Settings)) -> Result<(),
     device(ordinal).map(|device| change(&mut lock(&device.settings)))
 }
 
-/// Sets [`Settings::hip_version`].
-pub fn set_hip_version(ordinal: i32, version: i32) -> Result<(), Error> {
-    configure(ordinal, |settings| settings.hip_version = version)
-}
-
 /// What the device holds now.
 pub fn live(ordinal: i32) -> Result<Live, Error> {
     device(ordinal).map(hip::live)

@@ -47,7 +47,7 @@ fn generics_need_hip_6_4() {
     let (generic, exact) = (compile("gfx11-generic", 32, EMPTY), compile("gfx1152", 32, EMPTY));
     for (version, refusal) in [(60_342_134, Some(209)), (60_400_000, None)] {
         let (gpu, mut reported) = (Gpu::new("gfx1152"), 0);
-        wavefuse_emulator::set_hip_version(gpu.ordinal, version).unwrap();
+        wavefuse_emulator::configure(gpu.ordinal, |settings| settings.hip_version = version).unwrap();
         assert_eq!((hip!(hipRuntimeGetVersion(&raw mut reported)), reported), (0, version));
         assert_eq!([gpu.load(&generic).err(), gpu.load(&exact).err()], [refusal, None]);
     }
