@@ -102,7 +102,7 @@ impl Running {
             let (mut peaks, mut decays) = (Vec::new(), Vec::new());
             for (number, row) in rows.iter_mut().enumerate() {
                 let own = in_row(writer, logits, number);
-                decays.push(row.raise(writer, softmax, &own, &unit.row_masks()));
+                decays.push(row.raise(writer, softmax, &own, unit.row_masks()));
                 peaks.push(row.peak);
             }
             let [peak, decay] = [&peaks, &decays].map(|rows| spread(writer, rows));
@@ -142,7 +142,7 @@ impl Running {
         self.rows
             .iter()
             .map(|&row| Statistics {
-                total: across_lanes(writer, &unit.row_masks(), Binary::Add, row.total),
+                total: across_lanes(writer, unit.row_masks(), Binary::Add, row.total),
                 ..row
             })
             .collect()
