@@ -97,8 +97,9 @@ impl ModelFile {
     fn sizes(&self, signature: &Signature) -> Result<Bindings, Failure> {
         let (symbols, mut bindings) = (signature.symbols_bound_by(|_| true), Bindings::new());
         for (name, size) in self.dim.iter().flat_map(|sizes| &sizes.0) {
-            let symbol = symbols.get(name.as_str()).ok_or_else(|| {
-                let known = if symbols.is_empty() { "none".into() } else { comma_separated(&symbols) };
+            let symbol = symbols.get(name.as_str()).or(symbols.get(name.trim())).ok_or_else(|| {
+                let (name, names) = (name.escape_debug(), symbols.iter().map(|name| name.escape_debug()));
+                let known = if symbols.is_empty() { "none".into() } else { comma_separated(names) };
                 Error::Input(format!("the model has no symbolic dimension `{name}`; it has {known}"))
             })?;
             if bindings.insert(symbol.clone(), *size).is_some_and(|earlier| earlier != *size) {
@@ -164,5 +165,5 @@ fn dimensions(text: &str) -> Result<Sizes, String> {
 fn dimension(text: &str) -> Result<(String, i64), String> {
     let (name, size) = text.rsplit_once('=').ok_or("write it as NAME=SIZE")?;
     let size = size.trim().parse().ok().filter(|size| (0..=MAX_EXTENT).contains(size));
-    Ok((name.trim().into(), size.ok_or(format!("the size must be a whole number from 0 to {MAX_EXTENT}"))?))
+    Ok((name.into(), size.ok_or(format!("the size must be a whole number from 0 to {MAX_EXTENT}"))?))
 }

@@ -11,7 +11,7 @@ use wavefuse_ir::program::{ProgramFile, Step};
 use wavefuse_ir::{Expr, Requirement};
 use wavefuse_runtime::routing::Import;
 
-use crate::common::{EDGES, damaged, fuzz, pick, sizes};
+use crate::common::{EDGES, damaged, fuzz, pick, rewrite, sizes};
 use crate::sandbox::{Sandbox, floats, npy, npz};
 
 /// A `.wfp` file, with the compiler's options as their bytes.
@@ -199,7 +199,7 @@ fn safetensors_files() {
         }
     };
     fuzz(2_000, make, |bytes, _| {
-        std::fs::write(&file, bytes).unwrap();
+        rewrite(file.path(), bytes);
         let Ok(weights) = Weights::open(&file) else { return false };
         weights.names().all(|name| weights.get(name).is_ok_and(|tensor| tensor.to_tensor().is_ok()))
     });

@@ -20,6 +20,7 @@ fn of_the_language() {
     let calls = repeated(200, |level| format!("fn g{level}(x) {{ g{}(x) }}", level + 1));
     for (text, cause) in [
         (" ".repeat((16 << 20) + 1), "limit of 16777216 bytes"),
+        (function(&"(".repeat(16_000_000)), "limit of 4194304 tokens"),
         (function(&"x".repeat(257)), "limit of 256 bytes"),
         (function(&format!("{}x{}", "(".repeat(100_000), ")".repeat(100_000))), "limit of 256 levels"),
         (calls + &function("g0(x)"), "limit of 128 levels"),
@@ -77,11 +78,7 @@ fn that_are_reached_only_by_counting() {
     let nested = |body| function(&format!("for _ in 0..9999 {{ for _ in 0..9999 {{ {body} }} }} x"));
     let doubling = repeated(60, |level| format!("fn g{}(x) {{ g{level}(g{level}(x)) }}", level + 1));
     for (text, cause) in [
-        (function(&"x+".repeat(8_000_000)), "limit of 4194304 tokens"),
-        (
-            function(&format!("{}x{}", "(".repeat(8_000_000), ")".repeat(8_000_000))),
-            "limit of 4194304 tokens",
-        ),
+        (function(&"x ".repeat(8_000_000)), "limit of 4194304 tokens"),
         (nested("x = gelu(x);"), "above the limit"),
         (nested("let y = softmax(x);"), "operations, with those that repeat, is above the limit"),
         (nested("let y = 1 + 2;"), "steps is above the limit"),

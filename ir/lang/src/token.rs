@@ -31,7 +31,15 @@ pub(crate) struct Tokens {
     pub docs: BTreeMap<usize, Vec<String>>,
 }
 
+fn too_many_tokens() -> String {
+    format!("the text is above the limit of {MAX_TOKENS} tokens")
+}
+
 pub(crate) fn lex(text: &str) -> Result<TokenStream, Mistake> {
+    // The lexer takes seconds and gigabytes for a text of nothing but marks.
+    if text.bytes().filter(|byte| byte.is_ascii_punctuation() && !b"_.".contains(byte)).count() > MAX_TOKENS {
+        return Err(Mistake::general(too_many_tokens()));
+    }
     text.parse().map_err(|error: proc_macro2::LexError| {
         let start = error.span().start();
         let line = text.lines().nth(start.line.saturating_sub(1)).unwrap_or_default();
@@ -57,7 +65,7 @@ impl Tokens {
             };
             let span = tree.span();
             if tokens.list.len() >= MAX_TOKENS {
-                return Err(Mistake::at(span, format!("the text is above the limit of {MAX_TOKENS} tokens")));
+                return Err(Mistake::at(span, too_many_tokens()));
             }
             let kind = match tree {
                 TokenTree::Punct(mark) if mark.as_char() == '#' => {

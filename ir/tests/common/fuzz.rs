@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
@@ -84,6 +85,11 @@ pub fn damaged(rng: &mut Rng, bytes: &[u8]) -> Vec<u8> {
         }
     }
     bytes
+}
+
+/// Makes a new file each time, as some file systems wait for the disk when one is written over.
+pub fn rewrite(path: &Path, bytes: &[u8]) {
+    std::fs::remove_file(path).and_then(|()| std::fs::write(path, bytes)).unwrap();
 }
 
 /// A small size for each of the graph's symbols.

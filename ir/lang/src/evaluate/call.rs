@@ -14,6 +14,8 @@ use crate::syntax::{Code, Function, INTEGER_TYPE, Items, Name, Step, Type};
 
 /// How deep calls, and constants that use constants, may stand in one another.
 const MAX_CALL_DEPTH: usize = 128;
+/// To bind a call's arguments and keep its result takes about as long as so many steps.
+const STEPS_IN_A_CALL: usize = 4;
 
 /// The graph of a function whose parameters all have tensor types.
 pub(crate) fn graph(
@@ -177,6 +179,7 @@ impl<'a> Evaluator<'a> {
             ));
         }
 
+        self.budget.spend(STEPS_IN_A_CALL, span)?;
         self.running.push(name);
         let mut frame = self.enter(function, dtypes, &arguments, span)?;
         let result = self.value(&function.body, &mut frame).and_then(|result| self.leave(result, &mut frame));

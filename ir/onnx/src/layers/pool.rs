@@ -29,10 +29,17 @@ fn pool(graph: &mut Builder, node: &Node, pooling: Pooling) -> Output {
 }
 
 fn average(graph: &mut Builder, node: &Node) -> Output {
-    let counts_padding = node.flag("count_include_pad", false)?;
+    let (counts_padding, windows) = (node.flag("count_include_pad", false)?, windows(graph, node)?);
     // ONNX's tests count what hangs over the padding here, and runtimes do not.
-    if counts_padding && windows(graph, node)?.iter().any(|it| it.may_overhang && it.dilation > 1) {
-        return Err("`ceil_mode`, `count_include_pad` and `dilations` together have no agreed meaning".into());
+    if counts_padding && windows.iter().any(|window| window.may_overhang && window.dilation > 1) {
+        let (name, x) = (node.op_type(), node.input(0)?);
+        let inside = Vec::from_iter(windows.iter().map(|it| Window { may_overhang: false, ..it.clone() }));
+        let counts = graph.window_counts(name, x, &windows)?;
+        if graph.window_counts(name, x, &inside).ok() != Some(counts) {
+            let cause =
+                "`count_include_pad` has no agreed meaning where `ceil_mode` adds a window with `dilations`";
+            return Err(cause.into());
+        }
     }
     pool(graph, node, Pooling::Mean { counts_padding })
 }

@@ -10,7 +10,7 @@ use wavefuse_ir::{DType, Scalar};
 use wavefuse_onnx::proto::{self, Message};
 use wavefuse_onnx::{Model, operator_names};
 
-use crate::common::{EDGES, assert_alike, damaged, fuzz, pick, sizes};
+use crate::common::{EDGES, assert_alike, damaged, fuzz, pick, rewrite, sizes};
 use crate::support::*;
 
 fn seeds() -> Vec<proto::Model> {
@@ -72,7 +72,7 @@ impl fmt::Debug for Case {
 
 /// Whether the file is a graph, which must then agree with one that is imported for fixed sizes.
 fn read(file: &tempfile::NamedTempFile, Case(bytes): &Case, rng: &mut Rng) -> bool {
-    std::fs::write(file, bytes).unwrap();
+    rewrite(file.path(), bytes);
     let Ok(model) = Model::open(file.path()).map_err(|error| error.to_string()) else { return false };
     let import = |sizes| model.import(sizes, &|_| None).map_err(|error| error.to_string());
     let open = Default::default();

@@ -57,6 +57,13 @@ fn weights_of_four_bits_are_dequantized_by_blocks() {
 }
 
 #[test]
+fn a_dilated_average_may_count_its_padding_unless_a_window_hangs_over() {
+    let lines = "y = AveragePool x kernel_shape=[2] dilations=[2] strides=[2] pads=[2,0] ceil_mode=1 count_include_pad=1";
+    assert_gives(&import(19, graph("x:f32[1,1,3]", lines, "y")), &["f32[1,1,3] 2 9 4"], &["f32[1,1,2] 1 3"]);
+    assert_fails(import_for(&model(19, graph("x:f32[1,1,4]", lines, "y")), &[]), "no agreed meaning");
+}
+
+#[test]
 fn a_long_row_of_halves_does_not_overflow_its_softmax() {
     let lines =
         "zero := f16[] 0; length := i64[1] 131072; x = Expand zero length; p = Softmax x; y = ReduceMax p";
