@@ -8,7 +8,7 @@ use wavefuse_onnx::proto;
 use crate::onnx::graph;
 use crate::sandbox::{Sandbox, floats};
 
-const NAMES: [&str; 6] = ["a\"b'c", "../up/x", "back\\slash\\", "two\nlines\r", "名前 ün=1, <b>&%s", "x.npy"];
+const NAMES: [&str; 6] = ["a\"b'c", "../up/x", "back\\slash\\", "two\nlines\r", "名前 ü=n, <b>&%s", "x.npy"];
 
 /// `m.onnx` has an input and a dimension of each name, and doubles each input by a product.
 fn write_model(sandbox: &Sandbox) {
@@ -87,7 +87,7 @@ fn in_each_stage() {
         let parts = line.replace(r"\\", "").replace("\\\"", "");
         let outside = String::from_iter(parts.split('"').step_by(2));
         assert!(
-            parts.matches('"').count() % 2 == 0 && !outside.contains(['\'', '/', '\\', '&', '名']),
+            parts.matches('"').count().is_multiple_of(2) && !outside.contains(['\'', '/', '\\', '&', '名']),
             "{line}"
         );
     }

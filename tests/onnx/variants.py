@@ -71,7 +71,7 @@ def pool(draw: Draw, operator: str) -> Case:
     attributes["ceil_mode"] = draw.randint(0, int("pads" in attributes))
     name = {"MaxPool": "storage_order", "AveragePool": "count_include_pad", "LpPool": "p"}[operator]
     attributes[name] = draw.randint(1, 3) if name == "p" else draw.randint(0, 1)
-    # ONNX and onnxruntime disagree on these three together, so they are refused.
+    # ONNX and onnxruntime disagree on these three together, so they are refused if a window hangs over.
     if name == "count_include_pad" and attributes["ceil_mode"] and max(attributes.get("dilations", [1])) > 1:
         attributes[name] = 0
     return Case(operator, [draw.image(2, rank)], attributes, spatial(rank), 1 + (operator == "MaxPool"))

@@ -69,7 +69,7 @@ impl Import {
                 }
                 _ => {
                     return Err(format!(
-                        "line {line} is not TunableOp's `operator,shape,solution` or a validator"
+                        "line {line} is not TunableOp's `operator,shape,solution` or a validator, with commas"
                     ));
                 }
             }
