@@ -45,7 +45,7 @@ macro_rules! suites {
                 large: far_offsets;
             }
             tests! { $rig; #[$kinds]
-                elementwise: float_operators casts;
+                elementwise: float_operators products_of_bytes casts;
                 reductions: reduction_types;
                 movement: gathers;
                 products: product_types;

@@ -64,6 +64,23 @@ pub fn integer_operators(on: &Rig) {
     on.case(PAIR, body).of(&[Bool]).data(Data::Special).check();
 }
 
+/// LLVM would take each of these for a dot product of bytes.
+pub fn products_of_bytes(on: &Rig) {
+    let body = "let (p, q) = (a as i32 * b as i32, c as i32 * d as i32); p + OPERATOR";
+    for (operator, right) in
+        [("(q ^ e)", 23.0), ("(q - e)", 21.0), ("minimum(q, e)", 11.0), ("(q >> e)", 6.0)]
+    {
+        // A stride keeps the bytes apart, and in the lanes' own registers.
+        let strided = "let (a, b, c, d) = (x[.., 0], x[.., 2], x[.., 4], x[.., 6]);";
+        let case =
+            on.case("x: T[n, 7], e: i32[n]", &(strided.to_owned() + &body.replace("OPERATOR", operator)));
+        let case = case.given("x", &[2., 0., 3., 0., 4., 0., 5.]).given("e", &[5.0]);
+        case.of(&[I8, U8]).fixed([[3]]).gives(&[right; 3]).check();
+    }
+    let column = on.case("a: i8[10, 63], b: i8[63]", "a @ b").given("a", &[1.0]).given("b", &[2.0]);
+    column.gives(&[126.0; 10]).check();
+}
+
 pub fn casts(on: &Rig) {
     let body = format!("({})", comma_separated(DType::ALL.iter().map(|dtype| format!("x as {dtype}"))));
     on.case("x: T[1201]", &body).of(DType::ALL).data(Data::Special).check();

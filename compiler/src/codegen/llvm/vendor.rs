@@ -31,7 +31,9 @@ pub fn configure(module: &Module<'_>, target: &Target) -> Result<TargetMachine, 
         // With xnack and sramecc left unsaid, the code runs whichever way they are set.
         // With RDNA 3's half registers, LLVM takes two moves for what one `v_perm_b32` does.
         let halves = if target.matrix == Some(Matrix::WmmaReplicated) { ",-real-true16" } else { "" };
-        ("amdgcn-amd-amdhsa", format!("+wavefrontsize{}{halves}", target.wave_width))
+        // LLVM 22 makes a `v_dot4` of `a * b + f(c * d, e)` on bytes for any operator `f`, as if that were a sum.
+        // It only tries with `dot7-insts`, which has none of the dot instructions that we ask for.
+        ("amdgcn-amd-amdhsa", format!("+wavefrontsize{},-dot7-insts{halves}", target.wave_width))
     } else {
         // With no PTX version named, LLVM takes the first that has the chip, which any driver for it reads.
         ("nvptx64-nvidia-cuda", String::new())
