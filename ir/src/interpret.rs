@@ -1,6 +1,7 @@
 //! The reference interpreter: what a graph means, one node and one element at a time.
 //!
-//! It is the judge in tests, so it is written to be plainly right. Floats are summed in f64.
+//! It is the judge in tests, so it is written to be plainly right. Floats are summed in f64, with
+//! what its roundings lose added back.
 
 use crate::index::Atom;
 use crate::{
@@ -117,10 +118,10 @@ fn evaluate(
             result
         }
         Op::Scan { op, axis, .. } => by_line(operands[0], *axis, dtype, |line| {
-            let mut total = op.identity(dtype).cast(exact_dtype(dtype));
+            let mut total = Total::new(*op, dtype);
             let advance = |element: &Scalar| {
-                total = op.combiner().apply(&[total, element.cast(total.dtype())]);
-                total.cast(dtype)
+                total = total.with(*element);
+                total.value().cast(dtype)
             };
             line.iter().map(advance).collect()
         })?,
@@ -158,16 +159,51 @@ fn exact_dtype(dtype: DType) -> DType {
     if dtype.is_float() { DType::F64 } else { dtype }
 }
 
+/// Some elements, combined. Over many alike terms, a plain sum of f64 would be further off than a device's.
+#[derive(Clone, Copy)]
+struct Total {
+    op: ReduceOp,
+    rounded: Scalar,
+    lost: f64,
+}
+
+impl Total {
+    fn new(op: ReduceOp, dtype: DType) -> Self {
+        Self { op, rounded: op.identity(dtype).cast(exact_dtype(dtype)), lost: 0.0 }
+    }
+
+    fn with(self, element: Scalar) -> Self {
+        let rounded = self.op.combiner().apply(&[self.rounded, element.cast(self.rounded.dtype())]);
+        if self.op != ReduceOp::Sum || element.dtype() != DType::F64 {
+            return Self { rounded, ..self };
+        }
+        let [a, b, sum] = [self.rounded, element, rounded].map(Scalar::to_f64);
+        Self { rounded, lost: self.lost + ((a - (sum - (sum - a))) + (b - (sum - a))), ..self }
+    }
+
+    fn value(self) -> Scalar {
+        match self.lost.is_finite() && self.lost != 0.0 {
+            true => Scalar::from_f64(DType::F64, self.rounded.to_f64() + self.lost),
+            false => self.rounded,
+        }
+    }
+}
+
 fn reduce(op: ReduceOp, source: &Tensor, axes: &[usize], shape: &[usize]) -> Result<Tensor, InterpretError> {
     let exact = exact_dtype(source.dtype());
     let mut totals = Tensor::from_fn(exact, shape, |_| op.identity(source.dtype()))?;
+    let mut lost = Tensor::zeros(DType::F64, shape)?;
     for_each_index(source.shape(), |position, at| {
         let kept = (0..at.len()).filter(|axis| !axes.contains(axis)).map(|axis| at[axis]);
         let place = position_of(kept, shape);
-        totals.set(place, op.combiner().apply(&[totals.get(place), source.get(position).cast(exact)]));
+        let total = Total { op, rounded: totals.get(place), lost: lost.get(place).to_f64() };
+        let total = total.with(source.get(position));
+        totals.set(place, total.rounded);
+        lost.set(place, Scalar::from_f64(DType::F64, total.lost));
         Ok(())
     })?;
-    Ok(totals.cast(source.dtype())?)
+    let total = |place| Total { op, rounded: totals.get(place), lost: lost.get(place).to_f64() };
+    Ok(Tensor::from_fn(source.dtype(), shape, |place| total(place).value().cast(source.dtype()))?)
 }
 
 fn contract(left: &Tensor, right: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor, InterpretError> {
@@ -182,6 +218,10 @@ fn contract(left: &Tensor, right: &Tensor, dtype: DType, shape: &[usize]) -> Res
         let (row, column) = (position / columns, position % columns);
         let pairs = (0..depth).map(|k| (row * depth + k, (row / rows * depth + k) * columns + column));
         match floats {
+            Some((left, right)) if dtype == DType::F64 => {
+                let products = pairs.map(|(a, b)| Scalar::from_f64(dtype, left[a] * right[b]));
+                products.fold(Total::new(ReduceOp::Sum, dtype), Total::with).value()
+            }
             Some((left, right)) => {
                 Scalar::from_f64(dtype, pairs.fold(0.0, |sum, (a, b)| sum + left[a] * right[b]))
             }

@@ -193,3 +193,13 @@ fn tolerances_catch_small_mistakes() {
         assert!(compare(right).is_ok() && compare(wrong).is_err(), "`{wrong}` passes for `{right}`");
     }
 }
+
+/// Added up one after another, these terms come to 409.60000000002464.
+#[test]
+fn the_interpreter_sums_f64_to_the_last_place() {
+    let graph = super::parse("pub fn f(x: f64[4096]) { (sum(x), x @ ones(4096, f64), cumsum(x, 0)[-1]) }");
+    let x = Tensor::new(&[4096], &[0.1; 4096]).unwrap();
+    for total in wavefuse_ir::interpret::interpret(&graph, &[x.view()]).unwrap() {
+        assert_eq!(total.get(0).to_f64(), 409.6);
+    }
+}
