@@ -45,7 +45,7 @@ macro_rules! suites {
                 large: far_offsets;
             }
             tests! { $rig; #[$kinds]
-                elementwise: float_operators products_of_bytes casts;
+                elementwise: float_operators products_of_bytes products_of_24_bits casts;
                 reductions: reduction_types;
                 movement: gathers;
                 products: product_types;

@@ -81,6 +81,16 @@ pub fn products_of_bytes(on: &Rig) {
     column.gives(&[126.0; 10]).check();
 }
 
+/// LLVM would multiply these in 24 bits, and yet by all 32.
+pub fn products_of_24_bits(on: &Rig) {
+    for body in ["(x & 16777215) * 12 + y", "x % 3 * 12 + y", "(x << 40 >> 40) * 12 + y"] {
+        on.case("x: T[67], y: T[67]", body).of(&[U64, I64]).check();
+    }
+    let case = on.case("x: u64[3], y: u64[3]", "(x & 16777215) * 12 + y").given("x", &[16777218.0]);
+    case.given("y", &[1.0]).gives(&[25.0; 3]).check();
+    on.case("i: u64[3, 3], x: f32[3, 3], j: i16[3]", "gather(x[i % 3], j % 3, 2)").check();
+}
+
 pub fn casts(on: &Rig) {
     let body = format!("({})", comma_separated(DType::ALL.iter().map(|dtype| format!("x as {dtype}"))));
     on.case("x: T[1201]", &body).of(DType::ALL).data(Data::Special).check();

@@ -9,7 +9,7 @@ use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{self, CodeModel, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
 use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{AsValueRef, FunctionValue, InstructionOpcode, InstructionValue};
-use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core};
+use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core, support};
 use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
 
@@ -22,6 +22,11 @@ pub fn configure(module: &Module<'_>, target: &Target) -> Result<TargetMachine, 
     INITIALIZE.call_once(|| {
         targets::Target::initialize_amd_gpu(&InitializationConfig::default());
         targets::Target::initialize_nvptx(&InitializationConfig::default());
+        // This pass makes 24-bit multiplies with 64-bit results. LLVM 22 leaves the upper bits of their operands
+        // uncleared, and then merges them with a sum into `v_mad_u64_u32`, which reads those bits.
+        let options = [c"wavefuse".as_ptr(), c"-amdgpu-codegenprepare-mul24=false".as_ptr()];
+        // SAFETY: the count is that of the C strings, and nothing of ours is compiling yet.
+        unsafe { support::LLVMParseCommandLineOptions(options.len() as i32, options.as_ptr(), c"".as_ptr()) };
     });
     let (triple, features) = if target.vendor == Vendor::Amd {
         // Loaders before ROCm 6.2 know only version 5, and generic ISAs exist only in version 6.
