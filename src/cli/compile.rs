@@ -190,9 +190,9 @@ fn emit(
 /// The fields of a run's report, for the first target. Nothing is on a device, and sizes may be symbolic.
 fn report(program: &Program, compile_time: Duration) -> Value {
     let executable = &program.0.program.executables[0];
-    let launches = longest_path(&executable.steps);
+    let path = longest_path(&executable.steps);
     let extent = |extent: &Expr| extent.as_constant().map_or_else(|| json!(extent.to_string()), Value::from);
-    let gemms = launches.iter().flat_map(|step| {
+    let gemms = path.iter().flat_map(|step| {
         let Step::Product(product) = step else { return Vec::new() };
         let (dtype, [batch, m, _, k]) = (product.shape.dtype.name(), product.shape.extents().map(extent));
         let gemm = |n| json!({ "dtype": dtype, "batch": batch, "m": m, "n": n, "k": k, "route": "wavefuse" });
@@ -202,8 +202,8 @@ fn report(program: &Program, compile_time: Duration) -> Value {
         "device": null,
         "isa": Vec::from_iter(program.targets()).join(","),
         "compile_ms": compile_time.as_secs_f64() * 1e3,
-        "launches": launches.len(),
-        "load_launches": longest_path(&executable.prepare).len(),
+        "launches": launches(&path),
+        "load_launches": launches(&longest_path(&executable.prepare)),
         "copied_bytes": 0,
         "aliased_bytes": 0,
         "device_bytes": 0,
@@ -211,13 +211,29 @@ fn report(program: &Program, compile_time: Duration) -> Value {
     })
 }
 
-/// The launches and products when each choice goes the way that has more.
+/// The launches and products when each choice goes the way that has more launches.
 fn longest_path(steps: &[Step]) -> Vec<&Step> {
-    let launches = steps.iter().flat_map(|step| match step {
+    let path = steps.iter().flat_map(|step| match step {
         Step::Launch(_) | Step::Product(_) | Step::Gemm(_) => vec![step],
         Step::Choose { then, otherwise, .. } => {
-            std::cmp::max_by_key(longest_path(otherwise), longest_path(then), Vec::len)
+            std::cmp::max_by_key(longest_path(otherwise), longest_path(then), |path| launches(path))
         }
     });
-    launches.collect()
+    path.collect()
+}
+
+/// A product counts as the longest of the routes that can be its default.
+fn launches(path: &[&Step]) -> usize {
+    let count = |step: &&Step| {
+        let Step::Product(product) = step else { return 1 };
+        let mut most = 0;
+        for route in product.routes.iter().filter(|route| route.gemms().next().is_none()) {
+            most = most.max(launches(&longest_path(&route.steps)));
+            if route.conditions.is_empty() {
+                break;
+            }
+        }
+        most
+    };
+    path.iter().map(count).sum()
 }

@@ -3,6 +3,7 @@
 minilm.py WAVEFUSE
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ from huggingface_hub import hf_hub_download
 
 TARGETS = "gfx942,gfx11-generic,cpu"
 MAX_DIFFERENCE = 1e-3
+MAX_LAUNCHES = 50
+MAX_ARENA_BYTES = 2_750_000
 # Batch and length. The emulator's time grows with their product.
 SMALL = [(1, 1), (3, 7), (2, 19)]
 SIZES = {"cpu": [*SMALL, (8, 64), (5, 131), (1, 512)], "emu:mi300a": SMALL, "emu:gfx1152": SMALL}
@@ -45,7 +48,19 @@ def main(wavefuse, folder):
             holds = difference <= MAX_DIFFERENCE
             failures += not holds
             print(f"MiniLM on {device}, {batch} x {length}: {'ok' if holds else 'FAILED'}, off by {difference:.1e}")
-    return 1 if failures else 0
+    return 1 if failures or not is_lean(wavefuse, model, folder) else 0
+
+
+def is_lean(wavefuse, model, folder):
+    """One sentence of 128 tokens keeps within its launches and memory, and `compile` foretells the launches."""
+    np.savez(folder / "in.npz", **padded_batch(1, 128))
+    commands = [
+        ["compile", model, "--target=gfx942", "--dim=batch_size=1", "--dim=sequence_length=128", "-o", "fixed.wfp"],
+        ["run", "fixed.wfp", "--device=emu:mi300a", "--inputs=in.npz", "--outputs=out.npy"],
+    ]
+    compiled, ran = (json.loads(subprocess.check_output([wavefuse, *it, "--report=-"], cwd=folder)) for it in commands)
+    print(f"MiniLM at 1 x 128: {ran['launches']} launches ({compiled['launches']} foretold), {ran['arena_bytes']} bytes")
+    return compiled["launches"] == ran["launches"] <= MAX_LAUNCHES and ran["arena_bytes"] <= MAX_ARENA_BYTES
 
 
 if __name__ == "__main__":

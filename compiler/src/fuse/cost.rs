@@ -4,7 +4,7 @@
 
 use wavefuse_ir::Target;
 
-use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Fused, INNER, ROW, Softmax};
+use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, INNER, ROW, Softmax};
 
 struct Machine {
     launch_ns: f64,
@@ -48,10 +48,16 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     }
 
     // A kernel that picks a few elements from a large tensor does not read all of it.
-    let most_elements = points * depth * fused.entries.len() as f64;
-    let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
+    let mut loads = vec![0.0; fused.reads.len()];
+    for entry in &fused.entries {
+        if let Formula::Load { read, .. } = entry.formula {
+            loads[read] += points * depth * fused.extents[INNER].estimate();
+        }
+    }
+    let writes = fused.writes.iter().map(|write| (&write.ty, f64::INFINITY));
+    let tensors = fused.reads.iter().zip(loads).chain(writes);
     let bytes: f64 =
-        tensors.map(|ty| ty.elements().estimate().min(most_elements) * ty.dtype.bytes() as f64).sum();
+        tensors.map(|(ty, most)| ty.elements().estimate().min(most) * ty.dtype.bytes() as f64).sum();
     let (memory_ns, mut work_ns) = (bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns);
     // This is slow to find out, so it is only asked where it matters.
     if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / 10.0) {

@@ -28,6 +28,7 @@ fn whole_patterns_are_one_kernel() {
             "reduce",
         ),
         ("ids: i32[b, s], t: f16[999, 64]", "rms_norm(t[ids])", "reduce"),
+        ("ids: i32[100], t: f32[50000, 512], p: f32[100, 512]", "layer_norm(t[ids] + p)", "reduce"),
         ("x: f16[m, 64], w: f16[96, 64], b: f16[96]", "reshape(gelu(x @ w.T + b), m, 3, 32)", "contract"),
     ];
     for (parameters, body, schedule) in cases {
