@@ -5,7 +5,7 @@ use std::sync::Arc;
 use wavefuse_ir::program::{
     Buffer, BufferId, EntryPoint, Executable, FileError, Launch, ProgramFile, Role, Step,
 };
-use wavefuse_ir::{Builder, DType, Expr, MapOp, Parameter, Program, Signature, Tensor, TensorType};
+use wavefuse_ir::{Builder, DType, Expr, Parameter, Program, Signature, Tensor, TensorType};
 
 fn vector(length: impl Into<Expr>) -> TensorType {
     TensorType::new(DType::I32, [length])
@@ -130,12 +130,12 @@ fn a_program_prints_its_buffers_and_steps() {
 fn a_file_holds_a_shared_constant_once_and_reads_back() {
     let constant = Tensor::new(&[1000], &[0x1234_5678; 1000]).unwrap();
     let mut builder = Builder::new("f");
-    let operands =
-        [builder.input("x", vector(1000), false).unwrap(), builder.constant(constant.clone()).unwrap()];
-    let sum = builder.map(MapOp::Add, &operands).unwrap();
+    let x = builder.input("x", vector(Expr::symbol("n")), false).unwrap();
+    let table = builder.constant(constant.clone()).unwrap();
+    let picked = builder.gather(table, x, 0).unwrap();
     let file = ProgramFile {
         program: Program { constants: vec![Arc::new(constant)], ..chain() },
-        source: Some((builder.finish([("y", sum)]).unwrap(), 7_u8)),
+        source: Some((builder.finish([("y", picked)]).unwrap(), 7_u8)),
     };
     let bytes = file.to_bytes();
     assert!(bytes.len() == 4096 + 4000, "{}", bytes.len());
