@@ -20,7 +20,11 @@ from transformers import (
 )
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
-QUESTIONS = ["Why is the sky blue?", "Write a Rust function that adds two numbers.", "Décris un café à Paris."]
+QUESTIONS = [
+    "Why is the sky blue?",
+    "Write a Rust function that adds two numbers.",
+    "Tell a long story about a café in São Paulo.",
+]
 # The emulator's time grows with a prompt's length, and the chat template alone has 30 tokens.
 OPENINGS = ["The capital of France is", "1, 2, 3,", "Once upon"]
 

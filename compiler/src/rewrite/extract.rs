@@ -83,7 +83,7 @@ impl<'a> Choices<'a> {
         for class in self.in_order() {
             let is_open = !is_settled[usize::from(class)] && self.users[usize::from(class)] > 0;
             for term in egraph[class].iter().filter(|_| is_open && egraph[class].len() > 1) {
-                let Some(needed) = self.unsettled_below(term, class, &is_settled) else { continue };
+                let Some(needed) = self.open_below(term, class, &is_settled) else { continue };
                 let old = self.chosen[usize::from(class)];
                 if self.switch(class, term) < 0 {
                     needed.into_iter().for_each(|needed| is_settled[usize::from(needed)] = true);
@@ -97,15 +97,17 @@ impl<'a> Choices<'a> {
         has_improved
     }
 
-    /// The unsettled classes that `term` needs, unless `class` is among them or they are too many.
-    fn unsettled_below(&self, term: &'a Term, class: Id, is_settled: &[bool]) -> Option<Vec<Id>> {
+    /// The unsettled or unused classes that `term` needs, unless `class` is among them or they are too many.
+    /// An unused one can stand on a chain as long as the graph, which each try would count again.
+    fn open_below(&self, term: &'a Term, class: Id, is_settled: &[bool]) -> Option<Vec<Id>> {
         let mut pending: Vec<Id> = self.operands(term).collect();
         let mut needed = Vec::new();
         while let Some(next) = pending.pop() {
             if next == class || needed.len() > MAX_NEW_CLASSES {
                 return None;
             }
-            if !is_settled[usize::from(next)] && !needed.contains(&next) {
+            let is_open = !is_settled[usize::from(next)] || self.users[usize::from(next)] == 0;
+            if is_open && !needed.contains(&next) {
                 needed.push(next);
                 pending.extend(self.operands(self.chosen[usize::from(next)]));
             }
