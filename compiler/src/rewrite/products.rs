@@ -86,7 +86,8 @@ pub fn factor_products(egraph: &mut EGraph, _: Id, term: &Term) -> Option<Id> {
         _ => (summands, None),
     };
     let [a, b] = products.map(|product| find(egraph, product, |term| term.as_product(egraph)));
-    let (mut a, b) = (a?, b?);
+    // A product that is added to itself is already made only once, so the risk would buy nothing.
+    let (mut a, b) = a.zip(b).filter(|(a, b)| a != b)?;
     let side = [1, 0]
         .into_iter()
         .find(|&side| a[1 - side] == b[1 - side] && type_of(egraph, a[side]) == type_of(egraph, b[side]))?;

@@ -179,6 +179,7 @@ fn factor_products() {
         ["x @ a + x @ b", "x @ b - x @ c", "x @ a - y @ a", "x @ a + x @ b + x @ c", "x @ y[0] - x @ y[1]"];
     applies("factor_products", &["f16", "f32", "i8"], parameters, &bodies);
     no_rule_applies(&parameters.replace('T', "f32"), &["x @ a + y @ b", "(x @ a, x @ b, x @ a + x @ b)"]);
+    no_rule_applies("x: f32[30, 2], a: f32[2, 30]", &["x @ a + x @ a"]);
 }
 
 const LAYER: &str = "x: T[n, 12], weight w: T[12, 8], weight b: T[8], weight s: T[8], weight g: T[12]";
