@@ -2,13 +2,13 @@
 //!
 //! Each case has a process of its own. Arguments are devices, in place of the usual ones.
 
+mod common;
+
 use std::collections::VecDeque;
-use std::error::Error;
 use std::process::Command;
 
+use common::Outcome;
 use wavefuse::{Device, Graph, Input, Options, Tensor, Tuning, Weights};
-
-type Outcome<T> = Result<T, Box<dyn Error>>;
 
 /// A product, a reduction and an index that is checked. Any `spare` gives the run other sizes, at no cost.
 const MODEL: &str = "
@@ -23,7 +23,7 @@ const ALLOWED_KIB: i64 = 256;
 const KEPT_INPUTS: usize = 61;
 
 fn main() -> Outcome<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| argument != "--bench"));
+    let arguments = common::arguments();
     if let [mode, device, sizes] = &arguments[..]
         && mode == "--child"
     {

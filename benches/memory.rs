@@ -4,15 +4,17 @@
 //! mapped `.safetensors` file. It fails if a sum is wrong, or if an APU copies or takes too much. Arguments
 //! are the sizes in MiB, in place of the usual ones.
 
-#[expect(dead_code, reason = "no time is measured here")]
 mod common;
+#[expect(dead_code, reason = "no time is measured here")]
+mod process;
 
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-use common::{Finished, Outcome, child};
+use common::Outcome;
+use process::{Finished, child};
 use serde_json::{Value, json};
 use wavefuse::{Device, Graph, Options, Weights};
 
@@ -30,7 +32,7 @@ const ALLOWED_MIB: f64 = 9.0;
 const PERIOD: usize = 1021;
 
 fn main() -> Outcome<()> {
-    let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| argument != "--bench"));
+    let arguments = common::arguments();
     if let [mode, device, bytes] = &arguments[..]
         && mode == "--child"
     {

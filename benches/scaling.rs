@@ -1,12 +1,14 @@
 //! How the time and memory of `wavefuse compile` grow with a graph, for graphs of several builds.
 //! An argument is the target, in place of gfx942.
 
-#[expect(dead_code, reason = "the reports are not read here")]
 mod common;
+#[expect(dead_code, reason = "the reports are not read here")]
+mod process;
 
 use std::process::Command;
 
-use common::{Outcome, child};
+use common::Outcome;
+use process::child;
 
 const NODES: [usize; 2] = [10_000, 100_000];
 const PARAMETERS: &str = "mut x: f32[rows, 32], y: f32[32], weight w: f32[32, 32], table: f32[100000, 32]";
@@ -30,7 +32,7 @@ fn graphs(nodes: usize) -> [(&'static str, String); 6] {
 }
 
 fn main() -> Outcome<()> {
-    let target = std::env::args().skip(1).find(|argument| argument != "--bench").unwrap_or("gfx942".into());
+    let target = common::arguments().into_iter().next().unwrap_or("gfx942".into());
     let folder = tempfile::tempdir()?;
     let compile = |body: &str| {
         std::fs::write(folder.path().join("f.wf"), format!("pub fn f({PARAMETERS}) {{ {body} }}"))?;
