@@ -64,9 +64,9 @@ pub struct Slot {
 /// 64 bits. `bindings` has every symbol.
 pub fn default_arena(executable: &Executable, bindings: &Bindings) -> Option<(Vec<Slot>, u64)> {
     let routed = taken(&executable.steps, bindings).into_iter().flat_map(|step| match step {
-        Step::Product(product) => (open_routes(product, bindings)
-            .find(|route| route.gemms().next().is_none()))
-        .map_or(Vec::new(), |route| taken(&route.steps, bindings)),
+        Step::Product(product) => open_routes(product, bindings)
+            .find(|route| !route.needs_library())
+            .map_or(Vec::new(), |route| taken(&route.steps, bindings)),
         _ => vec![step],
     });
     let launches = routed.filter_map(|step| match step {

@@ -227,7 +227,7 @@ fn launches(path: &[&Step]) -> usize {
     let count = |step: &&Step| {
         let Step::Product(product) = step else { return 1 };
         let mut most = 0;
-        for route in product.routes.iter().filter(|route| route.gemms().next().is_none()) {
+        for route in product.routes.iter().filter(|route| !route.needs_library()) {
             most = most.max(launches(&longest_path(&route.steps)));
             if route.conditions.is_empty() {
                 break;

@@ -72,6 +72,11 @@ impl Route {
             _ => None,
         })
     }
+
+    /// Whether any of its steps calls a library.
+    pub fn needs_library(&self) -> bool {
+        self.gemms().next().is_some()
+    }
 }
 
 /// A library call: `result = activation(left @ right + bias)`, worked out in the widened type and rounded

@@ -143,10 +143,7 @@ impl Walk<'_> {
             .chain(conditions)
             .try_for_each(|expression| self.expression(expression))?;
         self.accesses("a product", reads, writes)?;
-        require!(
-            routes.iter().any(|route| route.gemms().next().is_none()),
-            "a product has no kernel of ours"
-        );
+        require!(routes.iter().any(|route| !route.needs_library()), "a product has no kernel of ours");
         let mut names = BTreeSet::new();
         for Route { name, steps, .. } in routes {
             require!(names.insert(name), "a product has two routes called `{name}`");

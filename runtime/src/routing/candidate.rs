@@ -30,10 +30,6 @@ pub fn split(name: &str) -> (&str, &str) {
     name.split_once(' ').unwrap_or((name, ""))
 }
 
-pub fn needs_library(route: &Route) -> bool {
-    route.gemms().next().is_some()
-}
-
 /// A product of a loaded executable, at real sizes.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
@@ -72,7 +68,7 @@ impl<'a> Site<'a> {
 
     /// The device's libraries. They are not opened for a product that has no route for them.
     pub fn providers(&self) -> &'a [Box<dyn Provider>] {
-        if self.product.routes.iter().any(needs_library) {
+        if self.product.routes.iter().any(Route::needs_library) {
             &self.planner.router.libraries().providers
         } else {
             &[]
@@ -109,7 +105,7 @@ impl<'a> Site<'a> {
     /// The names of our own kernels, the default first.
     pub fn kernels(&self) -> Vec<String> {
         self.routes()
-            .filter(|route| !needs_library(route))
+            .filter(|route| !route.needs_library())
             .map(|route| format!("{OURS} {}", route.name))
             .collect()
     }
@@ -150,7 +146,7 @@ impl<'a> Site<'a> {
         let (provider, rest) = split(name);
         let (route, solution) = split(rest);
         let route =
-            self.routes().find(|known| known.name == route && needs_library(known) != (provider == OURS));
+            self.routes().find(|known| known.name == route && known.needs_library() != (provider == OURS));
         let route = route.ok_or_else(missing)?;
         let prepare = |gemm| {
             let library =
