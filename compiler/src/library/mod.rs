@@ -87,8 +87,8 @@ struct Builder<'a> {
     fused: &'a Fused,
     target: &'static Target,
     route: LibraryRoute,
-    /// Siblings share an operand, which is worked out once.
-    operands: HashMap<(FormulaId, Side), Operand>,
+    /// Siblings share an operand, which is worked out once. A broadcast is one formula at any extents.
+    operands: HashMap<(FormulaId, Side, [Expr; 2]), Operand>,
 }
 
 impl<'a> Builder<'a> {
@@ -159,13 +159,14 @@ impl<'a> Builder<'a> {
     }
 
     fn operand(&mut self, formula: FormulaId, side: Side) -> Operand {
-        if let Some(known) = self.operands.get(&(formula, side)) {
+        let key = (formula, side, side.map(|axis| self.fused.extents[axis].clone()));
+        if let Some(known) = self.operands.get(&key) {
             return known.clone();
         }
         let operand =
             operand::in_place(self.fused, formula, side).unwrap_or_else(|| self.prologue(formula, side));
         self.require(&operand.leading - &self.fused.extents[side[usize::from(!operand.is_transposed)]]);
-        self.operands.insert((formula, side), operand.clone());
+        self.operands.insert(key, operand.clone());
         operand
     }
 

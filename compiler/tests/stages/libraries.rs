@@ -12,7 +12,7 @@ fn routes(parameters: &str, body: &str, target: &str, rules: RuleSet) -> (String
     let options = Options { rules, ..Options::default() };
     let program = wavefuse_compiler::compile(&graph, &[Target::named(target).unwrap()], &options).unwrap();
     let Some(Step::Product(product)) = program.executables[0].steps.last() else { panic!("{program}") };
-    let routes = product.routes.iter().filter(|route| route.gemms().next().is_some()).map(|route| {
+    let routes = product.routes.iter().filter(|route| route.needs_library()).map(|route| {
         let letters = route.steps.iter().map(|step| if matches!(step, Step::Gemm(_)) { 'g' } else { 'k' });
         format!("{} {}", route.name, String::from_iter(letters))
     });
@@ -50,6 +50,7 @@ fn a_library_applies_only_the_gelu_that_it_has() {
             "library+gelu g, library gk",
         ),
         ("(x @ w + b, x @ w[.., ..8])", "library+bias gg, library gkg"),
+        ("(x @ b[.., None], x @ b[.., None].broadcast(32, 8))", "library gkg"),
         ("minimum(gelu_tanh(x @ w), 60000)", "library gk"),
     ] {
         assert_eq!(routes(HALVES, body, "gfx942", RuleSet::Reassociate).0, expected, "{body}");
