@@ -1,7 +1,7 @@
 //! The host's processor as a device. Its memory is the host's, and work is done as soon as it is queued.
 
 mod features;
-mod grid;
+pub(crate) mod grid;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};

@@ -3,9 +3,7 @@
 //! The driver never sees pageable memory: it would refuse a range that shares a page with a registered one.
 
 use std::ops::Range;
-use std::slice;
-
-use rayon::prelude::*;
+use std::{ptr, slice};
 
 use crate::cpu;
 use crate::device::{Device, Resource};
@@ -65,7 +63,7 @@ impl Staging {
         to: Range<usize>,
         from: u64,
     ) -> Result<()> {
-        let bytes = |start: usize, length| std::ptr::slice_from_raw_parts_mut(start as *mut u8, length);
+        let bytes = |start: usize, length| ptr::slice_from_raw_parts_mut(start as *mut u8, length);
         // SAFETY: the caller's promise. A staged chunk is left alone until the next wait.
         unsafe {
             if is_direct(device, &to) {
@@ -121,17 +119,21 @@ impl Staging {
 /// # Safety
 /// Both ends must be valid for `bytes`, and apart.
 unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
-    // SAFETY: the caller's promise.
-    let (to, from) =
-        unsafe { (slice::from_raw_parts_mut(to as *mut u8, bytes), slice::from_raw_parts(from as _, bytes)) };
-    // A thread of rayon's that waits for others takes up further tasks. One of those could be a run that needs
-    // a lock which this thread holds.
-    if rayon::current_thread_index().is_some() {
-        return to.copy_from_slice(from);
+    unsafe extern "C" fn copy_pieces(arguments: *const u64, first: i64, end: i64) {
+        // SAFETY: these are the three arguments below, and each piece lies within the ends' bytes.
+        unsafe {
+            let [to, from, bytes] = arguments.cast::<[u64; 3]>().read().map(|argument| argument as usize);
+            let [start, end] = [first, end].map(|piece| bytes.min(piece as usize * PIECE_BYTES));
+            ptr::copy_nonoverlapping((from + start) as *const u8, (to + start) as *mut u8, end - start);
+        }
     }
-    to.par_chunks_mut(PIECE_BYTES)
-        .zip(from.par_chunks(PIECE_BYTES))
-        .for_each(|(to, from)| to.copy_from_slice(from));
+    // A grid never waits for a thread of rayon's to be free. Those may all be waiting for this run.
+    let (arguments, pieces) =
+        ([to, from, bytes].map(|argument| argument as u64), bytes.div_ceil(PIECE_BYTES));
+    if pieces > 0 {
+        // SAFETY: the caller's promise, and the pieces do not overlap.
+        unsafe { cpu::grid::run(copy_pieces, &arguments, pieces as u64) }
+    }
 }
 
 fn is_direct(device: &dyn Device, host: &Range<usize>) -> bool {
@@ -142,4 +144,25 @@ fn is_direct(device: &dyn Device, host: &Range<usize>) -> bool {
 fn chunks(whole: &Range<usize>) -> impl Iterator<Item = (u64, Range<usize>)> {
     let starts = whole.clone().step_by(CHUNK_BYTES);
     starts.map(|start| ((start - whole.start) as u64, start..whole.end.min(start + CHUNK_BYTES)))
+}
+
+#[test]
+fn a_copy_needs_no_free_thread() {
+    use std::sync::{Arc, Barrier, mpsc};
+
+    let turns = Arc::new(Barrier::new(rayon::current_num_threads() + 1));
+    let theirs = turns.clone();
+    rayon::spawn_broadcast(move |_| (0..2).for_each(|_| _ = theirs.wait()));
+    turns.wait();
+    let (sender, verdict) = mpsc::channel();
+    std::thread::spawn(move || {
+        let from = Vec::from_iter((0..3 * PIECE_BYTES + 5).map(|at| (at % 251) as u8));
+        let mut to = vec![0_u8; from.len()];
+        // SAFETY: the two vectors have this length.
+        unsafe { copy_on_host(to.as_mut_ptr() as usize, from.as_ptr() as usize, from.len()) };
+        sender.send(to == from)
+    });
+    let is_copied = verdict.recv_timeout(std::time::Duration::from_secs(60));
+    turns.wait();
+    assert_eq!(is_copied, Ok(true));
 }
