@@ -190,20 +190,18 @@ impl Total {
 }
 
 fn reduce(op: ReduceOp, source: &Tensor, axes: &[usize], shape: &[usize]) -> Result<Tensor, InterpretError> {
-    let exact = exact_dtype(source.dtype());
-    let mut totals = Tensor::from_fn(exact, shape, |_| op.identity(source.dtype()))?;
-    let mut lost = Tensor::zeros(DType::F64, shape)?;
-    for_each_index(source.shape(), |position, at| {
-        let kept = (0..at.len()).filter(|axis| !axes.contains(axis)).map(|axis| at[axis]);
-        let place = position_of(kept, shape);
-        let total = Total { op, rounded: totals.get(place), lost: lost.get(place).to_f64() };
-        let total = total.with(source.get(position));
-        totals.set(place, total.rounded);
-        lost.set(place, Scalar::from_f64(DType::F64, total.lost));
-        Ok(())
-    })?;
-    let total = |place| Total { op, rounded: totals.get(place), lost: lost.get(place).to_f64() };
-    Ok(Tensor::from_fn(source.dtype(), shape, |place| total(place).value().cast(source.dtype()))?)
+    let (all_axes, is_reduced) = (0..source.shape().len(), |axis: &usize| axes.contains(axis));
+    let extents = Vec::from_iter(all_axes.clone().filter(is_reduced).map(|axis| source.shape()[axis]));
+    by_index(source.dtype(), shape, |kept| {
+        let mut total = Total::new(op, source.dtype());
+        for_each_index(&extents, |_, reduced| {
+            let mut sides = [kept.iter(), reduced.iter()];
+            let at = all_axes.clone().filter_map(|axis| sides[usize::from(is_reduced(&axis))].next());
+            total = total.with(source.get(position_of(at.copied(), source.shape())));
+            Ok(())
+        })?;
+        Ok(total.value().cast(source.dtype()))
+    })
 }
 
 fn contract(left: &Tensor, right: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor, InterpretError> {
