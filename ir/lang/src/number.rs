@@ -126,12 +126,16 @@ pub(crate) fn fold(
         DType::I64 => on_dimensions(builder, function, operands)?,
         _ => None,
     };
+    let literal = match literal {
+        None if is_constant => Some(on_constants(function, operands, dtype)?),
+        other => other,
+    };
     let number = match literal {
+        Some(literal @ (Literal::Bool(_) | Literal::Float(_))) => Number::Exact(literal),
         Some(literal) => match remainders(function, operands) {
             remainder if remainder.high() == 0 => Number::Exact(literal),
             remainder => Number::Cut(literal, remainder),
         },
-        None if is_constant => Number::Exact(on_constants(function, operands, dtype)?),
         None if dtype.is_float() && result_dtype(function, dtype) == Some(dtype) => {
             Number::Deferred(function, operands.into())
         }

@@ -27,8 +27,11 @@ pub enum Value {
     DType(DType),
     Text(Rc<str>),
     List(Rc<List>),
-    /// A range, or `...`.
-    Subscript(Subscript),
+    /// A range, or `...`. The end of an inclusive range is one step of 1 past what was written.
+    Subscript {
+        subscript: Subscript,
+        is_inclusive: bool,
+    },
     /// An argument that is left out, or a new axis.
     None,
 }
@@ -101,7 +104,7 @@ impl Value {
                 let items = comma_separated(list.items.iter().map(|item| item.describe(builder)));
                 if list.is_tuple { format!("({items})") } else { format!("[{items}]") }
             }
-            Value::Subscript(subscript) => format!("`{subscript}`"),
+            Value::Subscript { subscript, .. } => format!("`{subscript}`"),
             Value::None => "None".into(),
         }
     }
@@ -154,6 +157,14 @@ impl Value {
         }
     }
 
+    /// Whether it, or a value in its lists, passes the test.
+    pub(crate) fn has_leaf(&self, test: fn(&Value) -> bool) -> bool {
+        match self {
+            Value::List(list) => list.items.iter().any(|item| item.has_leaf(test)),
+            leaf => test(leaf),
+        }
+    }
+
     /// The type for the numbers among `values`: that of the first tensor, else the one that holds them all.
     pub(crate) fn common_dtype(builder: &Builder, values: &[Value]) -> DType {
         let mut leaves = Vec::new();
@@ -198,7 +209,7 @@ impl Value {
     }
 
     /// The shape of an array whose rows are all alike, and whose elements are constants.
-    pub(crate) fn constant_shape(&self) -> Option<Vec<usize>> {
+    fn constant_shape(&self) -> Option<Vec<usize>> {
         match self {
             Value::List(list) => {
                 let mut rows = list.items.iter().map(Value::constant_shape);

@@ -191,7 +191,10 @@ impl<'a> Evaluator<'a> {
     fn iterate(&self, value: Value) -> Outcome<Box<dyn Iterator<Item = Value>>> {
         match value {
             Value::List(list) => Ok(Box::new((0..list.items.len()).map(move |at| list.items[at].clone()))),
-            Value::Subscript(Subscript::Range { start: Some(start), end: Some(end), step: step @ 1.. }) => {
+            Value::Subscript {
+                subscript: Subscript::Range { start: Some(start), end: Some(end), step: step @ 1.. },
+                ..
+            } => {
                 let (Some(start), Some(end)) = (start.as_constant(), end.as_constant()) else {
                     return fail(format!("a loop is unrolled, so `{start}..{end}` must be constant"));
                 };

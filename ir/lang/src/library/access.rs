@@ -18,7 +18,14 @@ pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Resu
     let x = value.tensor(builder)?;
     let holds_indices = |subscript: &Value| matches!(subscript, Value::Tensor(_) | Value::List(_));
     let plain = subscripts.iter().map(|subscript| match subscript {
-        Value::Subscript(subscript) => Ok(subscript.clone()),
+        // One past the last position, or one before the first, would count from the other end.
+        Value::Subscript {
+            subscript: Subscript::Range { start, end: Some(end), step },
+            is_inclusive: true,
+        } if end.as_constant() == Some(if *step > 0 { 0 } else { -1 }) => {
+            Ok(Subscript::Range { start: start.clone(), end: None, step: *step })
+        }
+        Value::Subscript { subscript, .. } => Ok(subscript.clone()),
         Value::None => Ok(Subscript::NewAxis),
         _ if holds_indices(subscript) => Ok(Subscript::ALL),
         _ => subscript.position(builder).map(Subscript::At),
@@ -55,10 +62,9 @@ pub fn range(builder: &mut Builder, [start, end, step]: [Value; 3], is_inclusive
         if last.as_constant().is_none() {
             builder.require(last.clone(), || format!("the end of `..={last}` may not be negative"))?;
         }
-        // One past the last position, or one before the first, would count from the other end.
-        end = (last.as_constant() != Some(if step > 0 { -1 } else { 0 })).then(|| last + step.signum());
+        end = Some(last + step.signum());
     }
-    Ok(Value::Subscript(Subscript::Range { start, end, step }))
+    Ok(Value::Subscript { subscript: Subscript::Range { start, end, step }, is_inclusive })
 }
 
 pub(crate) fn field(builder: &mut Builder, value: &Value, name: &str) -> Outcome<Value> {

@@ -138,6 +138,11 @@ fn attention(a: &mut Arguments<'_>) -> Outcome<Value> {
         masks.push(causal_mask(a, query, key)?);
     }
     let (scale, cap) = (a.optional(5, Arguments::float)?, a.optional(6, Arguments::float)?);
+    // As in ONNX, a cap of 0 is none.
+    let cap = cap.filter(|&cap| cap != 0.0);
+    if cap.is_some_and(|cap| cap < 0.0 || !(cap as f32).is_normal()) {
+        return a.values[6].mismatch(a.builder, "a positive `softcap` in the range of f32, or 0 for none");
+    }
     Ok(Value::Tensor(a.builder.attention([query, key, value], &masks, scale, cap)?.output))
 }
 

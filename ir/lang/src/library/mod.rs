@@ -88,8 +88,11 @@ fn elementwise(builder: &mut Builder, function: Function, values: &[Value]) -> O
         }
         _ => Value::tensors(builder, values)?,
     };
-    let has_float = values.iter().any(|value| matches!(value.literal(), Some(Literal::Float(_))));
-    if function == Function::Divide && has_float && builder.ty(operands[0]).dtype.is_integer() {
+    let has_float = |value: &Value| value.has_leaf(|leaf| matches!(leaf.literal(), Some(Literal::Float(_))));
+    if function == Function::Divide
+        && builder.ty(operands[0]).dtype.is_integer()
+        && values.iter().any(has_float)
+    {
         return fail(
             "dividing integers drops the fraction; convert the tensor with `as f32`, or write an integer",
         );

@@ -144,8 +144,8 @@ fn cast(a: &mut Arguments<'_>) -> Outcome<Value> {
         (Some(literal), DType::I64) if dtype != DType::Bool => {
             return a.builder.literal(literal, dtype).map(Value::Tensor);
         }
-        (_, DType::F32) if value.constant_shape().is_some() => DType::F64,
         (None, DType::F32) if matches!(value, Value::Number(_)) => dtype.max(DType::F32),
+        (_, DType::F32) if !value.has_leaf(|leaf| matches!(leaf, Value::Tensor(_))) => DType::F64,
         _ => natural,
     };
     let x = value.tensor_like(a.builder, start)?;
@@ -249,9 +249,10 @@ fn triangle(a: &mut Arguments<'_>, keeps: Function) -> Outcome<Value> {
 
 fn step_by(a: &mut Arguments<'_>) -> Outcome<Value> {
     match (a.integer(1)?, a.values[0].clone()) {
-        (step @ 1.., Value::Subscript(Subscript::Range { start, end, step: 1 })) => {
-            Ok(Value::Subscript(Subscript::Range { start, end, step }))
-        }
+        (
+            step @ 1..,
+            Value::Subscript { subscript: Subscript::Range { start, end, step: 1 }, is_inclusive },
+        ) => Ok(Value::Subscript { subscript: Subscript::Range { start, end, step }, is_inclusive }),
         _ => fail("`step_by` takes a range and a positive step"),
     }
 }

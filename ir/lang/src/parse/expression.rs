@@ -51,8 +51,13 @@ impl Parser<'_> {
     fn operators(&mut self, floor: u8) -> Parsed {
         let span = self.span();
         if let Some(&(symbol, function)) = PREFIXES.iter().find(|(symbol, _)| self.eat(symbol)) {
+            let start = self.position;
             self.nested(|parser| parser.operators(PREFIX))?;
-            self.emit(Step::Operator { function, symbol, arity: 1 }, span);
+            // The sign of `-128i8` comes before the two steps of its suffix, as the type cannot hold 128.
+            let is_signed_literal = self.position == start + 1
+                && matches!(self.code.last(), Some((Step::Operator { symbol, .. }, _)) if DType::from_name(symbol).is_some_and(DType::is_signed));
+            let place = self.code.len() - if symbol == "-" && is_signed_literal { 2 } else { 0 };
+            self.code.insert(place, (Step::Operator { function, symbol, arity: 1 }, span));
         } else {
             self.primary()?;
             while self.suffix()? {}
@@ -180,7 +185,7 @@ impl Parser<'_> {
     fn subscript(&mut self) -> Parsed {
         let span = self.span();
         if self.eat("...") {
-            self.emit(Step::Push(Value::Subscript(Subscript::Rest)), span);
+            self.emit(Step::Push(Value::Subscript { subscript: Subscript::Rest, is_inclusive: false }), span);
             return Ok(());
         }
         self.range(&["..=", "..", ":"])

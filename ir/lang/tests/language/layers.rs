@@ -90,6 +90,7 @@ fn attention_and_rotation() {
          attention(q, k, v, [-inf, 0.0, 0.0]) => f32[2, 1] 8.0 8.0
          round(attention([[1.0]], [[0.0], [1.0]], [[0.0], [400.0]], scale = log(3.0))) => f32[1, 1] 300.0
          round(attention([[1.0]], [[0.0], [1e9]], [[0.0], [400.0]], softcap = log(3.0))) => f32[1, 1] 300.0
+         round(attention([[1.0]], [[0.0], [log(3.0)]], [[0.0], [400.0]], softcap = 0)) => f32[1, 1] 300.0
          attention(ones(4, 1, 1), ones(2, 1, 1), [[[5.0]], [[6.0]]]) => f32[4, 1, 1] 5.0 5.0 6.0 6.0
          rotary(iota(1, 6, f32), [0.0, 1.0], [1.0, 0.0]) => f32[5] -3.0 2.0 1.0 4.0 5.0
          rotary(iota(1, 5, f32), [0.0, 1.0], [1.0, 0.0], interleaved = true) => f32[4] -2.0 1.0 3.0 4.0",
@@ -111,6 +112,8 @@ fn windows_that_do_not_fit_are_refused() {
         (r#"einsum("ij->i", x)"#, "does not name the axes of f32[1, 2, 4]"),
         (r#"einsum("ijj", x)"#, "the extents 2 and 4 to be equal"),
         (r#"einsum("ijk->kk", x)"#, "distinct axes"),
+        ("attention(x, x, x, softcap = -1)", "a positive `softcap`"),
+        ("attention(x, x, x, softcap = inf)", "a positive `softcap`"),
         ("topk(x, 5)", "cannot take 5 elements from an axis of 4"),
     ];
     for (body, cause) in cases {

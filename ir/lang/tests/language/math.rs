@@ -3,7 +3,7 @@
 use wavefuse_ir::interpret::interpret;
 use wavefuse_ir::{DType, Scalar, Tensor};
 
-use crate::{assert_values, graph, run};
+use crate::{assert_values, graph, mistake, run};
 
 const SAMPLES: &[f64] =
     &[0.0, 1e-20, 1e-4, 0.3, 0.999, 1.0, 1.001, 2.0, 7.5, 20.0, 89.0, 1e9, 3e38, f64::INFINITY, f64::NAN];
@@ -122,6 +122,15 @@ fn numbers_fold_and_take_the_type_beside_them() {
          f32::EPSILON => f32[] 1.1920929e-7
          1bf16 + 0.5 * (6 / 3) => bf16[] 2.0
          [[1, 2.5], [3, 4]] => f32[2, 2] 1.0 2.5 3.0 4.0
+         -128i8 => i8[] -128
+         -9223372036854775808i64 => i64[] -9223372036854775808
+         -2i8 ** 2 => i8[] -4
+         -3i8.max(5i8) => i8[] -5
+         !1i8 => i8[] -2
+         -0f32 => f32[] -0.0
+         max(7 / 2, 1) >> 1 => i64[] 1
+         1f32 * max(8 / 2, 1) => f32[] 4.0
+         if 7 / 2 == 3 { 1.5 } else { 2.5 } => f32[] 1.5
          [1i8, 2] => i8[2] 1 2",
     );
 }
@@ -133,6 +142,23 @@ fn symbols_are_numbers_of_any_precision() {
     assert_eq!(run(&scaled("f64"), &["ones(2, f64)"]), root);
     assert!(run(&scaled("f16"), &["ones(4, f16)"]).starts_with("f16[4] 0.5 0.5 0.5 0.5; f16[4] 4.0"));
     assert_eq!(run(&scaled("f16"), &["ones(130, f16)"]), "`1 - n` must fit in i8, but here n = 130");
+}
+
+#[test]
+fn a_list_with_symbols_is_not_rounded_before_its_cast() {
+    let text = "pub fn f(x: f32[n]) { ([0.1, n] as f64, [[16777217.0, n]] as i32) }";
+    assert_eq!(run(text, &["ones(7)"]), "f64[2] 0.1 7.0; i32[1, 2] 16777217 7");
+}
+
+#[test]
+fn no_fraction_is_dropped_in_silence() {
+    let told = |body: &str| mistake(&format!("pub fn f(x: f32[n], i: i32[2]) {{ {body} }}"));
+    for cut in ["max(1 / 2, 0)", "min(7 / 2, 4)", "clamp(7 / 2, 0, 4)", "(7 / 2) >> 1", "(7 / 2) & 3"] {
+        assert!(told(&format!("x * ({cut})")).contains("which is used as a float"), "{cut}");
+    }
+    for quotient in ["i / [2.0, 2.0]", "[[2, 2.0]] / i", "i / [n, 2.0]"] {
+        assert!(told(quotient).contains("dividing integers drops the fraction"), "{quotient}");
+    }
 }
 
 #[test]

@@ -144,3 +144,16 @@ fn products() {
     );
     assert!(!graph("pub fn f(x: f32[b, s, 4], w: f32[4, 5]) { x @ w }").to_string().contains("view"));
 }
+
+#[test]
+fn an_inclusive_end_counts_from_the_back_only_in_a_subscript() {
+    assert_values(
+        "let total = 0; let x = iota(4);",
+        "for k in -2..=-1 { total += k; } total => i64[] -3
+         for k in 0..=-1 { total += 1; } total => i64[] 0
+         for k in (-5..=-1).step_by(2) { total += k; } total => i64[] -9
+         x[(-3..=-1).step_by(2)] => i64[2] 1 3
+         x[2..=0;-1] => i64[3] 2 1 0
+         x[..0] => i64[0]",
+    );
+}
