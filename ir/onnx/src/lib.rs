@@ -50,6 +50,8 @@ pub struct Model {
 /// What an import takes as fixed.
 #[derive(Clone)]
 struct Fixed<'a> {
+    /// The model's inputs, with the symbols that this import gives them.
+    declared: &'a [Input],
     sizes: Bindings,
     /// The inputs whose given values become constants.
     inputs: BTreeSet<&'a str>,
@@ -67,7 +69,12 @@ impl Model {
         if proto.opset_import.is_empty() {
             return Err("this ONNX model names no opset; perhaps it was cut short".into());
         }
-        Ok(Self { inputs: inputs::declared(&graph), graph, proto, folder: Folder::of(path) })
+        Ok(Self {
+            inputs: inputs::declared(&graph, &BTreeSet::new()),
+            graph,
+            proto,
+            folder: Folder::of(path),
+        })
     }
 
     /// The name of each input, in order, and whether it has an initializer and so may be left out.
@@ -88,13 +95,26 @@ impl Model {
     ///
     /// It is as general as the model allows. An input that decides a shape or an axis takes its `given`
     /// value and is no input of the graph. If the model cannot be imported for all sizes, or the result does
-    /// not cover those of the given tensors, the graph is for their sizes alone.
+    /// not cover those of the given tensors, the graph is for their sizes alone. A name that
+    /// these give several sizes is dropped, unless `sizes` has it or the model's nodes need them equal.
     pub fn import(&self, sizes: &Bindings, given: Given<'_>) -> Result<Graph, Obstacle> {
-        let mut fixed = Fixed { sizes: sizes.clone(), inputs: BTreeSet::new() };
+        let mut contradicted = inputs::contradicted(&self.inputs, given);
+        contradicted.retain(|&name| !sizes.contains_key(name));
+        if !contradicted.is_empty()
+            && let Ok(graph) = self.import_as(&inputs::declared(&self.graph, &contradicted), sizes, given)
+            && accepts(graph.signature(), given)
+        {
+            return Ok(graph);
+        }
+        self.import_as(&self.inputs, sizes, given)
+    }
+
+    fn import_as(&self, declared: &[Input], sizes: &Bindings, given: Given<'_>) -> Result<Graph, Obstacle> {
+        let mut fixed = Fixed { declared, sizes: sizes.clone(), inputs: BTreeSet::new() };
         let general = self.import_fixing_inputs(&mut fixed, given);
         let mut all = fixed.clone();
         // Tensors that do not fit are refused by the run, which says what the model expects.
-        self.inputs.iter().for_each(|input| _ = bind(input, given, &mut all.sizes));
+        declared.iter().for_each(|input| _ = bind(input, given, &mut all.sizes));
         let covers = |graph: &Graph| {
             let requirements =
                 graph.signature().requirements.iter().map(|it| it.non_negative.with_symbols(&all.sizes));
@@ -106,11 +126,7 @@ impl Model {
         self.import_fixing_inputs(&mut all, given).or_else(|obstacle| general.or(Err(obstacle)))
     }
 
-    fn import_fixing_inputs<'a>(
-        &'a self,
-        fixed: &mut Fixed<'a>,
-        given: Given<'_>,
-    ) -> Result<Graph, Obstacle> {
+    fn import_fixing_inputs(&self, fixed: &mut Fixed<'_>, given: Given<'_>) -> Result<Graph, Obstacle> {
         loop {
             let obstacle = match self.attempt(fixed, given) {
                 Ok(graph) => return Ok(graph),
@@ -118,7 +134,7 @@ impl Model {
             };
             let is_small =
                 |tensor: TensorView<'_>| tensor.bytes().len() / tensor.dtype().bytes() <= MAX_KNOWN_ELEMENTS;
-            let needed = self.inputs.iter().filter(|input| obstacle.needs.contains(&input.name));
+            let needed = fixed.declared.iter().filter(|input| obstacle.needs.contains(&input.name));
             let count = fixed.inputs.len();
             for input in needed.filter(|input| given(&input.name).is_some_and(is_small)) {
                 bind(input, given, &mut fixed.sizes)?;
@@ -133,7 +149,8 @@ impl Model {
     fn attempt(&self, fixed: &Fixed<'_>, given: Given<'_>) -> Result<Graph, Obstacle> {
         let (mut graph, mut obstacles) = (Builder::new(&self.graph.name), Obstacle::default());
         let (mut arguments, mut input_names) = (Vec::new(), Vec::new());
-        for input in self.inputs.iter().filter(|input| !input.has_default || given(&input.name).is_some()) {
+        for input in fixed.declared.iter().filter(|input| !input.has_default || given(&input.name).is_some())
+        {
             let mut declare = || {
                 let ty = match (input.ty.clone()?, given(&input.name)) {
                     (_, Some(tensor)) if fixed.inputs.contains(&*input.name) => {
@@ -185,6 +202,12 @@ impl Model {
             }
         }
     }
+}
+
+/// Whether a run would take the given tensors.
+fn accepts(signature: &Signature, given: Given<'_>) -> bool {
+    let tensors = Vec::from_iter(signature.inputs.iter().filter_map(|input| given(&input.name)));
+    signature.bind_some(|input| given(&input.name).is_some(), &tensors, &mut Bindings::new()).is_ok()
 }
 
 /// Checks the tensor that is given for an input, and adds the sizes that it shows.

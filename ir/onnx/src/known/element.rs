@@ -16,7 +16,8 @@ const MAX_DENOMINATOR: i64 = 1 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Element {
     Number(Scalar),
-    /// A bool is 0 or 1. A float is exact, as those that hold the sizes of real tensors are.
+    /// A bool is 0 or 1. A float is exact wherever it is a binary fraction, as the sizes of real tensors
+    /// are small enough. Elsewhere it is rounded, but not as far as to a whole number.
     Symbolic(Ratio),
 }
 
@@ -30,6 +31,29 @@ pub struct Ratio {
 impl From<Expr> for Ratio {
     fn from(numerator: Expr) -> Self {
         Self { numerator, denominator: 1 }
+    }
+}
+
+impl Ratio {
+    /// Whether it may be no binary fraction, so that a float holds only a number near it.
+    fn is_rounded(&self) -> bool {
+        !self.numerator.is_multiple_of(self.denominator >> self.denominator.trailing_zeros())
+    }
+
+    fn is_power_of_two(&self) -> bool {
+        self.numerator.as_constant().is_some_and(|it| it.unsigned_abs().is_power_of_two())
+            && !self.is_rounded()
+    }
+}
+
+/// Whether the fractions may give a whole number that the floats miss, as `n / 41 * 41` does.
+fn may_miss(op: MapOp, operands: &[Ratio]) -> bool {
+    let [.., x, y] = operands else { return false };
+    match op {
+        MapOp::Mul => (x.is_rounded() || y.is_rounded()) && !x.is_power_of_two() && !y.is_power_of_two(),
+        MapOp::Div | MapOp::Rem => y.is_rounded(),
+        MapOp::Min | MapOp::Max | MapOp::Select => false,
+        _ => x.is_rounded() && y.is_rounded(),
     }
 }
 
@@ -139,7 +163,15 @@ impl Facts {
             return Some(if condition.bits() != 0 { yes } else { no }.clone());
         }
         let ratios = operands.iter().map(Element::as_ratio).collect::<Option<Vec<_>>>()?;
-        Element::new(dtype, self.on_ratios(op, dtype, &ratios)?)
+        if may_miss(op, &ratios) {
+            return None;
+        }
+        let result = self.on_ratios(op, dtype, &ratios)?;
+        // Where the symbols cancel, the error of their rounding is left.
+        if result.numerator.as_constant().is_some() && result.is_rounded() {
+            return None;
+        }
+        Element::new(dtype, result)
     }
 
     fn on_ratios(&self, op: MapOp, dtype: DType, operands: &[Ratio]) -> Option<Ratio> {

@@ -19,6 +19,9 @@ pub const OPERATORS: &[Operator] = &[
     Operator::single("Upsample", "mode=nearest|linear scales", resize),
 ];
 
+/// The greatest denominator of a fraction that a scale is taken to stand for.
+const MAX_MEANT_DENOMINATOR: i64 = 1000;
+
 /// A scale as a numerator and a denominator, and the extent that it leads to.
 type Scaled = ([Expr; 2], Expr);
 
@@ -88,14 +91,19 @@ fn alignments(
     Ok(vec![alignment; count])
 }
 
+/// The fraction that a positive scale stands for. The f32 of a third is a little more than a third, and
+/// taken exactly it would put each position just before the element that is meant.
+fn fraction(scale: f64) -> Option<[i64; 2]> {
+    let over = |down: i64| [(scale * down as f64).round() as i64, down];
+    let value = |&[up, down]: &[i64; 2]| up as f64 / down as f64;
+    let meant = (1..=MAX_MEANT_DENOMINATOR).map(over).find(|it| value(it) as f32 == scale as f32);
+    let exact = || (0..48).map(|bits| over(1 << bits)).find(|it| value(it) == scale);
+    meant.or_else(exact).filter(|&[up, _]| up > 0)
+}
+
 fn by_scales(scales: Vec<f64>, sources: &[Expr]) -> Result<Vec<Scaled>, Obstacle> {
     let scaled = |(scale, source): (f64, &Expr)| {
-        // A float is a whole number over a power of two.
-        let whole = (0..48).map(|bits| 1_i64 << bits).find(|&down| (scale * down as f64).fract() == 0.0);
-        let down = whole
-            .filter(|_| scale > 0.0)
-            .ok_or_else(|| Obstacle::new(format!("a scale cannot be {scale}")))?;
-        let up = (scale * down as f64) as i64;
+        let [up, down] = fraction(scale).ok_or_else(|| format!("a scale cannot be {scale}"))?;
         Ok(([up.into(), down.into()], source * up / down))
     };
     counted("scales", scales, sources.len())?.into_iter().zip(sources).map(scaled).collect()

@@ -82,8 +82,7 @@ fn transform(graph: &mut Builder, x: NodeId, sign: i64) -> Built {
 }
 
 /// A signal in f64, if its last axis holds a real or a complex number.
-fn signal(graph: &mut Builder, node: &Node) -> Output {
-    let x = node.input(0)?;
+fn signal(graph: &mut Builder, node: &Node, x: NodeId) -> Output {
     match &graph.ty(x).shape[..] {
         [.., _, parts] if matches!(parts.as_constant(), Some(1 | 2)) => Ok(graph.cast(x, DType::F64)?),
         _ => Err(graph.refusal(node.op_type(), "a signal whose last axis has 1 or 2 parts", &[x]).into()),
@@ -99,7 +98,7 @@ fn with_length(graph: &mut Builder, x: NodeId, length: &Expr) -> Built {
 
 fn discrete(graph: &mut Builder, node: &Node) -> Output {
     let (x, is_inverse, is_half) =
-        (signal(graph, node)?, node.flag("inverse", false)?, node.flag("onesided", false)?);
+        (signal(graph, node, node.input(0)?)?, node.flag("inverse", false)?, node.flag("onesided", false)?);
     // The results that ONNX gives for it are further from the exact ones than its own tolerance allows.
     if is_inverse && !is_half && graph.ty(node.input(0)?).dtype != DType::F64 {
         return Err("`inverse` without `onesided` is supported only for f64; cast the signal first".into());
@@ -141,7 +140,11 @@ fn discrete(graph: &mut Builder, node: &Node) -> Output {
 }
 
 fn short_time(graph: &mut Builder, node: &Node) -> Output {
-    let (x, stride, weights) = (signal(graph, node)?, node.integer(graph, node.input(1)?)?, node.optional(2));
+    let x = node.input(0)?;
+    // PyTorch's exporter leaves out the axis of the parts.
+    let x = if graph.ty(x).rank() == 2 { graph.unsqueeze(x, &[2])? } else { x };
+    let (x, stride, weights) =
+        (signal(graph, node, x)?, node.integer(graph, node.input(1)?)?, node.optional(2));
     let [batch, samples, parts] = shape_of(graph, node, x)?;
     let length = match node.optional(3) {
         Some(length) => node.size(graph, length)?,

@@ -99,9 +99,9 @@ fn bit_shift(graph: &mut Builder, node: &Node) -> Output {
 
 fn clip(graph: &mut Builder, node: &Node) -> Output {
     let mut x = node.input(0)?;
-    for (number, name, function) in [(1, "min", Maximum), (2, "max", Minimum)] {
+    for (number, name, default, function) in [(1, "min", f32::MIN, Maximum), (2, "max", f32::MAX, Minimum)] {
         if node.opset < 11 {
-            x = node.optional_float(name)?.map_or(Ok(x), |bound| with_number(graph, function, x, bound))?;
+            x = with_number(graph, function, x, node.float(name, default.into())?)?;
         } else if let Some(bound) = node.optional(number) {
             x = node.apply(graph, function, &[x, bound])?;
         }

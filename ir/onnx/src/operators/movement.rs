@@ -52,10 +52,16 @@ fn flatten(graph: &mut Builder, node: &Node) -> Output {
 fn reshape(graph: &mut Builder, node: &Node) -> Output {
     let (x, mut shape) = (node.input(0)?, node.sizes(graph, node.input(1)?)?);
     if !node.flag("allowzero", false)? {
-        for (axis, extent) in
-            shape.iter_mut().enumerate().filter(|(_, extent)| extent.as_constant() == Some(0))
-        {
-            *extent = graph.ty(x).shape.get(axis).ok_or("a 0 in its shape has no extent to copy")?.clone();
+        for (axis, extent) in shape.iter_mut().enumerate() {
+            let own = graph.ty(x).shape.get(axis).cloned();
+            if extent.as_constant() == Some(0) {
+                *extent = own.ok_or("a 0 in its shape has no extent to copy")?;
+            } else if extent.as_constant().is_none() && own.as_ref() != Some(extent) {
+                // It may be 0 only where copying would give 0 too.
+                graph.require(&*extent - own.map_or(1.into(), |own| own.minimum(1)), || {
+                    format!("{} needs {extent} not to be 0, which would copy an extent", node.place())
+                })?;
+            }
         }
     }
     Ok(graph.reshape(x, &shape)?)

@@ -12,6 +12,8 @@ fn each_opset_keeps_its_meaning() {
         (13, "y = Softmax x", zeros, "f32[1,2,2] 0.5 0.5 0.5 0.5"),
         (11, "y = Hardmax x", "f32[1,2,2]", "f32[1,2,2] 0 0 0 1"),
         (9, "y = Clip x min=0.5 max=2.5", "f32[1,2,2]", "f32[1,2,2] 0.5 1 2 2.5"),
+        (9, "y = Clip x", "f32[1,2,2] -inf inf", "f32[1,2,2] -3.4028235e38 3.4028235e38 2 3"),
+        (13, "y = Clip x", "f32[1,2,2] -inf inf", "f32[1,2,2] -inf inf 2 3"),
         (9, "y = Slice x starts=[1] ends=[9] axes=[2]", "f32[1,2,2]", "f32[1,2,1] 1 3"),
         (11, "z y = Split x axis=-1 split=[0,2]", "f32[1,2,2]", "f32[1,2,2]"),
         (11, "y = Squeeze x axes=[-3]", "f32[1,2,2]", "f32[2,2]"),
@@ -61,6 +63,42 @@ fn a_dilated_average_may_count_its_padding_unless_a_window_hangs_over() {
     let lines = "y = AveragePool x kernel_shape=[2] dilations=[2] strides=[2] pads=[2,0] ceil_mode=1 count_include_pad=1";
     assert_gives(&import(19, graph("x:f32[1,1,3]", lines, "y")), &["f32[1,1,3] 2 9 4"], &["f32[1,1,2] 1 3"]);
     assert_fails(import_for(&model(19, graph("x:f32[1,1,4]", lines, "y")), &[]), "no agreed meaning");
+}
+
+#[test]
+fn a_window_that_may_hang_over_may_be_longer_than_its_axis() {
+    for extent in ["2", "n"] {
+        let lines = "y = MaxPool x kernel_shape=[3] strides=[2] ceil_mode=1";
+        let graph = import(17, graph(&format!("x:f32[1,1,{extent}]"), lines, "y"));
+        assert_gives(&graph, &["f32[1,1,2]"], &["f32[1,1,1] 1"]);
+    }
+}
+
+#[test]
+fn a_scale_stands_for_the_simplest_fraction_that_rounds_to_it() {
+    let resized = |scale: f64| {
+        let lines = format!(
+            "s := f32[1] {scale}; y = Resize x _ s coordinate_transformation_mode=asymmetric nearest_mode=floor"
+        );
+        import_for(&model(13, graph("x:i64[n]", &lines, "y")), &[])
+    };
+    for (up, down) in [(1, 3), (1, 10), (6, 5), (7, 10), (5, 3), (1, 7), (2, 1), (1025, 2048)] {
+        let found = run(&resized(up as f64 / down as f64).unwrap(), &["i64[210]"]).unwrap();
+        let expected = Vec::from_iter((0..210 * up / down).map(|at| at * down / up));
+        assert_eq!(found[0].as_slice::<i64>().unwrap(), expected, "{up} / {down}");
+    }
+    for scale in [0.0, -0.5, 1e-30, 1e30, f64::INFINITY, f64::NAN] {
+        assert_fails(resized(scale), "a scale cannot be");
+    }
+}
+
+#[test]
+fn a_real_signal_may_lack_the_axis_of_its_parts() {
+    let spectra = |signal: &str| {
+        let lines = "step := i64[] 2; length := i64[] 4; y = STFT x step _ length";
+        run(&import(17, graph(&format!("x:{signal}"), lines, "y")), &[signal]).unwrap()
+    };
+    assert_eq!(spectra("f32[2,8]"), spectra("f32[2,8,1]"));
 }
 
 #[test]

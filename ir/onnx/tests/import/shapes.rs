@@ -21,6 +21,17 @@ fn arithmetic_on_shapes_leaves_only_a_view() {
 }
 
 #[test]
+fn a_size_that_turns_out_to_be_zero_copies_an_extent() {
+    let lines = "rest := i64[1] -1; width = Shape x start=1; target = Concat width rest axis=0
+        y = Reshape x target";
+    let model = model(15, graph("x:f32[a,b]", lines, "y"));
+    let general = import_for(&model, &[]).unwrap();
+    assert_gives(&general, &["f32[3,2]"], &["f32[2,3]"]);
+    assert_fails(run(&general, &["f32[3,0]"]), "needs b not to be 0");
+    assert_gives(&import_for(&model, &[("x", "f32[3,0]")]).unwrap(), &["f32[3,0]"], &["f32[3,0]"]);
+}
+
+#[test]
 fn a_range_and_a_fill_follow_a_length() {
     let lines = "one := i64[] 1; two := i64[] 2; length = Size x; shape = Shape x
         odd = Range one length two; zeros = ConstantOfShape shape; wide = Expand two shape";
@@ -37,6 +48,36 @@ fn sizes_may_pass_through_floats() {
     let graph = import(13, graph("x:f32[n]", lines, "y"));
     for n in 0..8 {
         assert_eq!(run(&graph, &[&format!("f32[{n}]")]).unwrap()[0].shape(), [n / 2, usize::div_ceil(n, 3)]);
+    }
+}
+
+#[test]
+fn rounded_quotients_of_sizes_give_the_same_for_symbols_as_for_numbers() {
+    let imported = |extent: &str, lines: &str, last: &str| {
+        let lines = format!(
+            "k := f32[] 41; two := f32[] 2; forty := f32[] 40; axes := i64[1] 0; size = Size x
+            n = Cast size to=1; q = Div n k; {lines}; low = Floor p; whole = Cast low to=7; {last}"
+        );
+        import(13, graph(&format!("x:f32[{extent}]"), &lines, "y"))
+    };
+    let (value, shape) = ("y = Identity whole", "shape = Unsqueeze whole axes; y = ConstantOfShape shape");
+    assert_gives(&imported("n", "p = Mul q k", value), &["f32[1]"], &["i64[] 0"]);
+    for (lines, last) in [
+        ("p = Mul q k", value),
+        ("m = Mul q n; p = Mul m k", value),
+        ("m = Mul n forty; r = Div m k; s = Sub n q; t = Equal s r; p = Cast t to=1", value),
+        ("m = Mul n k; s = Add m two; r = Div s k; t = Sub r n; p = Mul t k", value),
+        // These never miss a whole number, and so may still decide a shape.
+        ("p = Add q two", shape),
+        ("p = Mul q two", shape),
+        ("p = Div q two", shape),
+        ("m = Ceil q; p = Mul m k", shape),
+    ] {
+        let general = imported("n", lines, last);
+        for n in 0..90 {
+            let (input, fixed) = (format!("f32[{n}]"), imported(&n.to_string(), lines, last));
+            assert_eq!(run(&general, &[&input]), run(&fixed, &[&input]), "{lines} at {n}");
+        }
     }
 }
 
@@ -120,6 +161,31 @@ fn dimensions_with_any_name_or_none_become_symbols() {
 
     let sized = import_for(&model, &[("a", "f32[2,1]"), ("b", "f32[1,1]")]).unwrap();
     assert_gives(&sized, &["f32[2,1]", "f32[1,1] 5", "f32[7]"], &["f32[2,1] 5 6"]);
+}
+
+#[test]
+fn the_word_for_no_name_ties_no_dimensions_together() {
+    let mut graph = graph("x:f32[None,None,a,a]", "y = Identity x", "y");
+    let ty = graph.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap();
+    ty.shape.as_mut().unwrap().dim[2..].iter_mut().for_each(|dimension| dimension.dim_param = "-1".into());
+    assert_eq!(output_type(&import(13, graph)), "f32[x_0, x_1, x_2, x_3]");
+}
+
+#[test]
+fn a_name_that_the_tensors_contradict_is_dropped_if_the_nodes_allow_it() {
+    let imported = |lines: &str, ids: &str| {
+        let model = model(13, graph("ids:f32[batch,length] mask:f32[batch,length]", lines, "y"));
+        import_for(&model, &[("ids", ids), ("mask", "f32[1,3]")]).unwrap()
+    };
+    let joined = "y = Concat ids mask axis=1";
+    assert_eq!(imported(joined, "f32[1,3]").signature().inputs[1].ty.to_string(), "f32[batch, length]");
+    let apart = imported(joined, "f32[1,2]");
+    assert_eq!(apart.signature().inputs[1].ty.to_string(), "f32[batch, mask_1]");
+    assert_gives(&apart, &["f32[1,1]", "f32[1,2]"], &["f32[1,3] 0 0 1"]);
+
+    let sum = |ids| run(&imported("y = Add ids mask", ids), &[ids, "f32[1,3]"]);
+    assert_eq!(sum("f32[1,1] 5").unwrap(), [tensor("f32[1,3] 5 6 7")]);
+    assert_fails(sum("f32[1,2]"), "length = 2");
 }
 
 #[test]
