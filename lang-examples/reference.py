@@ -43,7 +43,7 @@ def write(folder: Path) -> None:
     (folder / "sentences.txt").write_text("\n".join(SENTENCES) + "\n", encoding="utf-8")
     save_file(tokens, folder / "tokens.safetensors")
     save_file({"embeddings": embeddings.astype(np.float32)}, folder / "reference.safetensors")
-    for name in ["model.safetensors", "tokenizer.json"]:
+    for name in ["config.json", "model.safetensors", "tokenizer.json"]:
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to(Path(hf_hub_download(CHECKPOINT, name)).resolve())
 

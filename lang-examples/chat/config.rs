@@ -2,9 +2,9 @@
 
 use std::f32::consts::TAU;
 
-use lang_examples::{Checkpoint, Result};
+use lang_examples::{Checkpoint, Result, refuse_others};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -13,10 +13,12 @@ pub struct Config {
     pub intermediate_size: usize,
     pub num_hidden_layers: usize,
     pub num_attention_heads: usize,
-    pub max_position_embeddings: usize,
+    #[serde(default = "default_epsilon")]
     pub rms_norm_eps: f32,
     #[serde(default)]
     pub tie_word_embeddings: bool,
+    max_position_embeddings: usize,
+    sliding_window: Option<usize>,
     num_key_value_heads: Option<usize>,
     head_dim: Option<usize>,
     /// The other settings, whose forms vary.
@@ -24,23 +26,26 @@ pub struct Config {
     pub rest: Value,
 }
 
+fn default_epsilon() -> f32 {
+    1e-6
+}
+
 impl Config {
     pub fn read(checkpoint: &Checkpoint<'_>) -> Result<Self> {
-        let settings: Value = checkpoint.json("config.json")?;
-        let implemented: [(&str, &[Value]); 7] = [
-            ("model_type", &["llama".into(), "mistral".into()]),
-            ("hidden_act", &["silu".into()]),
-            ("attention_bias", &[false.into()]),
-            ("mlp_bias", &[false.into()]),
-            ("partial_rotary_factor", &[1.into(), 1.0.into()]),
-            ("sliding_window", &[]),
-            ("quantization_config", &[]),
-        ];
-        for (name, values) in implemented {
-            let mut found = [&settings, &settings["rope_parameters"]].into_iter().map(|within| &within[name]);
-            if let Some(value) = found.find(|value| !value.is_null() && !values.contains(value)) {
-                return Err(format!("config.json sets {name} to {value}, which is not implemented").into());
-            }
+        let mut settings: Value = checkpoint.json("config.json")?;
+        let implemented = json!({
+            "model_type": ["llama", "mistral"],
+            "hidden_act": ["silu"],
+            "attention_bias": [false],
+            "mlp_bias": [false],
+            "partial_rotary_factor": [1, 1.0],
+            "quantization_config": [null],
+        });
+        refuse_others("config.json", &settings, &implemented)?;
+        refuse_others("config.json", &settings["rope_parameters"], &implemented)?;
+        // Only a null turns Mistral's window off.
+        if settings["model_type"] == "mistral" && settings.get("sliding_window").is_none() {
+            settings["sliding_window"] = 4096.into();
         }
         let config: Self =
             serde_json::from_value(settings).map_err(|error| format!("config.json: {error}"))?;
@@ -52,6 +57,11 @@ impl Config {
             );
         }
         Ok(config)
+    }
+
+    /// The most tokens of a conversation. It ends where a window would start to slide.
+    pub fn longest_context(&self) -> usize {
+        self.max_position_embeddings.min(self.sliding_window.unwrap_or(usize::MAX))
     }
 
     /// The heads of keys and values, each of which serves a group of the query's.

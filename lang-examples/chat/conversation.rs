@@ -1,8 +1,9 @@
 //! The messages so far, and how the checkpoint's chat template writes them as a prompt.
 
 use lang_examples::{Checkpoint, Result};
-use minijinja::{Environment, Error, ErrorKind};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
+
+use crate::template;
 
 pub struct Conversation {
     template: String,
@@ -12,16 +13,26 @@ pub struct Conversation {
 
 impl Conversation {
     pub fn new(checkpoint: &Checkpoint<'_>) -> Result<Self> {
-        let settings: Value = checkpoint.optional_json("tokenizer_config.json")?.unwrap_or_default();
-        let template = match settings["chat_template"].as_str() {
-            Some(template) => template.into(),
-            None => checkpoint
-                .text("chat_template.jinja")?
-                .ok_or("the model has no chat template; --raw continues a text without one")?,
-        };
-        let mut context = json!({ "messages": [], "add_generation_prompt": true });
-        for name in ["bos_token", "eos_token"] {
-            context[name] = settings[name].get("content").unwrap_or(&settings[name]).clone();
+        let mut settings: Map<String, Value> =
+            checkpoint.optional_json("tokenizer_config.json")?.unwrap_or_default();
+        // Older checkpoints have their special tokens in a file of their own.
+        if !settings.contains_key("added_tokens_decoder") {
+            settings.extend(
+                checkpoint.optional_json::<Map<_, _>>("special_tokens_map.json")?.unwrap_or_default(),
+            );
+        }
+        let template = checkpoint
+            .text("chat_template.jinja")?
+            .or_else(|| default_template(settings.get("chat_template")?))
+            .ok_or("the model has no default chat template; --raw continues a text without one")?;
+
+        let mut context =
+            json!({ "messages": [], "add_generation_prompt": true, "tools": null, "documents": null });
+        for (name, token) in settings.iter().filter(|(name, _)| name.ends_with("_token")) {
+            // A null one stays undefined, which a template writes as nothing.
+            if let Some(text) = token.get("content").unwrap_or(token).as_str() {
+                context[name] = text.into();
+            }
         }
         Ok(Self { template, context })
     }
@@ -33,16 +44,16 @@ impl Conversation {
 
     /// The text that the assistant's next message continues.
     pub fn prompt(&self) -> Result<String> {
-        // These are the settings of transformers, for which templates are written.
-        let mut jinja = Environment::new();
-        jinja.set_trim_blocks(true);
-        jinja.set_lstrip_blocks(true);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |why: String| {
-            Err::<(), _>(Error::new(ErrorKind::InvalidOperation, why))
-        });
-        Ok(jinja
-            .render_str(&self.template, &self.context)
+        Ok(template::render(&self.template, &self.context)
             .map_err(|error| format!("the chat template: {error}"))?)
     }
+}
+
+/// The setting is a template, or a list of named ones.
+fn default_template(setting: &Value) -> Option<String> {
+    let template = match setting.as_array() {
+        Some(list) => &list.iter().find(|entry| entry["name"] == "default")?["template"],
+        None => setting,
+    };
+    template.as_str().map(String::from)
 }

@@ -4,6 +4,7 @@ mod config;
 mod conversation;
 mod decoder;
 mod model;
+mod template;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -57,10 +58,8 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments) -> Result<()> {
     let (checkpoint, dtype) = (Checkpoint(&arguments.model), arguments.dtype);
     let (config, device) = (Config::read(&checkpoint)?, Device::open(&arguments.device)?);
-    // Narrower weights stay as they are, in the mapped file.
-    let stored = checkpoint.weights()?.get("model.embed_tokens.weight")?.dtype();
-    let weight_dtype = if stored.bytes() < dtype.bytes() { stored } else { dtype };
-    let capacity = config.max_position_embeddings.min(arguments.context as usize);
+    let weight_dtype = weight_dtype(&checkpoint, dtype)?;
+    let capacity = config.longest_context().min(arguments.context as usize);
     let llama = Llama { config: &config, dtype, weight_dtype, capacity };
     let graphs = [llama.graph("prompt", "count".into())?, llama.graph("decode", 1.into())?];
     let weights = checkpoint.weights_for(&graphs[0])?;
@@ -93,6 +92,15 @@ fn run(arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Narrower weights stay as they are, in the mapped file, if they all have one type.
+fn weight_dtype(checkpoint: &Checkpoint<'_>, dtype: DType) -> Result<DType> {
+    let weights = checkpoint.weights()?;
+    let stored = weights.get("model.embed_tokens.weight")?.dtype();
+    let mut names = weights.names().filter(|name| name.ends_with(".weight"));
+    let is_uniform = names.all(|name| weights.get(name).is_ok_and(|weight| weight.dtype() == stored));
+    Ok(if is_uniform && stored.bytes() < dtype.bytes() { stored } else { dtype })
+}
+
 fn messages(arguments: &Arguments) -> impl Iterator<Item = io::Result<String>> {
     let typed = std::iter::from_fn(|| {
         arguments.messages.is_empty().then_some(())?;
@@ -103,13 +111,13 @@ fn messages(arguments: &Arguments) -> impl Iterator<Item = io::Result<String>> {
     arguments.messages.iter().cloned().map(Ok).chain(typed)
 }
 
-/// The tokens that end an answer. Each file may name one, or a list.
+/// The tokens that end an answer. The first file that has the setting names one, or a list.
 fn end_tokens(checkpoint: &Checkpoint<'_>, config: &Config) -> Result<Vec<i64>> {
     let generation: Value = checkpoint.optional_json("generation_config.json")?.unwrap_or_default();
-    let named = [&generation, &config.rest].map(|settings| &settings["eos_token_id"]);
-    let each =
-        named.into_iter().flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice));
-    Ok(each.filter_map(Value::as_i64).collect())
+    let ids =
+        generation.get("eos_token_id").filter(|ids| !ids.is_null()).unwrap_or(&config.rest["eos_token_id"]);
+    let each = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
+    Ok(each.iter().filter_map(Value::as_i64).collect())
 }
 
 struct Speaker<'a> {
@@ -128,9 +136,10 @@ impl Speaker<'_> {
         let prompt = Vec::from_iter(encoding.get_ids().iter().map(|&id| i64::from(id)));
         let (length, capacity) = (prompt.len(), self.capacity);
         if !(1..=capacity).contains(&length) {
-            return Err(
-                format!("the prompt has {length} tokens, but --context allows 1 to {capacity}").into()
-            );
+            return Err(format!(
+                "the prompt has {length} tokens, but --context and the model allow 1 to {capacity}"
+            )
+            .into());
         }
         let most = (self.arguments.tokens as usize).min(capacity - length + 1);
         let (mut stream, mut text, mut out) =

@@ -1,24 +1,19 @@
 //! Says what a picture shows. The model is in `model.rs`.
 
 mod model;
+mod picture;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use image::imageops::FilterType;
-use image::{DynamicImage, ImageDecoder, ImageReader};
-use lang_examples::{Checkpoint, Export, Result, conclude, float_type, save_tensors};
-use serde_json::Value;
-use wavefuse::{DType, Device, Options, Tensor};
+use lang_examples::{Checkpoint, Export, Result, conclude, float_type, refuse_others, save_tensors};
+use serde_json::{Value, json};
+use wavefuse::{DType, Device, Options};
 
-/// As in ImageNet's training: the middle of a picture that is scaled to `SCALED`, with normalised colours.
-const SIDE: u32 = 224;
-const SCALED: u32 = 256;
-const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
-const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+use picture::{Colours, SIDE, pixels};
 
 /// Says what a picture shows, with ResNet-50.
 #[derive(Parser)]
@@ -50,9 +45,12 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let read = |path: &PathBuf| pixels(path).map_err(|error| format!("{}: {error}", path.display()));
-    let pixels = arguments.picture.as_ref().map(read).transpose()?;
     let (checkpoint, dtype) = (Checkpoint(&arguments.model), arguments.dtype);
+    let read = |path: &PathBuf| -> Result<_> {
+        Ok(pixels(path, &Colours::read(&checkpoint)?)
+            .map_err(|error| format!("{}: {error}", path.display()))?)
+    };
+    let pixels = arguments.picture.as_ref().map(read).transpose()?;
     let config = read_config(&checkpoint)?;
     let graph = model::resnet(&config, dtype, SIDE as usize)?;
     let weights = checkpoint.weights_for(&graph)?;
@@ -82,35 +80,13 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 
 fn read_config(checkpoint: &Checkpoint<'_>) -> Result<model::Config> {
     let settings: Value = checkpoint.json("config.json")?;
-    let implemented: [(&str, Value); 5] = [
-        ("model_type", "resnet".into()),
-        ("layer_type", "bottleneck".into()),
-        ("hidden_act", "relu".into()),
-        ("downsample_in_first_stage", false.into()),
-        ("downsample_in_bottleneck", false.into()),
-    ];
-    for (name, value) in implemented {
-        if let Some(found) = settings.get(name).filter(|&found| *found != value) {
-            return Err(format!("config.json sets {name} to {found}, but only {value} is implemented").into());
-        }
-    }
+    let implemented = json!({
+        "model_type": ["resnet"],
+        "layer_type": ["bottleneck"],
+        "hidden_act": ["relu"],
+        "downsample_in_first_stage": [false],
+        "downsample_in_bottleneck": [false],
+    });
+    refuse_others("config.json", &settings, &implemented)?;
     Ok(serde_json::from_value(settings).map_err(|error| format!("config.json: {error}"))?)
-}
-
-fn pixels(path: &Path) -> Result<Tensor> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-    let orientation = decoder.orientation()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-
-    // The square is cut first, as a long strip would be scaled to a huge size.
-    let (width, height) = (picture.width(), picture.height());
-    let (side, margin) = (width.min(height), (SCALED - SIDE) / 2);
-    let square = picture.crop_imm((width - side) / 2, (height - side) / 2, side, side);
-    let middle =
-        square.resize_exact(SCALED, SCALED, FilterType::CatmullRom).crop_imm(margin, margin, SIDE, SIDE);
-    let colours = &middle.into_rgb32f();
-    let plane = |k: usize| colours.pixels().map(move |pixel| (pixel[k] - MEAN[k]) / DEVIATION[k]);
-    Ok(Tensor::new(&[1, 3, SIDE as usize, SIDE as usize], &Vec::from_iter((0..3).flat_map(plane)))?)
 }

@@ -1,6 +1,8 @@
 //! A ResNet with bottleneck layers, as its paper writes it. The compiler folds each batch norm into the
 //! weights, and puts the ReLU and the residual into the convolution's kernel.
 
+use std::collections::BTreeMap;
+
 use lang_examples::Result;
 use serde::Deserialize;
 use wavefuse::{Builder, DType, Graph, Value};
@@ -18,7 +20,13 @@ pub struct Config {
     /// The channels of each stage, and its layers.
     hidden_sizes: Vec<usize>,
     depths: Vec<usize>,
-    pub id2label: std::collections::BTreeMap<usize, String>,
+    #[serde(default = "default_labels")]
+    pub id2label: BTreeMap<usize, String>,
+}
+
+/// Transformers leaves these out of the file.
+fn default_labels() -> BTreeMap<usize, String> {
+    (0..2).map(|class| (class, format!("LABEL_{class}"))).collect()
 }
 
 /// The whole model for one image, with its weights named as in the checkpoint.

@@ -4,10 +4,9 @@ use lang_examples::{Checkpoint, Result};
 use tokenizers::{Encoding, PaddingParams, Tokenizer, TruncationParams};
 use wavefuse::{DType, Device, Graph, Model, Options, Tensor, Weights};
 
+use crate::config::Config;
 use crate::model;
 
-/// Longer sentences are cut, as the model's authors cut them.
-const MAX_TOKENS: usize = 256;
 const BATCH_SIZE: usize = 32;
 
 pub struct Encoder {
@@ -18,9 +17,10 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn open(checkpoint: &Checkpoint<'_>, dtype: DType) -> Result<Self> {
-        let (graph, mut tokenizer) = (model::minilm(dtype)?, checkpoint.tokenizer()?);
+        let Config { layers, max_tokens } = Config::read(checkpoint)?;
+        let (graph, mut tokenizer) = (model::minilm(layers, dtype)?, checkpoint.tokenizer()?);
         tokenizer.with_padding(Some(PaddingParams::default()));
-        tokenizer.with_truncation(Some(TruncationParams { max_length: MAX_TOKENS, ..Default::default() }))?;
+        tokenizer.with_truncation(Some(TruncationParams { max_length: max_tokens, ..Default::default() }))?;
         Ok(Self { weights: checkpoint.weights_for(&graph)?, graph, tokenizer })
     }
 

@@ -1,5 +1,6 @@
 //! Ranks sentences by how near they are in meaning to a query. The model is in `model.rs`.
 
+mod config;
 mod encoder;
 mod model;
 
@@ -45,7 +46,7 @@ struct Arguments {
     /// The type of the weights and activations
     #[arg(long, default_value = "f32", value_parser = float_type)]
     dtype: DType,
-    /// A folder with model.safetensors and tokenizer.json, or a name on the Hugging Face hub
+    /// A folder with config.json, model.safetensors and tokenizer.json, or a name on the Hugging Face hub
     #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
     model: String,
     /// Do not run a sentence on an emulated AMD GPU when there is no real one
@@ -75,7 +76,7 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let start = Instant::now();
     let embeddings = encoder.embed(&model, &texts)?;
     let (elapsed, compile_ms) = (start.elapsed(), model.report().compile_ms);
-    writeln!(out, "all-MiniLM-L6-v2 in {dtype} on {device}")?;
+    writeln!(out, "{} in {dtype} on {device}", arguments.model)?;
     writeln!(out, "Compiled in {compile_ms:.0} ms; {} sentences took {elapsed:.1?}.\n", texts.len())?;
 
     let similarity = |other: &Vec<f32>| embeddings[0].iter().zip(other).map(|(a, b)| a * b).sum();

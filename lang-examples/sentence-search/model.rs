@@ -2,8 +2,6 @@
 
 use wavefuse::{Builder, DType, Error, Graph, Value};
 
-const LAYERS: usize = 6;
-
 wavefuse::graph! {
     const WIDTH: usize = 384;
     const HEADS: usize = 12;
@@ -56,7 +54,7 @@ wavefuse::graph! {
 }
 
 /// The whole model, with its weights named as in the checkpoint.
-pub fn minilm(dtype: DType) -> Result<Graph, Error> {
+pub fn minilm(layers: usize, dtype: DType) -> Result<Graph, Error> {
     let builder = Builder::new("minilm");
     let ids = builder.input("input_ids", DType::I64, ["batch", "length"]);
     let mask = builder.input("attention_mask", DType::I64, ["batch", "length"]);
@@ -76,7 +74,7 @@ pub fn minilm(dtype: DType) -> Result<Graph, Error> {
     let mut x = apply(&embed(dtype)?, &[&ids], names);
 
     let (attend, feed_forward) = (attend(dtype)?, feed_forward(dtype)?);
-    for layer in (0..LAYERS).map(|number| format!("encoder.layer.{number}")) {
+    for layer in (0..layers).map(|number| format!("encoder.layer.{number}")) {
         let modules = ["self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"];
         x = apply(&attend, &[&x, &mask], weights_and_biases(&format!("{layer}.attention"), &modules));
         let modules = ["intermediate.dense", "output.dense", "output.LayerNorm"];

@@ -47,10 +47,13 @@ impl Checkpoint<'_> {
         Ok(self.optional_json(name)?.ok_or_else(|| format!("{} has no {name}", self.0))?)
     }
 
-    /// Its tokenizer.
+    /// Its tokenizer, without the cutting and padding that the last call before it was saved leaves in the file.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         let path = self.file("tokenizer.json")?;
-        Ok(Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?)
+        let mut tokenizer =
+            Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        tokenizer.with_padding(None).with_truncation(None)?;
+        Ok(tokenizer)
     }
 
     /// Its weights, from one file or from shards. The files are mapped, not read.

@@ -2,11 +2,13 @@
 
 mod checkpoint;
 mod export;
+mod settings;
 
 use std::process::ExitCode;
 
 pub use checkpoint::Checkpoint;
 pub use export::{Export, save_tensors};
+pub use settings::refuse_others;
 use wavefuse::DType;
 
 /// Every error ends up as a message.
