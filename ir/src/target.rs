@@ -141,12 +141,8 @@ impl Target {
         amd("gfx908", 64, mfma(1), Some(Dot::F16I8)),
         amd("gfx90a", 64, mfma(2), Some(Dot::F16I8)),
         member("gfx942", GFX9_4),
-        Target {
-            shared_bytes: 160 << 10,
-            matrix: mfma(4),
-            dot: Some(Dot::F16Bf16I8),
-            ..member("gfx950", GFX9_4)
-        },
+        // It loads gfx9-4-generic, but LLVM 22 gives that only gfx942's shorter waits after a matrix instruction.
+        Target { shared_bytes: 160 << 10, ..amd("gfx950", 64, mfma(4), Some(Dot::F16Bf16I8)) },
         member("gfx1010", GFX10_1),
         member("gfx1030", GFX10_3),
         member("gfx1031", GFX10_3),

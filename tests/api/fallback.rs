@@ -52,6 +52,7 @@ fn the_graph_is_compiled_when_no_code_fits() {
     let targets = ["gfx942", "gfx11-generic"];
     assert_eq!(outcome(&Device::open("emu:gfx1032").unwrap(), &targets), ("gfx1032".into(), true));
     assert_eq!(outcome(&Device::open("emu:gfx1152:hip=6.3").unwrap(), &targets), ("gfx1152".into(), true));
+    assert_eq!(outcome(&Device::open("emu:gfx950").unwrap(), &["gfx9-4-generic"]), ("gfx950".into(), true));
 }
 
 #[test]
