@@ -1,9 +1,11 @@
 //! Which instructions come out, where that decides speed or rounding.
 
 use wavefuse_compiler::codegen::Listing;
-use wavefuse_compiler::kernel::{Address, Binary, BufferArgument, Instruction, Kernel, KernelBuilder, Type};
+use wavefuse_compiler::kernel::{
+    Address, Binary, BufferArgument, Comparison, Instruction, Kernel, KernelBuilder, Type,
+};
 use wavefuse_ir::target::Vendor;
-use wavefuse_ir::{DType, Target};
+use wavefuse_ir::{DType, Scalar, Target};
 
 use crate::{address, lane, map, one_of_each_family, target, text};
 
@@ -86,6 +88,21 @@ fn rounding_to_f16_is_not_merged_with_a_product() {
             b.convert(product, DType::F16)
         });
         assert_eq!(find(&kernel, target, &["mixlo", "mixhi"]), [""; 0], "{target}");
+    }
+}
+
+/// NVIDIA's assembler would give +0.
+#[test]
+fn a_choice_of_one_or_negative_zero_hides_the_zero() {
+    let target = target("sm_90");
+    for (other, is_hidden) in [(1.0, true), (-1.0, true), (2.0, false)] {
+        let kernel = map(target, f32s(1), DType::F32, |b, x| {
+            let [zero, other] = [-0.0, other].map(|value| b.constant(Scalar::from_f64(DType::F32, value)));
+            let is_less = b.compare(Comparison::Less, x, other);
+            b.select(is_less, zero, other)
+        });
+        let [choice] = &find(&kernel, target, &["selp"])[..] else { panic!("there is no single choice") };
+        assert_eq!(!choice.contains("0f80000000"), is_hidden, "{choice}");
     }
 }
 

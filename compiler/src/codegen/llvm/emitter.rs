@@ -7,8 +7,8 @@ use inkwell::intrinsics::Intrinsic;
 use inkwell::module::Module;
 use inkwell::types::{BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
-    BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, MetadataValue,
-    PointerValue,
+    BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, InstructionOpcode, InstructionValue,
+    MetadataValue, PointerValue,
 };
 use wavefuse_ir::{DType, Scalar, Target};
 
@@ -197,4 +197,8 @@ pub fn vector_of(element: BasicTypeEnum<'_>, width: usize) -> BasicTypeEnum<'_> 
         BasicTypeEnum::FloatType(float) => float.vec_type(width as u32).as_basic_type_enum(),
         _ => element.into_int_type().vec_type(width as u32).as_basic_type_enum(),
     }
+}
+
+pub fn operand(instruction: InstructionValue<'_>, number: u32) -> Option<BasicValueEnum<'_>> {
+    instruction.get_operand(number)?.value()
 }

@@ -1,14 +1,17 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
-//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`], [`streaming`] and [`negation`].
+//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`], [`streaming`],
+//! [`amdgpu`] and [`ptxas`].
 
+mod amdgpu;
 mod emitter;
 mod function;
 mod link;
 mod matrix;
 mod memory;
-mod negation;
+mod opaque;
 mod operators;
+mod ptxas;
 mod streaming;
 mod vendor;
 
@@ -64,8 +67,9 @@ fn translate(
     }
     module.verify()?;
     module.run_passes(&vendor::passes(target, PASSES), &machine, PassBuilderOptions::create())?;
-    if target.vendor == Vendor::Nvidia {
-        negation::hide(&module)?;
+    match target.vendor {
+        Vendor::Nvidia => ptxas::hide_constants(&module)?,
+        _ => amdgpu::hide_values(&module)?,
     }
     let file_type = match listing {
         Listing::Llvm => return Ok(module.to_string().into_bytes()),

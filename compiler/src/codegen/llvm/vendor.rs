@@ -1,4 +1,5 @@
-//! All that differs between AMDGPU and NVPTX. The facts are from LLVM's AMDGPUUsage and NVPTXUsage.
+//! The machines, entry points, barriers, shuffles and roundings of AMDGPU and NVPTX.
+//! The facts are from LLVM's AMDGPUUsage and NVPTXUsage.
 
 use std::sync::Once;
 
@@ -7,13 +8,14 @@ use inkwell::attributes::AttributeLoc;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::module::{FlagBehavior, Module};
 use inkwell::targets::{self, CodeModel, InitializationConfig, RelocMode, TargetMachine, TargetTriple};
-use inkwell::types::{BasicType, BasicTypeEnum};
+use inkwell::types::BasicTypeEnum;
 use inkwell::values::{AsValueRef, FunctionValue, InstructionOpcode, InstructionValue};
 use llvm_sys::{LLVMAtomicOrdering, LLVMCallConv, core, support};
 use wavefuse_ir::target::{Matrix, Vendor};
 use wavefuse_ir::{DType, Target};
 
 use super::emitter::{Emitted, Emitter, Llvm};
+use super::opaque::{SCALAR, VECTOR, hidden, possible_store};
 use crate::kernel::Kernel;
 
 /// Prepares an empty module for a target, and gives the machine that compiles it.
@@ -118,6 +120,9 @@ impl<'c> Emitter<'_, 'c> {
 
     pub fn barrier(&self) -> Emitted<()> {
         if self.target.vendor == Vendor::Amd {
+            // LLVM 22 sinks a load from shared memory past fences and barriers, into the block that first uses
+            // it. It stops at what may be a store.
+            possible_store(self.module, &self.builder)?;
             self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingRelease);
             self.builder.build_call(self.intrinsic("llvm.amdgcn.s.barrier", &[]), &[], "")?;
             self.shared_memory_fence(LLVMAtomicOrdering::LLVMAtomicOrderingAcquire);
@@ -234,10 +239,10 @@ impl<'c> Emitter<'_, 'c> {
             plain(value)
         } else if has_packed_convert && ty.is_vector_type() {
             // Only the plain form is packed, so that must not see where the value came from.
-            plain(self.hidden(value, "=v,0")?)
+            plain(hidden(self.module, &self.builder, value, VECTOR)?)
         } else if matches!(self.target.matrix, Some(Matrix::Wmma | Matrix::WmmaReplicated)) {
             // From RDNA 3 on, the form below gets an encoding that cannot name a register above 127.
-            plain(self.each(value, |element| self.hidden(element, "=v,0"))?)
+            plain(self.each(value, |element| hidden(self.module, &self.builder, element, VECTOR))?)
         } else {
             let name = self.context.metadata_string("round.tonearest");
             let call = self.builder.build_call(
@@ -259,25 +264,6 @@ impl<'c> Emitter<'_, 'c> {
         if self.target.vendor != Vendor::Amd || !is_zero {
             return Ok(value);
         }
-        self.each(value, |zero| self.hidden(zero, "=s,0"))
-    }
-
-    /// The same value, by way of an empty piece of assembly with these constraints.
-    fn hidden(&self, value: Llvm<'c>, constraints: &str) -> Emitted<Llvm<'c>> {
-        let ty = value.get_type();
-        let signature = ty.fn_type(&[ty.into()], false);
-        let empty = self.context.create_inline_asm(
-            signature,
-            String::new(),
-            constraints.into(),
-            false,
-            false,
-            None,
-            false,
-        );
-        let hidden = self.builder.build_indirect_call(signature, empty, &[value.into()], "")?;
-        // This is `memory(none)`.
-        hidden.add_attribute(AttributeLoc::Function, self.attribute("memory"));
-        Ok(hidden.try_as_basic_value().unwrap_basic())
+        self.each(value, |zero| hidden(self.module, &self.builder, zero, SCALAR))
     }
 }
