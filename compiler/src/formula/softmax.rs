@@ -166,8 +166,14 @@ impl Fused {
         let Formula::Map(op @ (MapOp::Less | MapOp::LessEqual), sides) = &self.entries[test].formula else {
             return None;
         };
-        let position = |id: FormulaId| match &self.entries[id].formula {
-            Formula::Index(position) if self.entries[id].dtype == DType::I64 => Some(position),
+        let position = |id: FormulaId| match (&self.entries[id].formula, self.entries[id].dtype) {
+            (Formula::Index(position), DType::I64) => Some(position.clone()),
+            (Formula::Index(position), DType::I32) => (position.low() >= i32::MIN.into()
+                && position.high() <= i32::MAX.into())
+            .then(|| position.clone()),
+            (Formula::Constant(number), DType::I32 | DType::I64) => {
+                i32::try_from(number.to_i128()).ok().map(|number| i64::from(number).into())
+            }
             _ => None,
         };
         // The test holds where the margin is not negative.

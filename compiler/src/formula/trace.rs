@@ -24,6 +24,8 @@ pub enum Refusal {
     OutputSizes,
     #[error("a reduction is needed outside its own row")]
     OutsideRow,
+    #[error("a short sum or product would be taken in two orders, which round differently")]
+    TwoOrders,
     #[error("they reduce over different extents")]
     Extents,
     #[error("a product is needed outside its own tile")]

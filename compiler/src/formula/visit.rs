@@ -37,6 +37,8 @@ pub struct Tracer<'a> {
     pub read_nodes: Vec<NodeId>,
     pub visited: FxHashMap<(NodeId, Vec<Expr>), FormulaId>,
     interned: FxHashMap<(Formula, DType), FormulaId>,
+    /// For each sum or product of floats so far, whether it is written out term by term.
+    is_unrolled: FxHashMap<NodeId, bool>,
     next_variable: usize,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Tracer<'a> {
             read_nodes: vec![],
             visited: FxHashMap::default(),
             interned: FxHashMap::default(),
+            is_unrolled: FxHashMap::default(),
             next_variable: AXES,
         }
     }
@@ -163,7 +166,7 @@ impl<'a> Tracer<'a> {
                 };
                 Formula::Gather { index, variable, fault: self.fault("gather", &extent), extent, source }
             }
-            Op::Reduce { op, source, axes } => return self.visit_reduce(*op, *source, axes, index),
+            Op::Reduce { op, source, axes } => return self.visit_reduce(id, *op, *source, axes, index),
             Op::Contract { left, right } if self.fused.domain == Domain::Attention => {
                 return self.visit_score([*left, *right], index, ty.dtype);
             }
@@ -238,6 +241,7 @@ impl<'a> Tracer<'a> {
 
     fn visit_reduce(
         &mut self,
+        id: NodeId,
         op: ReduceOp,
         source: NodeId,
         axes: &[usize],
@@ -263,11 +267,13 @@ impl<'a> Tracer<'a> {
             Some((axis, _)) if extent != self.fused.extents[axis] => Refusal::Extents,
             Some((_, false)) => Refusal::OutsideRow,
             Some((axis, true)) => {
+                self.keep_order(id, op, false)?;
                 let source = self.visit(source, &interleave(index, &self.variable(axis), &ty.shape, axes))?;
                 return Ok(self.intern(Formula::Reduce(op, source), ty.dtype));
             }
         };
         let extent = extent.as_constant().filter(|_| is_tiny(&extent)).ok_or(refusal)?;
+        self.keep_order(id, op, true)?;
         let wide = ty.dtype.widened();
         let mut total = self.intern(Formula::Constant(op.identity(ty.dtype).cast(wide)), wide);
         for position in 0..extent {
@@ -286,6 +292,15 @@ impl<'a> Tracer<'a> {
             };
         }
         Ok(self.cast(total, ty.dtype))
+    }
+
+    /// A reduction rounds otherwise when it is written out. It must have one value, or `s == max(s)` could hold nowhere.
+    fn keep_order(&mut self, id: NodeId, op: ReduceOp, is_unrolled: bool) -> Result<(), Refusal> {
+        let rounds = self.node(id).ty.dtype.is_float() && matches!(op, ReduceOp::Sum | ReduceOp::Product);
+        match rounds && *self.is_unrolled.entry(id).or_insert(is_unrolled) != is_unrolled {
+            true => Err(Refusal::TwoOrders),
+            false => Ok(()),
+        }
     }
 
     fn cast(&mut self, formula: FormulaId, dtype: DType) -> FormulaId {

@@ -1,7 +1,7 @@
 //! Fusion: splits a graph's work into groups, each of which becomes one kernel.
 //!
 //! Every node starts alone. Neighbours merge greedily by time saved, while the dependencies between groups
-//! stay acyclic. Merges come in [`Tier`]s, so that a softmax or a norm is whole before a product takes it
+//! stay acyclic. Merges come in [`Phase`]s, so that a softmax or a norm is whole before a product takes it
 //! as a prologue. The reason for each boundary that remains is kept.
 
 mod attention;
@@ -49,12 +49,19 @@ pub struct Fusion<'a> {
     pub refusals: Vec<(usize, usize, Refusal)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Tier {
+/// Which merges are allowed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
     /// Only products of one row grow: by siblings, and then by epilogues that add no output. A norm between two
     /// of them can be the second's prologue, but only if it has not taken the sum before it.
     SingleRowProducts,
     SingleRowEpilogue,
+    UpTo(Tier),
+}
+
+/// The kinds of merge, the most urgent first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
     WithoutProducts,
     /// Products of the same operand, before an epilogue can make one wait for another.
     Products,
@@ -67,11 +74,14 @@ enum Tier {
 pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) -> Fusion<'a> {
     let mut fuser = Fuser::new(graph, target, options);
     if options.fuse {
-        fuser.merge_attentions();
+        if fuser.may_regroup() {
+            fuser.merge_attentions();
+        }
         use Tier::*;
-        let first = [SingleRowProducts, SingleRowEpilogue].into_iter().filter(|_| target.has_lanes());
-        for tier in first.chain([WithoutProducts, Products, Epilogue, Prologue, Siblings]) {
-            while fuser.merge_round(tier) {}
+        let single_rows = [Phase::SingleRowProducts, Phase::SingleRowEpilogue];
+        let tiers = [WithoutProducts, Products, Epilogue, Prologue, Siblings].map(Phase::UpTo);
+        for phase in single_rows.into_iter().filter(|_| target.has_lanes()).chain(tiers) {
+            while fuser.merge_round(phase) {}
         }
     }
     fuser.finish()
@@ -107,6 +117,10 @@ impl<'a> Fuser<'a> {
         fuser
     }
 
+    fn may_regroup(&self) -> bool {
+        self.options.rules == RuleSet::Reassociate
+    }
+
     /// The cheapest kernel for the sorted `members`.
     fn group(&self, members: Vec<NodeId>) -> Result<Group, Refusal> {
         let is_member = |id: &NodeId| members.binary_search(id).is_ok();
@@ -118,7 +132,7 @@ impl<'a> Fuser<'a> {
 
     fn kernel(&self, members: Vec<NodeId>, writes: Vec<NodeId>) -> Result<Group, Refusal> {
         let is_loaded = |id| self.roles.of(id) != Role::Free && members.binary_search(&id).is_err();
-        let may_regroup = self.options.rules == RuleSet::Reassociate;
+        let may_regroup = self.may_regroup();
         let may_contract = |id| {
             let node = &self.graph[id];
             let is_product =
@@ -162,16 +176,16 @@ impl<'a> Fuser<'a> {
     }
 
     /// A member of each side, for every pair of groups that a merge could spare some traffic.
-    fn neighbours(&self, tier: Tier) -> Vec<[NodeId; 2]> {
+    fn neighbours(&self, phase: Phase) -> Vec<[NodeId; 2]> {
         let mut pairs = Vec::new();
         for (id, _) in self.graph.nodes() {
             let consumers = self.roles.consumers(id);
             if self.group_of.contains_key(&id) {
                 pairs.extend(consumers.iter().map(|&consumer| [id, consumer]));
             }
-            if matches!(tier, Tier::SingleRowProducts | Tier::Products | Tier::Siblings) {
+            if matches!(phase, Phase::SingleRowProducts | Phase::UpTo(Tier::Products | Tier::Siblings)) {
                 let is_wanted = |&&id: &&NodeId| {
-                    tier == Tier::Siblings || matches!(self.graph[id].op, Op::Contract { .. })
+                    phase == Phase::UpTo(Tier::Siblings) || matches!(self.graph[id].op, Op::Contract { .. })
                 };
                 let consumers = Vec::from_iter(consumers.iter().filter(is_wanted).copied());
                 pairs.extend(consumers.windows(2).map(|pair| [pair[0], pair[1]]));
@@ -182,8 +196,8 @@ impl<'a> Fuser<'a> {
         pairs
     }
 
-    /// The merge of the groups that the two nodes are now in, if `tier` allows it and it pays.
-    fn consider(&mut self, nodes: [NodeId; 2], tier: Tier) -> Option<([GroupId; 2], Group, f64)> {
+    /// The merge of the groups that the two nodes are now in, if `phase` allows it and it pays.
+    fn consider(&mut self, nodes: [NodeId; 2], phase: Phase) -> Option<([GroupId; 2], Group, f64)> {
         let pair = nodes.map(|id| self.group_of[&id]);
         let needed = match pair.map(|index| self.groups[&index].fused.contraction().is_some()) {
             [false, false] => Tier::WithoutProducts,
@@ -195,29 +209,29 @@ impl<'a> Fuser<'a> {
         let state = pair.map(|index| (index, self.groups[&index].members.len()));
         let Group { fused, writes, .. } = &self.groups[&pair[0]];
         let is_single_row = fused.domain == Domain::Contract && fused.has_one_row();
-        let is_allowed = match tier {
-            Tier::SingleRowProducts => is_single_row && needed == Tier::Products,
-            Tier::SingleRowEpilogue => is_single_row,
-            _ => needed <= tier,
+        let is_allowed = match phase {
+            Phase::SingleRowProducts => is_single_row && needed == Tier::Products,
+            Phase::SingleRowEpilogue => is_single_row,
+            Phase::UpTo(tier) => needed <= tier,
         };
         if pair[0] == pair[1] || !is_allowed || self.refused.contains(&state) {
             return None;
         }
-        let is_bounded = tier == Tier::SingleRowEpilogue && needed == Tier::Epilogue;
+        let is_bounded = phase == Phase::SingleRowEpilogue && needed == Tier::Epilogue;
         let most_writes = if is_bounded { writes.len() } else { usize::MAX };
         let (group, saved_ns) = self.try_merge(pair).inspect_err(|_| _ = self.refused.insert(state)).ok()?;
         (group.writes.len() <= most_writes).then_some((pair, group, saved_ns))
     }
 
     /// Tries every pair of neighbours, the best first, and says whether any merged.
-    fn merge_round(&mut self, tier: Tier) -> bool {
-        let neighbours = self.neighbours(tier).into_iter();
+    fn merge_round(&mut self, phase: Phase) -> bool {
+        let neighbours = self.neighbours(phase).into_iter();
         let mut ranked: Vec<_> =
-            neighbours.filter_map(|nodes| Some((self.consider(nodes, tier)?.2, nodes))).collect();
+            neighbours.filter_map(|nodes| Some((self.consider(nodes, phase)?.2, nodes))).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         for &(_, nodes) in &ranked {
             // Earlier merges may have changed either side.
-            if let Some((pair, merged, _)) = self.consider(nodes, tier) {
+            if let Some((pair, merged, _)) = self.consider(nodes, phase) {
                 self.merge(pair.into(), merged);
             }
         }
