@@ -264,6 +264,14 @@ impl KernelBuilder {
         Memory::Shared(self.kernel.shared.len() - 1)
     }
 
+    /// An array in the place of one that is at least as large, and that no lane uses any more.
+    pub fn shared_over(&mut self, old: Memory, dtype: DType, length: usize) -> Memory {
+        let Memory::Shared(old) = old else { unreachable!("only shared arrays have a place") };
+        let start_bytes = self.kernel.shared[old].start_bytes;
+        self.kernel.shared.push(SharedArray { dtype, length, start_bytes });
+        Memory::Shared(self.kernel.shared.len() - 1)
+    }
+
     /// The shared memory that further arrays can have.
     pub fn spare_shared_bytes(&self) -> usize {
         (self.target.shared_bytes as usize).saturating_sub(self.shared_end)

@@ -21,9 +21,9 @@ pub struct Team {
     pub lanes: i64,
     pub stride: i64,
     workgroup_lanes: i64,
-    /// The shared arrays that some wave may still be reading, and the others.
-    used: Vec<(Type, Memory)>,
-    free: Vec<(Type, Memory)>,
+    /// The shared arrays that some wave may still be reading, and the others, each with its bytes.
+    used: Vec<(usize, Memory)>,
+    free: Vec<(usize, Memory)>,
 }
 
 impl Team {
@@ -69,18 +69,24 @@ impl Team {
     ) -> Vec<Value> {
         let (waves, teams) = (self.lanes / in_wave, self.workgroup_lanes / self.lanes);
         let slots = (waves * teams) as usize;
-        if self.used.iter().map(|&(ty, _)| slots * ty.bytes()).sum::<usize>() >= BATCH_BYTES {
+        if self.used.iter().map(|&(bytes, _)| bytes).sum::<usize>() >= BATCH_BYTES {
             // Another wave may still be reading the totals before.
             writer.code.barrier();
             self.free.append(&mut self.used);
         }
         let mut array_for = |&(_, partial): &(ReduceOp, Value)| {
             let ty = writer.code.type_of(partial);
-            self.used.push(match self.free.iter().position(|&(other, _)| other == ty) {
-                Some(place) => self.free.remove(place),
-                None => (ty, writer.code.shared(ty.dtype, slots * ty.width)),
-            });
-            self.used[self.used.len() - 1]
+            let (bytes, length) = (slots * ty.bytes(), slots * ty.width);
+            let fitting = (0..self.free.len()).filter(|&place| self.free[place].0 >= bytes);
+            let (room, array) = match fitting.min_by_key(|&place| self.free[place].0) {
+                Some(place) => {
+                    let (room, old) = self.free.remove(place);
+                    (room, writer.code.shared_over(old, ty.dtype, length))
+                }
+                None => (bytes, writer.code.shared(ty.dtype, length)),
+            };
+            self.used.push((room, array));
+            (ty, array)
         };
         let arrays: Vec<(Type, Memory)> = partials.iter().map(&mut array_for).collect();
         let (member, number) = (self.member(&writer.lane), self.number(&writer.lane));

@@ -72,7 +72,7 @@ impl Writer<'_> {
                 let stored = self.read(*read, &offset.at(at));
                 self.code.widen(stored)
             }
-            Formula::Map(_, operands) if self.is_coarse[id] => {
+            Formula::Map(MapOp::Exp, operands) if self.is_coarse && entries[id].dtype == DType::F32 => {
                 let exponent = self.value(operands[0], at);
                 self.code.coarse_exp(exponent)
             }
@@ -178,6 +178,17 @@ impl Writer<'_> {
         let Some(condition) = condition else { return self.value(id, at) };
         let width = width_of(&self.key(id, at).1);
         let fill = self.constant(fill, width);
+        self.fused.walk(&[id], &mut |entry| {
+            let expressions = match &entry.formula {
+                Formula::Index(expr) | Formula::Load { offset: expr, .. } => std::slice::from_ref(expr),
+                Formula::Padded { margins, .. } => margins,
+                // What stands inside these is evaluated at other points.
+                Formula::Gather { .. } | Formula::Reduce(..) | Formula::Line(_) => return false,
+                _ => &[],
+            };
+            expressions.iter().for_each(|expr| self.divide_early(&expr.at(at)));
+            true
+        });
         self.code.begin_if();
         let value = self.value(id, at);
         let value = self.code.splat(value, width);
@@ -224,16 +235,24 @@ impl Writer<'_> {
     pub fn write_outputs(&mut self, chosen: impl Fn(&Write) -> bool, points: &[(Vec<Expr>, Option<Value>)]) {
         let writes: Vec<_> =
             self.fused.writes.iter().enumerate().filter(|(_, write)| chosen(write)).collect();
-        let mut stored = |at: &[Expr], write: &Write| {
-            let value = self.value(write.value, at);
-            self.code.narrow(value, write.ty.dtype)
+        let stored = |this: &mut Self, at: &[Expr]| {
+            let narrowed = |(_, write): &(usize, &Write)| {
+                let value = this.value(write.value, at);
+                this.code.narrow(value, write.ty.dtype)
+            };
+            Vec::from_iter(writes.iter().map(narrowed))
         };
-        let values: Vec<Vec<Value>> = points
-            .iter()
-            .map(|(at, _)| writes.iter().map(|(_, write)| stored(at, write)).collect())
-            .collect();
+        // Where there is no point, a schedule's totals are made up, and an index from them must raise no fault.
+        let gathers_by_total = self.fused.entries.iter().any(
+            |entry| matches!(entry.formula, Formula::Gather { index, .. } if self.fused.entries[index].level > 0),
+        );
+        let early = |(at, condition): &(Vec<Expr>, Option<Value>)| {
+            (condition.is_none() || !gathers_by_total).then(|| stored(self, at))
+        };
+        let values = Vec::from_iter(points.iter().map(early));
         for ((at, condition), values) in points.iter().zip(values) {
             self.when(*condition, |this| {
+                let values = values.unwrap_or_else(|| stored(this, at));
                 for ((number, write), value) in writes.iter().zip(values) {
                     this.store(this.output(*number), &write.offset.at(at), value);
                 }

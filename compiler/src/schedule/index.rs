@@ -48,6 +48,11 @@ pub fn dtype_for(expr: &Expr) -> DType {
     if expr.low() >= i32::MIN.into() && expr.high() <= i32::MAX.into() { DType::I32 } else { DType::I64 }
 }
 
+/// The extent of a variable that stays below `count`. An extent cannot depend on other variables.
+pub fn extent_for(count: &Expr) -> Expr {
+    if count.has_variables() { count.high().into() } else { count.clone() }
+}
+
 fn unsigned(dtype: DType) -> DType {
     if dtype == DType::I32 { DType::U32 } else { DType::U64 }
 }
@@ -172,6 +177,21 @@ impl Writer<'_> {
         sign.map_or(quotient, |sign| self.code.binary(Binary::Xor, quotient, sign))
     }
 
+    /// Works out the expression's divisions by sizes that only a run knows, ahead of the branch that needs them.
+    /// Each takes dozens of instructions, and LLVM moves none out of a branch, as it might be by zero. Ours never are.
+    pub fn divide_early(&mut self, expr: &Expr) {
+        for atom in expr.terms().iter().flat_map(|term| &term.atoms).filter(|atom| atom.has_variables()) {
+            let Some([a, b]) = atom.operands() else { continue };
+            let is_slow = matches!(atom, Atom::Div(..) | Atom::Mod(..)) && b.as_constant().is_none();
+            if is_slow && !a.uses_variable(ELEMENT) && !b.uses_variable(ELEMENT) {
+                self.index(&atom.clone().into());
+            } else {
+                self.divide_early(a);
+                self.divide_early(b);
+            }
+        }
+    }
+
     /// The condition `position < extent`, or nothing if it always holds.
     pub fn is_below(&mut self, position: &Expr, extent: &Expr) -> Option<Value> {
         (!position.is_below(extent)).then(|| {
@@ -221,11 +241,10 @@ impl Writer<'_> {
                 let next = body(self, 0.into(), initial.clone());
                 self.code.end_if(runs, &next.into_iter().zip(initial).collect::<Vec<_>>())
             }
-            most => {
+            _ => {
                 let rounds = self.index(count);
                 let open = self.code.begin_loop(rounds, &initial);
-                let round =
-                    self.bind(open.counter, &if count.has_variables() { most.into() } else { count.clone() });
+                let round = self.bind(open.counter, &extent_for(count));
                 let next = body(self, round, open.current.clone());
                 self.code.end_loop(open, &next)
             }

@@ -4,6 +4,7 @@
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
 
 mod blocks;
+mod cascade;
 mod combine;
 mod contract;
 mod evaluate;
@@ -28,7 +29,7 @@ use wavefuse_ir::{Expr, Target, TensorType};
 pub use writer::Launch;
 use writer::Writer;
 
-use crate::formula::{COLUMN, DEPTH, Domain, Fused};
+use crate::formula::{COLUMN, DEPTH, Domain, Formula, Fused, ROW};
 use crate::kernel::MAX_WIDTH;
 
 /// The usual size of a GPU's workgroup.
@@ -110,8 +111,12 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
 fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> Schedule) -> Schedule {
     let general = write(fused);
     let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-    let innermost =
-        tensors.filter_map(|ty| ty.shape.last()).chain([&fused.extents[COLUMN], &fused.extents[DEPTH]]);
+    // A CPU whose vectors run across the rows takes a row's elements one by one, so any number will do.
+    let is_across = !target.has_lanes()
+        && matches!(fused.domain, Domain::Reduce | Domain::Scan(_))
+        && fused.is_denser_along(ROW, COLUMN);
+    let swept = [COLUMN, DEPTH].into_iter().filter(|_| !is_across).map(|axis| &fused.extents[axis]);
+    let innermost = tensors.filter_map(|ty| ty.shape.last()).chain(swept);
     let width = vector_width(fused, target).max(4);
     let as_multiple = |name| (std::sync::Arc::clone(&name), Expr::symbol(name) / width * width);
     let ragged = innermost.filter(|extent| !extent.is_multiple_of(width));
@@ -119,7 +124,13 @@ fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> 
     if general.narrowed() == 0 || multiples.is_empty() {
         return general;
     }
-    let aligned = write(&fused.with_symbols(&multiples));
+    let whole = fused.with_symbols(&multiples);
+    // What remains of a multiple, such as `n % 4`, is nothing, and needs no kernels of its own.
+    let sizes = whole.writes.iter().map(|write| write.ty.elements()).chain(whole.extents.clone());
+    if sizes.into_iter().any(|size| size.high() < 1) {
+        return general;
+    }
+    let aligned = write(&whole);
     if aligned.narrowed() >= general.narrowed() {
         return general;
     }
@@ -164,7 +175,9 @@ fn vector_width(fused: &Fused, target: &Target) -> i64 {
 /// How many vectors of `width` a loop's body may take before it grows too large.
 fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
-    let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()) as i64);
+    // Each padded view has conditions and an address of its own, even where they all read one tensor.
+    let padded = fused.entries.iter().filter(|entry| matches!(entry.formula, Formula::Padded { .. })).count();
+    let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()).max(padded) as i64);
     power_below(by_size.min(by_registers).min(4))
 }
 

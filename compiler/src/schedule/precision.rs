@@ -5,9 +5,10 @@ use wavefuse_ir::{DType, MapOp, ReduceOp};
 use crate::formula::{Formula, Fused};
 
 impl Fused {
-    /// For each formula: whether it is an f32 exponential that is summed, and reaches the outputs only through
-    /// that sum, products, quotients and a rounding to 16 bits. None of these magnifies a relative error.
-    pub fn coarse_exponentials(&self) -> Vec<bool> {
+    /// Whether every f32 exponential is summed, and reaches the outputs only through that sum, products, quotients
+    /// and a rounding to 16 bits. None of these magnifies a relative error. It is all or none, as one node may be
+    /// several formulas at other indices, which must agree.
+    pub fn has_coarse_exponentials(&self) -> bool {
         let is_exponential = |id: usize| {
             matches!(self.entries[id].formula, Formula::Map(MapOp::Exp, _))
                 && self.entries[id].dtype == DType::F32
@@ -26,6 +27,7 @@ impl Fused {
             };
             entry.formula.operands().into_iter().for_each(|operand| must_be_precise[operand] |= operands_too);
         }
-        (0..self.entries.len()).map(|id| self.may_regroup && is_summed[id] && !must_be_precise[id]).collect()
+        let mut exponentials = (0..self.entries.len()).filter(|&id| is_exponential(id));
+        self.may_regroup && exponentials.all(|id| is_summed[id] && !must_be_precise[id])
     }
 }

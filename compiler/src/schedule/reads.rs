@@ -32,9 +32,10 @@ impl Writer<'_> {
         }
     }
 
-    /// Reads all that the formulas load along `variable` at a point, but only where `condition` holds. The other
-    /// lanes get zeros, so it does nothing where those could be taken for indices, or a load has a condition.
-    pub fn read_only_if(&mut self, condition: Value, variable: usize, at: &[Expr]) {
+    /// Reads what the formulas load at a point, but only where `condition` holds. The other lanes get zeros, so it
+    /// does nothing where those could be taken for indices, or a load has a condition. For the same reason it reads
+    /// only by way of `own`, a variable of this point alone: any other element may be wanted at another point too.
+    pub fn read_only_if(&mut self, condition: Value, own: &Expr, at: &[Expr]) {
         let entries = self.fused.entries.iter();
         if entries
             .clone()
@@ -42,11 +43,12 @@ impl Writer<'_> {
         {
             return;
         }
-        let loads = entries.filter(|entry| entry.uses(variable)).filter_map(|entry| match &entry.formula {
+        let loads = entries.filter_map(|entry| match &entry.formula {
             Formula::Load { read, offset } => Some((*read, offset.at(at))),
             _ => None,
         });
-        let loads: Vec<(usize, Expr)> = loads.collect();
+        let is_own = |offset: &Expr| offset.any_leaf(&mut |leaf| Some(leaf) == own.as_atom());
+        let loads = Vec::from_iter(loads.filter(|(_, offset)| is_own(offset)));
         let zero = |(read, offset): &(usize, Expr)| {
             let zero = self.code.constant(Scalar::zero(self.fused.reads[*read].dtype));
             self.code.splat(zero, width_of(std::slice::from_ref(offset)))

@@ -6,9 +6,10 @@
 
 use wavefuse_ir::{Expr, ReduceOp, Scalar, Target, TensorType};
 
+use super::cascade::Cascade;
 use super::combine::{Team, partial_dtype};
 use super::evaluate::point;
-use super::index::{fitting_width, vector_at};
+use super::index::{extent_for, fitting_width, vector_at};
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::{Instruction, Memory, Value};
@@ -114,7 +115,8 @@ impl<'a> Scan<'a> {
         let [source, scanned] = self.fused.line();
         let scratch = split.as_ref().map_or(&[][..], |split| std::slice::from_ref(split.totals));
         let parts = scratch.first().map_or(1.into(), |totals| totals.shape[0].clone());
-        let writer = Writer::new(self.fused, self.target, self.workgroup_lanes, scratch);
+        let mut writer = Writer::new(self.fused, self.target, self.workgroup_lanes, scratch);
+        writer.narrowed += usize::from(self.is_across && !self.target.has_lanes() && self.row_width < 4);
 
         writer.launch([&parts, &self.workgroups()], |writer, [part, workgroup]| {
             let (lane, waves) = (writer.lane.clone(), self.lanes / self.lanes_in_wave());
@@ -162,37 +164,65 @@ impl<'a> Scan<'a> {
             if let Some(split) = &split {
                 tiles = split.tiles.minimum(tiles - &first_tile);
                 let rounds = if split.is_last { part.div_ceil(self.lanes) } else { tiles.clone() };
-                let own = writer.repeat(&rounds, vec![nothing], |writer, round, total| {
-                    let fresh = if split.is_last {
-                        let earlier = round * self.lanes + &place.member;
-                        let counts = writer.is_below(&earlier, &part);
-                        let stored = writer.load(writer.scratch(0), &(earlier.minimum(&part) * rows + &row));
-                        or_nothing(writer, counts, stored)
-                    } else {
-                        read_tile(writer, round).1.pop().expect("a tile has an element")
-                    };
-                    vec![self.join(writer, total[0], fresh)]
+                let own = self.carry(writer, &rounds, [nothing, nothing], |writer, round, _, _| {
+                    if !split.is_last {
+                        return read_tile(writer, round).1.pop().expect("a tile has an element");
+                    }
+                    let earlier = round * self.lanes + &place.member;
+                    let counts = writer.is_below(&earlier, &part);
+                    let stored = writer.load(writer.scratch(0), &(earlier.minimum(&part) * rows + &row));
+                    or_nothing(writer, counts, stored)
                 });
-                [_, start] = self.across_team(writer, &place, own[0]);
+                [_, start] = self.across_team(writer, &place, own);
                 if !split.is_last {
                     let is_first = writer.is_below(&place.member, &1.into());
                     let leads = writer.both(row_exists, is_first);
                     return writer.when(leads, |w| w.store(w.scratch(0), &(&part * rows + &row), start));
                 }
             }
-            writer.repeat(&tiles, vec![start], |writer, tile, carried| {
+            self.carry(writer, &tiles, [nothing, start], |writer, tile, earlier, recent| {
                 let (points, running) = read_tile(writer, tile);
                 let [before, total] = self.across_team(writer, &place, running[running.len() - 1]);
-                let before = self.join(writer, carried[0], before);
+                let before = self.join(writer, recent, before);
                 for ((at, _), running) in points.iter().zip(running.chunks(width as usize)) {
                     let totals = Vec::from_iter(running.iter().map(|&own| self.join(writer, before, own)));
                     let totals = if width > 1 { writer.code.build(&totals) } else { totals[0] };
+                    // In the order in which they will be merged, or totals of positive terms could step back.
+                    let totals = earlier.iter().rfold(totals, |later, &runs| self.join(writer, runs, later));
                     writer.provide(scanned, at, totals);
                 }
                 writer.write_outputs(|_| true, &points);
-                vec![self.join(writer, carried[0], total)]
+                total
             });
         })
+    }
+
+    /// `start` joined with what `step` gives in each of `count` rounds. A step gets its number and the total before
+    /// it, in parts: those of a [cascade's](super::cascade) earlier runs, and that of its own.
+    fn carry(
+        &self,
+        writer: &mut Writer<'a>,
+        count: &Expr,
+        [nothing, start]: [Value; 2],
+        mut step: impl FnMut(&mut Writer<'a>, Expr, &[Value], Value) -> Value,
+    ) -> Value {
+        let cascade = Cascade {
+            rounds: self.op == ReduceOp::Sum && self.identity.dtype().is_float(),
+            step: 1,
+            empty: &[nothing],
+            merge: &|writer, [earlier, later]| vec![self.join(writer, earlier[0], later[0])],
+        };
+        cascade.total(writer, count, vec![start], &mut |writer, run| {
+            writer.repeat(&run.count, run.initial, |writer, round, recent| {
+                // As one variable, it is known to stay within the row.
+                let round = match run.first == 0.into() {
+                    true => round,
+                    false => writer.named(&(&run.first + round), &extent_for(count)),
+                };
+                let fresh = step(writer, round, &run.earlier.concat(), recent[0]);
+                vec![self.join(writer, recent[0], fresh)]
+            })
+        })[0]
     }
 
     fn join(&self, writer: &mut Writer<'_>, earlier: Value, later: Value) -> Value {

@@ -4,6 +4,7 @@
 use wavefuse_ir::Expr;
 
 use super::Writer;
+use super::cascade::{Cascade, Merge};
 use super::index::{vector_at, width_of};
 use crate::kernel::Value;
 
@@ -81,18 +82,22 @@ impl Sweep {
     }
 
     /// Writes the loops out, so that every pass meets the same pieces and finds their values in registers.
-    /// The count must be a number.
-    pub fn hold(&mut self, writer: &mut Writer<'_>) {
-        let count = self.count.high();
+    /// The count must be a number. Of each piece that some lanes lack, it gives the position, the condition and
+    /// the variable that was made for it.
+    pub fn hold(&mut self, writer: &mut Writer<'_>) -> Vec<(Expr, Value, Expr)> {
+        let (count, mut partial) = (self.count.high(), Vec::new());
         let mut pieces = |first: i64, chunks: i64, width: i64| -> Vec<Piece> {
             let piece = |round: i64| {
                 let (chunk, condition) = writer.clamp(&(&self.lane + round * self.lanes), &chunks.into());
-                Piece { position: &self.start + first + vector_at(&chunk, width), condition }
+                let position = &self.start + first + vector_at(&chunk, width);
+                partial.extend(condition.map(|condition| (position.clone(), condition, chunk)));
+                Piece { position, condition }
             };
             (0..(chunks + self.lanes - 1) / self.lanes).map(piece).collect()
         };
         let leftover = count % self.width;
         self.held = Some([pieces(0, count / self.width, self.width), pieces(count - leftover, leftover, 1)]);
+        partial
     }
 
     /// Visits the whole vectors.
@@ -122,6 +127,22 @@ impl Sweep {
             (done, left) = (done + &left / stride * stride, left % stride);
         }
         self.singly(writer, &left, carried, &|chunk| piece(&done + chunk), visit)
+    }
+
+    /// Visits the whole vectors to add them to totals, in a [cascade](super::cascade) if that `rounds`.
+    pub fn totals<'a>(
+        &self,
+        writer: &mut Writer<'a>,
+        empty: &[Value],
+        rounds: bool,
+        merge: Merge<'_, 'a>,
+        visit: Visit<'_, 'a>,
+    ) -> Vec<Value> {
+        let cascade = Cascade { rounds, step: self.lanes * self.unroll, empty, merge };
+        cascade.total(writer, &(&self.count / self.width), empty.to_vec(), &mut |writer, run| {
+            let (start, count) = (&self.start + run.first * self.width, run.count * self.width);
+            Self { start, count, ..self.clone() }.vectors(writer, run.initial, visit)
+        })
     }
 
     /// Visits the elements after the last whole vector.

@@ -31,8 +31,8 @@ pub struct Writer<'a> {
     pub(super) values: FxHashMap<(FormulaId, Vec<Expr>), Value>,
     /// What was loaded, by read and offset.
     pub(super) reads: BTreeMap<(usize, Expr), Value>,
-    /// For each formula: whether it is one of the [coarse exponentials](Fused::coarse_exponentials).
-    pub(super) is_coarse: Vec<bool>,
+    /// See [`Fused::has_coarse_exponentials`].
+    pub(super) is_coarse: bool,
     pub(super) scalars: Vec<Expr>,
     pub(super) narrowed: usize,
 }
@@ -46,7 +46,7 @@ impl<'a> Writer<'a> {
         let buffers = reads.chain(writes.map(|dtype| BufferArgument { dtype, is_written: true })).collect();
         let code = KernelBuilder::new(target, lanes as u32, buffers);
         let (variables, indices, values, reads, scalars) = Default::default();
-        let (lane, is_coarse) = (0.into(), fused.coarse_exponentials());
+        let (lane, is_coarse) = (0.into(), fused.has_coarse_exponentials());
         let mut writer =
             Self { fused, code, lane, variables, indices, values, reads, is_coarse, scalars, narrowed: 0 };
         if lanes > 1 {

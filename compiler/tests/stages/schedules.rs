@@ -94,3 +94,24 @@ fn the_rows_of_a_tiny_axis_share_their_work() {
     let text = kernels(&format!("pub fn f(p: f32[16384, 3]) {{ {body} }}"), "gfx942");
     assert_eq!(3 * text.matches("rsqrt").count(), text.matches("store buffer").count(), "{text}");
 }
+
+#[test]
+fn padded_views_share_their_divisions_by_a_symbol() {
+    let divisions = |shifts: usize| {
+        let shifted = (1..=shifts).map(|by| format!("pad(x, ({by}, 0), axis = 2)[.., .., ..1000]"));
+        let body = format!("let x = permute(x, [1, 0, 2]); max({}, 2)", Vec::from_iter(shifted).join(" + "));
+        kernels(&format!("pub fn f(x: f32[m, n, 1000]) {{ {body} }}"), "cpu").matches("= div").count()
+    };
+    assert_eq!(divisions(3), divisions(1));
+}
+
+#[test]
+fn a_reduction_over_many_padded_views_is_not_unrolled() {
+    let loads = |shifts: usize| {
+        let shifted = (1..=shifts).map(|by| format!("pad(x, [[{by}, 0], [0, 0]])[..rows]"));
+        let sum = Vec::from_iter(shifted).join(" + ");
+        let text = kernels(&format!("pub fn f(x: f32[rows, 100000]) {{ max({sum}, 1) }}"), "gfx942");
+        text.split("\nkernel ").map(|kernel| kernel.matches("load buffer0").count()).max().unwrap() / shifts
+    };
+    assert!(loads(16) < loads(2), "{} and {} loads of each view", loads(16), loads(2));
+}

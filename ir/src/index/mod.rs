@@ -62,7 +62,8 @@ struct Polynomial {
 pub struct Expr(Arc<Polynomial>);
 
 impl Atom {
-    fn operands(&self) -> Option<[&Expr; 2]> {
+    /// Its two operands, unless it is a symbol or variable.
+    pub fn operands(&self) -> Option<[&Expr; 2]> {
         match self {
             Atom::Symbol(_) | Atom::Variable(..) => None,
             Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => Some([a, b]),

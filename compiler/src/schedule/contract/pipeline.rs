@@ -9,6 +9,7 @@ use super::source::{Operand, Source};
 use super::unit::Unit;
 use crate::kernel::{Statement, Value};
 use crate::schedule::Writer;
+use crate::schedule::index::extent_for;
 
 const MAX_COPIES: i64 = 4;
 /// This leaves room for as many workgroups as the registers do.
@@ -123,5 +124,5 @@ fn bounded(writer: &mut Writer<'_>, step: &Expr, steps: &Expr) -> Expr {
     if step.as_constant().is_some_and(|_| step.is_below(steps)) {
         return step.clone();
     }
-    writer.named(step, &if steps.has_variables() { steps.high().into() } else { steps.clone() })
+    writer.named(step, &extent_for(steps))
 }

@@ -69,12 +69,9 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
             columns = columns.part(&part, split.span);
         }
         if layout.reading != Reading::Streamed {
-            columns.hold(writer);
-            columns.for_each(writer, |writer, pieces| {
-                for (piece, exists) in pieces.iter().filter_map(|piece| Some((piece, piece.condition?))) {
-                    writer.read_only_if(exists, COLUMN, &rows[0].at(&piece.position));
-                }
-            });
+            for (position, exists, own) in columns.hold(writer) {
+                writer.read_only_if(exists, &own, &rows[0].at(&position));
+            }
         } else if layout.aligns_rows {
             columns = columns.aligned(writer, &(&rows[0].number * &fused.extents[COLUMN]));
         }
@@ -186,8 +183,15 @@ fn sweep<'a>(
     };
     // A vector of totals is free where vectors are real, and costs registers where lanes are.
     let width = if writer.code.target().has_lanes() { row_width } else { row_width * along.width };
-    let values = tasks.iter().flat_map(|(reduction, _)| reduction.empty(writer, width as usize)).collect();
-    let mut values = along.vectors(writer, values, &mut visit);
+    let empty: Vec<Value> =
+        tasks.iter().flat_map(|(reduction, _)| reduction.empty(writer, width as usize)).collect();
+    let merge = |writer: &mut Writer<'a>, both: [&[Value]; 2]| {
+        let [ours, theirs] = both.map(|values| apart(values.to_vec()));
+        let pairs = ours.into_iter().zip(theirs);
+        pairs.flat_map(|((reduction, ours), (_, theirs))| reduction.merge(writer, [&ours, &theirs])).collect()
+    };
+    let rounds = tasks.iter().any(|(reduction, _)| reduction.sums_floats());
+    let mut values = along.totals(writer, &empty, rounds, &merge, &mut visit);
     if width > row_width {
         let pooled = pool(writer, &apart(values), &mut |writer, vectors| {
             vectors.iter().map(|&(op, vector)| writer.combine_elements(op, vector)).collect()

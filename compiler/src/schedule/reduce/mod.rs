@@ -102,7 +102,9 @@ fn split_rows(fused: &Fused, target: &'static Target, layout: &Layout, parts: Ex
         Schedule::Launches { launches, scratch: scratch.clone() }
     };
     // A launch that only joins the parts takes as long as one lane's instructions, so each lane gets few.
-    let only_joins = target.has_lanes() && fused.writes.iter().all(|write| write.is_per_row);
+    // But a later sweep joins the earlier parts too, and both must do so in the same order.
+    let only_joins =
+        target.has_lanes() && sweeps.len() == 1 && fused.writes.iter().all(|write| write.is_per_row);
     let has_few_parts = if only_joins { -parts.clone() + FEW_PARTS } else { (-1).into() };
     let joining = || ending_with(&Layout::for_joining(fused, parts.high().min(FEW_PARTS)));
     Schedule::choose(has_few_parts, joining, || ending_with(layout))

@@ -5,7 +5,7 @@ use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
 
 use super::followers::{Follower, Terms};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
-use crate::kernel::{Binary, Instruction, Value};
+use crate::kernel::{Binary, Comparison, Instruction, Value};
 use crate::schedule::Writer;
 use crate::schedule::combine::partial_dtype;
 
@@ -57,6 +57,10 @@ impl Reduction {
     pub fn ops(&self) -> Vec<ReduceOp> {
         let sums = self.head_length() - 1 + self.follower.map_or(0, |follower| follower.formulas().len());
         [vec![self.op], vec![ReduceOp::Sum; sums]].concat()
+    }
+
+    pub fn sums_floats(&self) -> bool {
+        self.dtype.is_float() && self.ops().contains(&ReduceOp::Sum)
     }
 
     fn head_length(&self) -> usize {
@@ -118,10 +122,15 @@ impl Reduction {
         let Some(follower) = self.follower else { return };
         let (head, sums) = tally.split_at(self.head_length());
         let centre = writer.value(follower.centre, at);
-        let totals = follower.moved(writer, head, sums, centre);
+        let mut totals = follower.moved(writer, head, sums, centre);
+        let zero = writer.constant(Scalar::zero(self.dtype), 1);
+        if follower.terms == Terms::Squares {
+            // The corrections can round to just below 0, which no sum of squares is.
+            let is_negative = writer.code.compare(Comparison::Less, totals[1], zero);
+            totals[1] = writer.code.select(is_negative, zero, totals[1]);
+        }
         // An empty row's sum is 0, though its centre is no number.
         let has_elements = writer.is_below(&0.into(), &writer.fused.extents[COLUMN]);
-        let zero = writer.constant(Scalar::zero(self.dtype), 1);
         for (id, total) in follower.formulas().into_iter().zip(totals) {
             let total =
                 has_elements.map_or(total, |has_elements| writer.code.select(has_elements, total, zero));
