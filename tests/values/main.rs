@@ -45,7 +45,8 @@ macro_rules! suites {
                 large: far_offsets;
             }
             tests! { $rig; #[$kinds]
-                elementwise: float_operators products_of_bytes products_of_24_bits casts;
+                elementwise: float_operators products_of_bytes products_of_24_bits quotients_of_24_bits bytes_of_signs
+                    neither_below_nor_above casts;
                 reductions: reduction_types;
                 movement: gathers;
                 products: product_types;
@@ -53,20 +54,21 @@ macro_rules! suites {
                 random: random_graphs;
             }
             tests! { $rig; #[$rest]
-                elementwise: constant_operands math_functions library_functions integer_operators map_sizes
+                elementwise: constant_operands chosen_zeros math_functions library_functions integer_operators map_sizes
                     broadcasting;
-                reductions: reduction_axes row_lengths long_reductions arg_extremes negated_extremes
+                reductions: reduction_axes sums_have_one_value softmax_has_one_value
+                    reductions_of_many_types row_lengths rows_with_their_own_ends long_reductions arg_extremes negated_extremes
                     softmax_and_norms;
-                statistics: one_pass_variance variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
+                statistics: one_pass_variance squares_of_equal_elements variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
                 examples: examples_without_products examples_with_products;
                 neighbours: stencils transposes near_elements;
-                movement: views pad_and_concat scatters indices_out_of_range outputs_and_weights;
+                movement: views pad_and_concat gathers_by_totals remainders_of_sizes scatters indices_out_of_range outputs_and_weights;
                 plain_views: chains_of_views;
                 layers: convolutions chained_convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 products: product_sizes product_tilings product_forms sibling_products rewritten_products;
-                attention: attention_sizes attention_forms;
+                attention: attention_sizes attention_forms causal_attention;
                 decoding: norms_in_products fused_scatters attention_of_few_queries;
                 launches: fused_launches;
             }
@@ -90,6 +92,12 @@ suites! {
     #[cfg(true)] #[cfg(false)] #[cfg(false)]
     cuda_plain => Rig::gpu("cuda").map(Rig::plain);
     hip_plain => Rig::gpu("hip").map(Rig::plain);
+}
+
+mod cpu_kernels {
+    tests! { [Rig::open("cpu"), Rig::open("cpu").plain()].map(Rig::without_libraries); #[cfg(true)]
+        cascades: equal_terms_do_not_drift runs_take_each_term_once running_totals_never_step_back statistics_span_runs;
+    }
 }
 
 mod reference {

@@ -54,6 +54,34 @@ pub fn attention_forms(on: &Rig) {
     assert_streamed(case.regrouped().check(), 1);
 }
 
+/// With several tiles of rows, the loop over keys has a guard. The queries are read before it, from shared memory
+/// that the keys then take.
+pub fn causal_attention(on: &Rig) {
+    let mut read_before = 0;
+    let mut bytes_read = |body| {
+        let reports = on.case("q: f16[256, 32], k: f16[256, 32], v: f16[256, 32]", body).regrouped().check();
+        let total = reports[0].emulator.get("global_bytes_read").copied();
+        assert_streamed(reports, 1);
+        total.map(|total| total - std::mem::replace(&mut read_before, total))
+    };
+    let whole = bytes_read("attention(q, k, v)");
+    for body in [
+        "attention(q, k, v, causal = true)",
+        "softmax(select(arange(256) <= arange(256)[.., None], q @ k.T, -inf)) @ v",
+    ] {
+        assert!(
+            bytes_read(body).zip(whole).is_none_or(|(own, whole)| own < whole),
+            "`{body}` reads masked keys"
+        );
+    }
+    let case = on.case("q: T[2, m, 16], k: T[1, n, 16], v: T[1, n, 16]", "attention(q, k, v, causal = true)");
+    case.of(&[BF16])
+        .symbolic([[1, 70], [150, 40], [70, 150]])
+        .fixed([[150, 40], [70, 150]])
+        .regrouped()
+        .check();
+}
+
 pub fn masked_attention(on: &Rig) {
     let parameters = "q: f32[4, 2], k: f32[12, 2], v: f32[12, 1], mask: f32[4, 1]";
     let case = |body| {

@@ -35,6 +35,24 @@ pub fn constant_operands(on: &Rig) {
         .check();
 }
 
+/// NVIDIA's assembler takes a choice between ±1 and -0 for a cast of the condition.
+pub fn chosen_zeros(on: &Rig) {
+    let choices = [
+        "-(c as T)",
+        "let y = c as T; concat([y, -y, y * -1])",
+        "let y = (x < 0) as T; concat([y + x, -y, y * -0.0])",
+        "select(x < 0, 1 as T, -0.0 as T)",
+        "select(x < 0, -0.0 as T, -1 as T)",
+        "select(c, select(x < 0, 1 as T, -0.0 as T), -1 as T)",
+        "-sign(x)",
+        "pad(ones(n, T), [(1, 2)], -0.0)",
+        "(select(x < 0, 0x3f800000 as u32, 0x80000000 as u32), select(c, 0xbf800000 as u32, 0x80000000 as u32))",
+    ];
+    for body in choices {
+        on.case("c: bool[n], x: T[n]", body).of(&[BF16, F32]).fixed([[5], [64]]).check();
+    }
+}
+
 pub fn math_functions(on: &Rig) {
     // The first part of each input is special, and the rest is brought to the range where the functions turn.
     let body = "let x = concat([x, u * 5]);
@@ -89,6 +107,37 @@ pub fn products_of_24_bits(on: &Rig) {
     let case = on.case("x: u64[3], y: u64[3]", "(x & 16777215) * 12 + y").given("x", &[16777218.0]);
     case.given("y", &[1.0]).gives(&[25.0; 3]).check();
     on.case("i: u64[3, 3], x: f32[3, 3], j: i16[3]", "gather(x[i % 3], j % 3, 2)").check();
+}
+
+/// A quotient by way of one f32 reciprocal would be one too large for these.
+pub fn quotients_of_24_bits(on: &Rig) {
+    let body = "let a = x & 16777215; let b = y & 65535; (a / b, a % b, a / 3, a % 3)";
+    let case = on.case("x: T[64], y: T[64]", body).of(&[U32, I32, U64, I64]);
+    let case = case.given("x", &[16777214.0]).given("y", &[3.0]);
+    case.gives(&[5592404.0; 64]).gives(&[2.0; 64]).gives(&[5592404.0; 64]).gives(&[2.0; 64]).check();
+}
+
+/// Bytes that are copies of a sign, among others that are only moved.
+pub fn bytes_of_signs(on: &Rig) {
+    let outputs = [
+        "((a >> 8) & 65280) | (a & -16777216) | ((a >> 24) & 255) | ((a >> 16) & 16711680)",
+        "(((c as i32 >> 8) as u32 & 255) << 24) | ((a as u32 & 65535) << 8) | ((c as i32 >> 16) as u32 & 255)",
+        "(h >> 8) as u16 as u32 + 5",
+        "(c as i16 as u16 as u32 + 5, (h / 256) as u16 as u32 + 5, (h >> 8) as u16 as f32)",
+        "(c as u32 & 65535) / (a as u8 as u32)",
+        "(h >> 8, (a >> 24) as i16, c as i16)",
+    ];
+    for body in outputs {
+        on.case("a: i32[1024], c: i8[1024], h: i16[1024]", body).check();
+    }
+}
+
+/// A number that is neither below nor above a constant may be NaN.
+pub fn neither_below_nor_above(on: &Rig) {
+    let case = on.case("x: T[2], y: T[2]", "select((x < 3) | (x > 3), y, 3)").of(&[F16, F32, F64]);
+    case.given("x", &[f64::NAN, 1.0]).given("y", &[7.0]).gives(&[3.0, 7.0]).check();
+    let case = on.case("x: T[1024], y: T[1024]", "select((x < 3) | (x > 3), y, 3)").of(&[F16, F32]);
+    case.data(Data::Special).check();
 }
 
 pub fn casts(on: &Rig) {

@@ -48,6 +48,30 @@ pub fn gathers(on: &Rig) {
     on.case("weight table: f32[50, 24], i: i32[6]", body).check();
 }
 
+/// Lanes past the last element have totals and indices that no element has.
+pub fn gathers_by_totals(on: &Rig) {
+    let case = on.case("marks: i32[n], table: f32[3]", "table[cumsum(marks, 0) - marks]");
+    let marks = [1., 0., 1., 0., 0., 1.];
+    case.given("marks", &marks)
+        .given("table", &[7., 8., 9.])
+        .gives(&[7., 8., 8., 9., 9., 9.])
+        .symbolic([[6]])
+        .check();
+    for body in ["table[x @ x.T - 24]", "table[sum(x, 1) - 24]", "sum(table[x * 50 - 50], 0)"] {
+        let case = on.case("x: i32[n, 24], table: f32[3]", body).given("x", &[1.0]);
+        case.symbolic([[5], [70]]).fixed([[18]]).check();
+    }
+}
+
+/// A tensor that has no elements whenever a size is a multiple of the vectors' width.
+pub fn remainders_of_sizes(on: &Rig) {
+    for body in
+        ["x[..n % 4, None] * x", "x[n / 8 * 8.., None] * x", "(x[..n % 4, None] * x) @ (x[.., None] * x)"]
+    {
+        on.case("x: f32[n]", body).symbolic([[8], [11]]).regrouped().check();
+    }
+}
+
 pub fn scatters(on: &Rig) {
     let body =
         "(scatter(x, i % m, rows), scatter_add(x, i % m, rows * 2) + 1, scatter_along_axis(x, j % n, 5, 1))";

@@ -44,11 +44,52 @@ pub fn row_lengths(on: &Rig) {
     on.case("x: u8[m, n]", "x - max(x / 2, 0)").fixed([[3, 300], [65, 16], [1025, 17]]).check();
 }
 
+/// A row's last piece is read by few lanes, but its elements may be wanted by all.
+pub fn rows_with_their_own_ends(on: &Rig) {
+    let body = "let y = x * x[.., -1..] + x[.., ..1] - x[0]; y - sum(y, 1, keepdims = true)";
+    on.case("x: T[m, n]", body).of(&[I8, I32]).fixed([[1, 5], [1, 17], [1, 65], [3, 9], [3, 257]]).check();
+    let body = r#"let y = resize(x, [3, 5], "linear", true); (all(y), y)"#;
+    on.case("x: u32[2, 2]", body).data(Data::Small).check();
+}
+
 /// Few long rows are split among workgroups.
 pub fn long_reductions(on: &Rig) {
     on.case("x: i32[m, n]", "sum(x, 1)").symbolic([[1, 131_071], [1, 131_072], [2, 140_009], [2, 9]]).check();
     on.case("x: i16[m, n]", "sum(x, 0)").symbolic([[50_021, 3], [9, 2]]).fixed([[9001, 16]]).check();
     on.case("x: f32[n]", "softmax(x)").fixed([[140_009]]).check();
+}
+
+/// The order of a sum's terms is open, but all who use it must see the same result.
+pub fn sums_have_one_value(on: &Rig) {
+    let text = "pub fn f(x: f32[64, 8, 8]) {
+        let sums = sum(x, 2);
+        sum(x * 0 + (sums == max(sums, 1, keepdims = true))[..., None] as f32, 2)
+    }";
+    let outputs = on.run(text, &[Data::Random.tensor(0, F32, &[64, 8, 8])]);
+    for marks in outputs[0].as_slice::<f32>().unwrap().chunks(8) {
+        assert_eq!(marks.iter().sum::<f32>(), 8.0, "one row has the greatest sum");
+    }
+    // These columns are split among workgroups, and two launches need their sums.
+    for shape @ [rows, columns] in [[5000, 200], [8000, 128]] {
+        let text = format!(
+            "pub fn f(x: f32[{rows}, {columns}]) {{ let s = sum(x, 0); max(minimum(x + 1e9, s), 0) == s }}"
+        );
+        let outputs = on.run(&text, &[Data::Random.tensor(0, F32, &shape)]);
+        assert!(outputs[0].bytes().iter().all(|&is_same| is_same == 1));
+    }
+}
+
+/// An element that is picked from a row equals itself in that row.
+pub fn softmax_has_one_value(on: &Rig) {
+    let text = "pub fn f(x: f16[8192, 32]) { let p = softmax(x); any(p == take_along_axis(p, argmin(x, 1, keepdims = true), 1), 1) }";
+    let outputs = on.run(text, &[Data::Random.tensor(0, F16, &[8192, 32])]);
+    assert!(outputs[0].bytes().iter().all(|&is_found| is_found == 1));
+}
+
+/// The partial results of all types take turns in shared memory.
+pub fn reductions_of_many_types(on: &Rig) {
+    let sums = ["f32", "i32", "i64", "u64", "f64"].map(|dtype| format!("sum(x as {dtype}, 0) as f64"));
+    on.case("x: u8[100, 256]", &format!("max(x, 0) as f64 + {}", sums.join(" + "))).check();
 }
 
 pub fn arg_extremes(on: &Rig) {

@@ -5,7 +5,7 @@ use wavefuse::DType::*;
 use wavefuse::Report;
 
 use super::FLOATS;
-use crate::harness::{Data, Rig};
+use crate::harness::{Data, LIBRARY_GELU, Rig};
 
 fn was_solved_by(reports: &[Report], solution: &str) -> bool {
     reports.iter().flat_map(|report| &report.gemms).any(|gemm| gemm.solution == solution)
@@ -43,10 +43,15 @@ pub fn library_epilogues(on: &Rig) {
     let case = on.case(parameters, "x @ w.T + bias").of(FLOATS).regrouped();
     let reports = case.symbolic([[1], [24]]).every_route().check();
     assert!(on.is_plain() || was_solved_by(&reports, "library") == was_solved_by(&reports, "library+bias"));
-    // As the libraries have it. `gelu_tanh` is more exact where the sum cancels.
-    let gelu = "let y = (x @ w.T + bias) as f32;
-        (0.5 * y * (1 + tanh(0.7978845608 * (y + 0.044715 * y * y * y)))) as T";
-    on.case(parameters, gelu).of(&[F16, BF16]).fixed([[24]]).regrouped().check();
+    let gelu = format!("{LIBRARY_GELU} pub fn case<T = f16>({parameters}) {{ gelu_tanh(x @ w.T + bias) }}");
+    // Each sum is the first element of its row, and these cover the range where GELU turns.
+    let first = |element: f64| std::iter::once(element).chain([0.0; 39]);
+    let sweep = Vec::from_iter((-512..512).flat_map(|step| first(f64::from(step) / 64.0)));
+    for text in [gelu.clone(), gelu.replace("f16", "bf16")] {
+        on.file(&text).fixed([[24]]).regrouped().check();
+        let case = on.file(&text).given("x", &sweep).given("w", &Vec::from_iter(first(1.0)));
+        case.given("bias", &[0.0]).fixed([[1024]]).regrouped().check();
+    }
     // A library would lose the NaN, and add the bias along the other axis.
     for body in ["relu(x @ w.T + bias)", "x @ w.T + bias[.., None]"] {
         on.case(&parameters.replace('m', "24"), body).of(&[F16]).data(Data::Sprinkled).check();
@@ -64,6 +69,9 @@ fn siblings(on: &Rig) {
             reports.iter().all(|report| [8, 40].iter().all(|&n| report.gemms.iter().any(|gemm| gemm.n == n)))
         );
     }
+    // A broadcast operand is the same formula at both widths.
+    let body = "(x @ g.broadcast(48, 16), x @ g.broadcast(48, 40))";
+    on.case("x: f32[9, 48], g: f32[48, 1]", body).every_route().check();
 }
 
 /// Past the sides of the CPU library's tiles and blocks.

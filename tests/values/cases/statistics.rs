@@ -39,6 +39,23 @@ pub fn variance_of_a_large_mean(on: &Rig) {
     }
 }
 
+/// The corrections of the one pass must not leave a sum of squares below 0.
+pub fn squares_of_equal_elements(on: &Rig) {
+    let text = "pub fn f(x: f32[m, n]) {
+        let (mean, peak) = (mean(x, 1, keepdims = true), max(x, 1, keepdims = true));
+        let (d, e) = (x - mean, x - peak);
+        (sum(d * d, 1), mean[.., 0] * 0 + sum(e * e, 1))
+    }";
+    let model = on.compile(text);
+    for (rows, columns, scale) in [(300, 30, 1e-16), (8, 20_003, 80.0)] {
+        let x = (0..rows * columns).map(|at| scale * (0.5 + (at / columns) as f32 / 301.0));
+        let outputs = model.run([&Tensor::new(&[rows, columns], &Vec::from_iter(x)).unwrap()]).unwrap();
+        for &sum in outputs.iter().flat_map(|output| output.as_slice::<f32>().unwrap()) {
+            assert!((0.0..=1e-8 * scale * scale * columns as f32).contains(&sum), "{sum} for {scale}");
+        }
+    }
+}
+
 pub fn one_pass_softmax(on: &Rig) {
     let steep = on.case("x: T[m, n]", "(softmax(x * 30), logsumexp(x * 30, 1))");
     steep.symbolic([[2, 0], [3, 1], [3, 515], [2, 4099], [1, 131_073]]).check();

@@ -1,7 +1,8 @@
 //! Finds the chains of products whose result another order may change altogether, as docs/rewrites.md allows: a
-//! partial product could overflow, or a factor that is not finite meet the zeros of an empty sum.
+//! partial product, or the sum of two products' factors, could overflow, or a factor that is not finite
+//! meet the zeros of an empty sum.
 
-use wavefuse_ir::{MapOp, Node, Op};
+use wavefuse_ir::{MapOp, Node, Op, Scalar};
 
 use super::tolerance::{Bounded, largest};
 
@@ -41,7 +42,9 @@ impl Chains {
         if !(matches!(op, Op::Contract { .. }) && ty.dtype.is_float()) {
             let passes_on = matches!(op, Op::View { .. } | Op::Map(Add | Sub | Mul | Div | Neg, _));
             self.0.push(if passes_on { all } else { Factors::default() });
-            return false;
+            let (Op::Map(Add | Sub, _), [a, b]) = (op, &inner[..]) else { return false };
+            let [a, b] = [a, b].map(|factors| factors.largest_finite);
+            return ty.dtype.is_float() && Scalar::from_f64(ty.dtype, a + b).to_f64().is_infinite();
         }
         let (own, depth) =
             ([0, 1].map(|side| Factors::of(operands[side])), *operands[0].value.shape().last().unwrap());

@@ -15,6 +15,18 @@ use wavefuse_ir::{Bindings, Target};
 pub use data::{Data, seeded};
 pub use reference::Reference;
 
+/// GELU as BLAS libraries define their epilogue. It hides our `gelu_tanh`, which is more exact where the sum cancels.
+pub const LIBRARY_GELU: &str = "
+fn gelu_tanh(x) {
+    let y = x as f32;
+    (0.5 * y * (1 + tanh(0.7978845608 * (y + 0.044715 * y * y * y)))).cast(x.dtype)
+}
+";
+
+fn by_rule() -> Tuning {
+    Tuning::default().first_run(false).without_table()
+}
+
 /// A device, and how graphs are compiled for it.
 #[derive(Clone)]
 pub struct Rig {
@@ -29,10 +41,7 @@ pub struct Rig {
 impl Rig {
     pub fn open(device: &str) -> Self {
         Self {
-            device: Device::open(device)
-                .unwrap()
-                .with_tuning(Tuning::default().first_run(false).without_table())
-                .unwrap(),
+            device: Device::open(device).unwrap().with_tuning(by_rule()).unwrap(),
             options: Options::default(),
             target: None,
             must_alias: false,
@@ -70,6 +79,10 @@ impl Rig {
     /// The same device with no rewrites and no fusion.
     pub fn plain(self) -> Self {
         self.with(Options::default().rules(RuleSet::None).fuse(false))
+    }
+
+    pub fn without_libraries(self) -> Self {
+        Self { device: self.device.with_tuning(by_rule().provider("wavefuse")).unwrap(), ..self }
     }
 
     pub fn with(self, options: Options) -> Self {

@@ -5,7 +5,9 @@
 //! on its operands' errors. Where those could change its outcome altogether, the bound is infinite.
 
 use wavefuse_ir::interpret::{InterpretError, interpret};
-use wavefuse_ir::{Bindings, Builder, DType, Graph, MapOp, Node, Op, ReduceOp, Scalar, Tensor, TensorType};
+use wavefuse_ir::{
+    Bindings, Builder, DType, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor, TensorType,
+};
 
 use super::chains::Chains;
 
@@ -61,6 +63,14 @@ pub fn bounded_outputs(
         if may_leave_range {
             radii = vec![UNBOUNDED; value.len()];
         }
+        if let (Op::Reduce { op: ReduceOp::Sum, source, .. }, true) = (&node.op, is_regrouped) {
+            // Inside a multiply-add, a product that would overflow alone is still finite.
+            let overflows = overflows(graph, &nodes, *source);
+            let step = Step { node, bindings, operands: Vec::new(), value: &value };
+            for (at, count) in overflows.map(|terms| step.on([terms])).into_iter().flatten().enumerate() {
+                radii[at] = if count > 0.0 { UNBOUNDED } else { radii[at] };
+            }
+        }
         if may_stay_unrounded[id.index()] {
             radii.resize(value.len(), 0.0);
             for (at, radius) in radii.iter_mut().enumerate() {
@@ -88,6 +98,16 @@ fn products_in_sums(graph: &Graph) -> Vec<bool> {
         graph.nodes().filter(|(_, node)| is_other(&node.op)).flat_map(|(_, node)| node.op.operands());
     others.chain(graph.outputs().iter().copied()).for_each(|id| in_sums[id.index()] = false);
     in_sums
+}
+
+/// For a product of floats: 1 where it is infinite though its factors are not, and else 0.
+fn overflows(graph: &Graph, nodes: &[Bounded], id: NodeId) -> Option<Tensor> {
+    let Op::Map(MapOp::Mul, factors) = &graph[id].op else { return None };
+    let (product, is_finite) =
+        (&nodes[id.index()].value, |id: NodeId, at| nodes[id.index()].value.get(at).to_f64().is_finite());
+    let overflows = |at| !is_finite(id, at) && factors.iter().all(|&factor| is_finite(factor, at));
+    let marks = Vec::from_iter((0..product.len()).map(|at| f64::from(overflows(at))));
+    marks.contains(&1.0).then(|| Tensor::new(product.shape(), &marks).unwrap())
 }
 
 fn with_every_node_as_output(graph: &Graph) -> Graph {
@@ -139,7 +159,7 @@ impl Step<'_> {
                 let count = self.operands[0].value.shape().last().copied().unwrap_or(0);
                 let total = self.on([magnitudes(0), magnitudes(1)]);
                 let widest = |k: usize| self.operands[k].measure(|x, radius| x.abs() + radius);
-                let passed_on = match is_exact {
+                let mut passed_on = match is_exact {
                     true => vec![0.0; total.len()],
                     false => {
                         let [left, right] =
@@ -147,6 +167,13 @@ impl Step<'_> {
                         left.into_iter().zip(right).map(|(a, b)| a + b).collect()
                     }
                 };
+                // An attention may drop its subnormal weights, which are never exact.
+                if is_regrouped && dtype.widened() == DType::F32 && !self.operands[0].is_exact() {
+                    let tiny = self.operands[0]
+                        .measure(|x, _| if (x as f32).is_subnormal() { x.abs() } else { 0.0 });
+                    let dropped = self.on([tiny, magnitudes(1)]);
+                    passed_on.iter_mut().zip(dropped).for_each(|(radius, dropped)| *radius += dropped);
+                }
                 self.sums(count, if is_regrouped { ulp(dtype, 1.0) } else { 0.0 }, total, passed_on)
             }
             Op::Reduce { op: ReduceOp::Product, .. } | Op::Scan { op: ReduceOp::Product, .. }

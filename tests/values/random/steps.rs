@@ -18,6 +18,7 @@ pub const TOPICS: &[(u32, &[Step])] = &[
     (8, INTEGERS),
     (20, VIEWS),
     (14, REDUCTIONS),
+    (8, REREADS),
     (4, ORDER),
     (7, INDEXING),
     (11, PRODUCTS),
@@ -59,6 +60,9 @@ const INTEGERS: &[Step] = &[
     ("x: I[..]", "x {<<|>>|&|^} {0|1|3|7|8|15|16|31|32}"),
     ("x: I[..]", "{divide|rem|floor_divide|modulo}({x|4 * x + 3}, {2|3|4|7|10|16|100|-1|-4|0})"),
     ("x: I[.., c]", "x + ((iota(c) {-|*|+} {2|5}) {/|%} {2|3|4}) as T"),
+    ("x: I[..], y: I[..]?", "a = (x as i32 >> {0|8|16|24}) & {255|65280|16711680}; b = (y as i32 >> {0|8|16|24}) & 255; \
+        or(or(a, b << {0|8|16}), (x as i32 >> {0|8|24}) & {-16777216|-65536})"),
+    ("x: I[..], y: I[..]?", "{divide|rem}(x as {u32|i32|i64} & {65535|16777215}, y as u8 as {u32|i32|i64})"),
 ];
 
 #[rustfmt::skip]
@@ -98,6 +102,21 @@ const REDUCTIONS: &[Step] = &[
     ("x: F[.., c]", "p = max(x, #, keepdims = true); e = exp(x - {p|p|(p + 1)|relu(p)}); e / sum(e, #, keepdims = true)"),
     ("x: F[.., c]", "d = x - {mean|sum}(x, #, keepdims = true); {mean|sum}(d * d, #)"),
     ("x: N[r, c], y: N[k, c]", "d = x[.., None] - {y|x}[None]; {sum(d * d, -1)|sum(d * sum(d * d, -1)[..., None], 1)}"),
+];
+
+/// One kernel reads a tensor in several ways, so what it keeps of one read may be taken for another.
+#[rustfmt::skip]
+const REREADS: &[Step] = &[
+    ("x: N[.., c]", "y = x {+|-|*} {x[..., -1..]|x[..., ..1]|x[..., c / 2, None]|x[-1..]|x[..1]|flatten(x)[-1]|flip(x, #)}; \
+        {y|y - {sum|max}(y, {#|-1}, keepdims = true)|sum(y, #)|cumsum(y, #)|sort(y, #)|y @ x.mT|y * min(y)}"),
+    ("x: N[.., c]", "y = {sum|max}(x, -1, keepdims = true) {+|*} x[..., {-1..|..1|-2..-1}]; {y|x - y|flip(x, -1) * y}"),
+    ("x: N[.., c]", "y = x + gather(x, {iota(c) / {2|3|4}|iota(c) * 3 % c|minimum(iota(c) + 1, c - 1)}, -1); \
+        {y - sum(y, -1, keepdims = true)|max(y, #)|y @ y.mT}"),
+    ("x: N[.., c]", r#"p = pad(x, (1, 2), axis = -1, mode = {"edge"|"wrap"|"reflect"|"constant"}); y = p[..., 3..] * x - p[..., ..-3]; {y - max(y, -1, keepdims = true)|sum(y, #)|y @ x.mT}"#),
+    ("x: N[.., c]", "y = flatten(x[..., None] {*|+} x[..., None, {-1..|..2|-3..}]); y - sum(y, 0, keepdims = true)"),
+    ("x: N[.., r, k], w: N[k, c]", "x @ w {+|*} {x[..., -1..]|x[..., ..1]|w[-1]|w[0] * x[..., -1..]|sum(x, -1, keepdims = true)}"),
+    ("x: N[r, r]", "{x @ x + x|x @ x.T * x.T|x * x.T - sum(x, #, keepdims = true)|sum(x * x.T, #) + x[-1]}"),
+    ("q: F[.., r, d], k: F[.., l, d]", "s = q @ k.mT + {q[..., -1..]|k.mT[..., ..1, ..]}; p = softmax(s); p @ k {+|*} q"),
 ];
 
 #[rustfmt::skip]

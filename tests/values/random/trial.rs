@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wavefuse::{Graph, Options, RuleSet};
 use wavefuse_ir::Bindings;
 
-use crate::harness::{Data, Reference, Rig, parse};
+use crate::harness::{Data, LIBRARY_GELU, Reference, Rig, parse};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Mode {
@@ -65,8 +65,19 @@ impl fmt::Display for Tally {
 }
 
 pub fn check(on: &Rig, text: &str) -> Result<Tally, String> {
+    match check_against(on, text, text) {
+        // A route by a library's GELU is held to that library's formula, as docs/numerics.md says.
+        Err(difference) if difference.contains("+gelu") => {
+            check_against(on, text, &format!("{text}{LIBRARY_GELU}"))
+        }
+        verdict => verdict,
+    }
+}
+
+/// Compiles `text`, and compares its results with the interpreter's for `meaning`.
+fn check_against(on: &Rig, text: &str, meaning: &str) -> Result<Tally, String> {
     let setup: Setup = serde_json::from_str(&text.lines().next().unwrap()["// ".len()..]).unwrap();
-    let source = parse(text);
+    let source = parse(meaning);
     let references = Vec::from_iter(setup.runs.iter().map(|sizes| {
         // An input keeps its elements when others are shrunk away.
         let inputs = source.signature().inputs.iter().map(|input| {
