@@ -122,3 +122,16 @@ pub struct Gemm {
 fn by_name<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(dtype.name())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_and_a_plan_name_a_place_alike() {
+        use placement::Place::*;
+        for place in [Aliased, Staged, Uploaded, Device] {
+            assert_eq!(Place::of(place).to_string(), place.name());
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use wavefuse_onnx::proto::{self, Message};
 
-use crate::onnx::{graph, model, with_subgraph};
+use crate::onnx::{graph, model, stored, with_subgraph};
 use crate::sandbox::Sandbox;
 use crate::with_functions;
 
@@ -32,6 +32,8 @@ fn of_the_language() {
             function("let k = n; for _ in 0..9 { k = k * (k + 1); } k"),
             "symbolic number is above the limit of 256",
         ),
+        (function(&format!("[{}]", "0,".repeat(1 << 20))), "size of a list is above the limit of 1048576"),
+        (function("zeros(n * (1 << 30) * (1 << 30))"), "symbol is above the limit of 72057594037927936"),
         (function("split(x, 100000)"), "1 to 65536 parts"),
         (function(&format!("einsum(\"\", {})", "x, ".repeat(65))), "operands is above the limit of 64"),
         (function(&format!("x[{}]", "None, ".repeat(16))), "a rank of 17 is above the limit of 16"),
@@ -55,6 +57,13 @@ fn of_onnx() {
     let lines = format!("a := i64[1] 1; b := i64[1] {}; {slices}", i64::MAX);
     refuses(graph("v0:f32[n]", &lines, "v200"), "extent or index is above the limit of 128");
 
+    let (values, indices) = (Some(stored("w", "f32[1]")), Some(stored("", "i64[1]")));
+    let sparse_initializer = vec![proto::SparseTensor { values, indices, dims: vec![1 << 16, 1 << 15] }];
+    refuses(
+        proto::Graph { sparse_initializer, ..graph("", "y = Abs w", "y") },
+        "at most 1073741824 elements",
+    );
+
     let looping = graph("x:f32[1]", "k := i64[] 1000000000; y = Loop k _ x", "y");
     refuses(with_subgraph(looping, "body", graph("i go v", "w = Abs v", "go w")), "limit of 65536");
     refuses(graph("x:f32[70000,1,1] w:f32[1,1,1]", "y = RNN x w w", "y"), "limit of 65536");
@@ -69,6 +78,17 @@ fn of_onnx() {
     file.extend([0x3a, 0x80, 0xda, 0xc4, 0x09].iter().chain(&[0x0a, 0].repeat(10_000_000)));
     sandbox.write("nodes.onnx", file);
     sandbox.refuses("compile nodes.onnx --emit graph", "the number of nodes is above the limit of 1048576");
+}
+
+#[test]
+fn of_a_run() {
+    let sandbox = Sandbox::new();
+    sandbox.write("power.wf", function(&format!("({}1) as f64", "n * ".repeat(7))));
+    sandbox.refuses("check power.wf --device cpu --dim n=1000", "may exceed 2^60");
+
+    let large = std::fs::File::create(sandbox.0.path().join("large.csv")).unwrap();
+    large.set_len((64 << 20) + 1).unwrap();
+    sandbox.refuses("tune large.csv --table table.json", "more than the 64 MiB");
 }
 
 #[test]
