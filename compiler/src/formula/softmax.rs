@@ -168,9 +168,7 @@ impl Fused {
         };
         let position = |id: FormulaId| match (&self.entries[id].formula, self.entries[id].dtype) {
             (Formula::Index(position), DType::I64) => Some(position.clone()),
-            (Formula::Index(position), DType::I32) => (position.low() >= i32::MIN.into()
-                && position.high() <= i32::MAX.into())
-            .then(|| position.clone()),
+            (Formula::Index(position), DType::I32) if position.fits_i32() => Some(position.clone()),
             (Formula::Constant(number), DType::I32 | DType::I64) => {
                 i32::try_from(number.to_i128()).ok().map(|number| i64::from(number).into())
             }

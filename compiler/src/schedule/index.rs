@@ -45,7 +45,7 @@ pub fn consecutive_from(expr: &Expr, width: usize) -> Option<Expr> {
 
 /// The narrower of i32 and i64 that the bounds prove enough.
 pub fn dtype_for(expr: &Expr) -> DType {
-    if expr.low() >= i32::MIN.into() && expr.high() <= i32::MAX.into() { DType::I32 } else { DType::I64 }
+    if expr.fits_i32() { DType::I32 } else { DType::I64 }
 }
 
 /// The extent of a variable that stays below `count`. An extent cannot depend on other variables.
@@ -268,7 +268,7 @@ impl Writer<'_> {
         let address = |start: &Expr| {
             let displacement = start.constant_term();
             let rest = start - displacement;
-            let is_small = dtype_for(&rest) == DType::I32 && rest.low() >= 0;
+            let is_small = rest.fits_i32() && rest.low() >= 0;
             let offset = self.index_as(&rest, if is_small { DType::U32 } else { dtype_for(&rest) });
             Address { memory, offset, displacement, alignment_bytes: aligned as usize * size }
         };

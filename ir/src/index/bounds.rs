@@ -47,6 +47,11 @@ impl Expr {
         self.0.high
     }
 
+    /// Whether the value is proved to lie in the range of an i32.
+    pub fn fits_i32(&self) -> bool {
+        self.low() >= i32::MIN.into() && self.high() <= i32::MAX.into()
+    }
+
     /// Whether the value is proved to be 0 or more.
     pub fn is_non_negative(&self) -> bool {
         self.low() >= 0 || (self.high() >= 0 && self.has_variables() && self.extreme(false).low() >= 0)
