@@ -159,10 +159,9 @@ impl Value {
 
     /// Whether it, or a value in its lists, passes the test.
     pub(crate) fn has_leaf(&self, test: fn(&Value) -> bool) -> bool {
-        match self {
-            Value::List(list) => list.items.iter().any(|item| item.has_leaf(test)),
-            leaf => test(leaf),
-        }
+        let mut leaves = Vec::new();
+        self.leaves(&mut leaves);
+        leaves.into_iter().any(test)
     }
 
     /// The type for the numbers among `values`: that of the first tensor, else the one that holds them all.
