@@ -2,6 +2,8 @@
 //!
 //! Operands lie in a table whose rows pair every special value with every other.
 
+use std::sync::LazyLock;
+
 use wavefuse_compiler::kernel::{
     Address, Binary, Comparison, Instruction, KernelBuilder, MAX_WIDTH, Type, Unary, Value,
 };
@@ -28,6 +30,15 @@ pub enum Slot {
 pub const SLOTS: [Slot; 5] = [Slot::X, Slot::Y, Slot::Z, Slot::Divisor, Slot::ShiftCount];
 
 fn special(dtype: DType, number: usize) -> Scalar {
+    static TABLE: LazyLock<Vec<[Scalar; SPECIALS]>> = LazyLock::new(|| {
+        Vec::from_iter(
+            DType::ALL.iter().map(|&dtype| std::array::from_fn(|number| make_special(dtype, number))),
+        )
+    });
+    TABLE[dtype as usize][number % SPECIALS]
+}
+
+fn make_special(dtype: DType, number: usize) -> Scalar {
     let (tie_f16, tie_bf16, infinity) = (2049.0, 259.0, f64::INFINITY);
     let floats = [
         0.0,
@@ -62,7 +73,7 @@ fn special(dtype: DType, number: usize) -> Scalar {
         -0x0123_4567_89ab_cdef,
         (1 << 62) + (1 << 38) + 1,
     ];
-    match number % SPECIALS {
+    match number {
         15 if dtype.is_float() => Scalar::from_bits(dtype, 3),
         number if dtype.is_float() => Scalar::from_f64(dtype, floats[number]),
         number if dtype == DType::Bool => Scalar::from_bool(number % 3 == 0),
