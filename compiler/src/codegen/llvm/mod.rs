@@ -1,12 +1,13 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
-//! One emitter serves both vendors, and what differs between them is in [`vendor`], [`matrix`], [`streaming`],
-//! [`amdgpu`] and [`ptxas`].
+//! One emitter serves both vendors, and what differs between them is in [`machine`], [`vendor`], [`matrix`],
+//! [`streaming`], [`amdgpu`] and [`ptxas`].
 
 mod amdgpu;
 mod emitter;
 mod function;
 mod link;
+mod machine;
 mod matrix;
 mod memory;
 mod opaque;
@@ -26,6 +27,7 @@ use llvm_sys::{LLVMDiagnosticSeverity, core};
 use wavefuse_ir::Target;
 use wavefuse_ir::target::Vendor;
 
+use self::machine::Machine;
 use super::{CodegenError, Listing, backend_fault};
 use crate::kernel::Kernel;
 
@@ -49,24 +51,27 @@ pub fn compile(
             (&raw const sender).cast_mut().cast(),
         );
     }
-    let output = translate(&context, kernels, target, listing).map_err(|error| error.to_string());
+    let machine = Machine::of(target).map_err(backend_fault(target))?;
+    let output = translate(&context, &machine, kernels, listing).map_err(|error| error.to_string());
     let output = errors.try_recv().map_or(output, Err).map_err(backend_fault(target))?;
+    machine.keep();
     if listing == Listing::Hsaco { link::shared_object(&output) } else { Ok(output) }
 }
 
 fn translate(
     context: &Context,
+    machine: &Machine,
     kernels: &[Kernel],
-    target: &'static Target,
     listing: Listing,
 ) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let target = machine.target;
     let module = context.create_module("wavefuse");
-    let machine = vendor::configure(&module, target)?;
+    machine.configure(&module);
     for kernel in kernels {
         emitter::Emitter::new(context, &module, target, kernel).function()?;
     }
     module.verify()?;
-    module.run_passes(&vendor::passes(target, PASSES), &machine, PassBuilderOptions::create())?;
+    module.run_passes(&vendor::passes(target, PASSES), &machine.llvm, PassBuilderOptions::create())?;
     match target.vendor {
         Vendor::Nvidia => ptxas::hide_constants(&module)?,
         _ => amdgpu::hide_values(&module)?,
@@ -76,7 +81,7 @@ fn translate(
         Listing::Asm => FileType::Assembly,
         Listing::Hsaco => FileType::Object,
     };
-    Ok(machine.write_to_memory_buffer(&module, file_type)?.as_slice().to_vec())
+    Ok(machine.llvm.write_to_memory_buffer(&module, file_type)?.as_slice().to_vec())
 }
 
 /// Stands in for LLVM's own handler, which prints an error and ends the process.
