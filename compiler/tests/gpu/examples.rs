@@ -1,11 +1,11 @@
 //! The twelve kernels of the benchmark, at its sizes, on a chip of each AMD family.
 
 use rayon::prelude::*;
-use wavefuse_compiler::{Options, Stage, compile, emit};
+use wavefuse_compiler::{Options, Stage, emit};
 use wavefuse_ir::Graph;
 
 use crate::code_object::CodeObject;
-use crate::target;
+use crate::{modules_of, target};
 
 type Example = (&'static str, &'static [(&'static str, i64)]);
 
@@ -47,8 +47,7 @@ fn assert_none(examples: &[Example], faults: impl Fn(&Graph, &str) -> Vec<String
 #[test]
 fn none_spills() {
     assert_none(&[&MEMORY_BOUND[..], &OTHERS].concat(), |graph, chip| {
-        let modules =
-            compile(graph, &[target(chip)], &Options::default()).unwrap().executables.remove(0).modules;
+        let modules = modules_of(graph, target(chip));
         assert!(!modules.is_empty());
         modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect()
     });

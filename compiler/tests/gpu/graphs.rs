@@ -1,26 +1,21 @@
 //! What the schedules make of real graphs needs no hostcall buffer and fits the registers, on every AMD target.
 
 use rayon::prelude::*;
-use wavefuse_compiler::{Options, compile};
 use wavefuse_ir::target::Vendor;
 
 use crate::code_object::CodeObject;
-use crate::targets_of;
+use crate::{graph, modules_of, targets_of};
 
 fn assert_lean(functions: &[&str]) {
     let targets: Vec<_> = targets_of(Vendor::Amd).collect();
     let mut faults = Vec::new();
     for function in functions {
-        let graph = wavefuse_lang::from_text(&format!("pub fn {function}"), "test", None).unwrap();
+        let graph = graph(function);
         faults.par_extend(
             targets
                 .par_iter()
                 .flat_map(|&target| {
-                    let modules = compile(&graph, &[target], &Options::default())
-                        .unwrap()
-                        .executables
-                        .remove(0)
-                        .modules;
+                    let modules = modules_of(&graph, target);
                     assert!(!modules.is_empty());
                     modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect::<Vec<_>>()
                 })

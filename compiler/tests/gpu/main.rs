@@ -14,8 +14,9 @@ use wavefuse_compiler::codegen::{Listing, listing};
 use wavefuse_compiler::kernel::{
     Address, BufferArgument, Instruction, Kernel, KernelBuilder, Memory, Type, Value,
 };
+use wavefuse_compiler::{Options, compile};
 use wavefuse_ir::target::Vendor;
-use wavefuse_ir::{DType, Target};
+use wavefuse_ir::{DType, Graph, Target};
 
 fn target(name: &str) -> &'static Target {
     Target::named(name).unwrap()
@@ -28,6 +29,14 @@ fn targets_of(vendor: Vendor) -> impl Iterator<Item = &'static Target> {
 /// A chip of each AMD family, and two of NVIDIA's.
 fn one_of_each_family() -> [&'static Target; 8] {
     ["gfx90c", "gfx942", "gfx1010", "gfx1032", "gfx1152", "gfx1201", "sm_80", "sm_90"].map(target)
+}
+
+fn graph(function: &str) -> Graph {
+    wavefuse_lang::from_text(&format!("pub fn {function}"), "test", None).unwrap()
+}
+
+fn modules_of(graph: &Graph, target: &'static Target) -> Vec<Vec<u8>> {
+    compile(graph, &[target], &Options::default()).unwrap().executables.remove(0).modules
 }
 
 fn lane(builder: &mut KernelBuilder) -> Value {

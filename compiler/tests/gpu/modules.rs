@@ -6,7 +6,7 @@ use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Target};
 
 use crate::code_object::CodeObject;
-use crate::{lane, map, target, targets_of, text};
+use crate::{graph, lane, map, modules_of, target, targets_of, text};
 
 /// Takes a scalar argument and all the shared memory that the target is said to have.
 fn short_kernel(target: &'static Target) -> Kernel {
@@ -79,6 +79,20 @@ fn every_nvidia_target_gets_the_oldest_ptx_that_has_it() {
             assert!(ptx.contains(line), "no `{line}` in {ptx}");
         }
         assert!(!ptx.contains('\0'));
+    }
+}
+
+#[test]
+fn code_does_not_depend_on_what_its_thread_compiled_before() {
+    let first = "f(x: f16[64, 64], y: f16[64, 64]) { x @ y }";
+    let second = "f(x: f32[64, 1000]) { softmax(x) }";
+    let new_thread = || rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    let used = new_thread();
+    for chip in ["gfx942", "gfx9-4-generic", "gfx1152", "sm_90"] {
+        for function in [first, second, first] {
+            let run = || modules_of(&graph(function), target(chip));
+            assert!(used.install(run) == new_thread().install(run), "{function} for {chip}");
+        }
     }
 }
 

@@ -1,10 +1,10 @@
 //! Each chip multiplies with the best instruction that it has for the type, and spills nothing.
 
 use rayon::prelude::*;
-use wavefuse_compiler::{Options, Stage, compile, emit};
+use wavefuse_compiler::{Options, Stage, emit};
 
 use crate::code_object::CodeObject;
-use crate::target;
+use crate::{graph, modules_of, target};
 
 /// For each family and its generic: the instruction for f16, bf16, f32, f64 and i8.
 const INSTRUCTIONS: [([&str; 2], [&str; 5]); 6] = [
@@ -37,10 +37,6 @@ const WMMA: [&str; 5] = [
     "v_fma_f64",
     "v_wmma_i32_16x16x16_iu8",
 ];
-
-fn graph(function: &str) -> wavefuse_ir::Graph {
-    wavefuse_lang::from_text(&format!("pub fn {function}"), "test", None).unwrap()
-}
 
 #[test]
 fn each_chip_uses_its_instruction() {
@@ -85,11 +81,7 @@ fn no_form_spills() {
             .flat_map(|function| INSTRUCTIONS[..5].iter().map(move |(names, _)| (function, names[0]))),
     );
     let faults = cases.par_iter().flat_map_iter(|(function, name)| {
-        let modules = compile(&graph(function), &[target(name)], &Options::default())
-            .unwrap()
-            .executables
-            .remove(0)
-            .modules;
+        let modules = modules_of(&graph(function), target(name));
         let faults = Vec::from_iter(modules.iter().flat_map(|module| CodeObject::read(module).faults()));
         faults.into_iter().map(|fault| format!("{}: {fault}", function.split('(').next().unwrap()))
     });
