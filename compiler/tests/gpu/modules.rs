@@ -1,5 +1,7 @@
 //! What modules say of themselves, how kernels are spread over them, and what is refused.
 
+use std::cell::RefCell;
+
 use wavefuse_compiler::codegen::{CodegenError, Listing, MAX_GPU_ARGUMENTS, generate, listing};
 use wavefuse_compiler::kernel::{Address, Binary, Kernel, Type};
 use wavefuse_ir::target::Vendor;
@@ -94,6 +96,32 @@ fn code_does_not_depend_on_what_its_thread_compiled_before() {
             assert!(used.install(run) == new_thread().install(run), "{function} for {chip}");
         }
     }
+}
+
+#[test]
+fn targets_of_one_name_do_not_share_a_machine() {
+    let narrow = target("gfx1152");
+    let wide = Box::leak(Box::new(Target { wave_width: 64, ..*narrow }));
+    for target in [narrow, wide] {
+        let assembly = text(short_kernel(target), target, Listing::Asm);
+        assert!(assembly.contains(&format!(".wavefront_size: {}", target.wave_width)), "{assembly}");
+    }
+}
+
+#[test]
+fn a_thread_may_compile_as_it_ends() {
+    fn assembly() -> String {
+        text(short_kernel(target("gfx942")), target("gfx942"), Listing::Asm)
+    }
+    struct Last(String);
+    impl Drop for Last {
+        fn drop(&mut self) {
+            assert_eq!(assembly(), self.0);
+        }
+    }
+    // Made before the compiler's own thread-locals, so dropped after them.
+    thread_local!(static LAST: RefCell<Last> = const { RefCell::new(Last(String::new())) });
+    std::thread::spawn(|| LAST.with_borrow_mut(|last| last.0 = assembly())).join().unwrap();
 }
 
 #[test]

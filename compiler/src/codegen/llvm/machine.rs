@@ -23,15 +23,15 @@ thread_local! {
 
 impl Machine {
     pub fn of(target: &'static Target) -> Result<Self, String> {
-        match KEPT.take() {
-            Some(kept) if kept.target.name == target.name => Ok(kept),
+        match KEPT.try_with(Cell::take) {
+            Ok(Some(kept)) if kept.target == target => Ok(kept),
             _ => Ok(Self { target, llvm: create(target)? }),
         }
     }
 
-    /// Leaves it for this thread's next module.
+    /// Leaves it for this thread's next module, unless the thread is ending.
     pub fn keep(self) {
-        KEPT.set(Some(self));
+        let _ = KEPT.try_with(|kept| kept.set(Some(self)));
     }
 
     /// Prepares an empty module.
