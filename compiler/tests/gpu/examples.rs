@@ -4,8 +4,7 @@ use rayon::prelude::*;
 use wavefuse_compiler::{Options, Stage, emit};
 use wavefuse_ir::Graph;
 
-use crate::code_object::CodeObject;
-use crate::{modules_of, target};
+use crate::{faults_of, target};
 
 type Example = (&'static str, &'static [(&'static str, i64)]);
 
@@ -46,11 +45,7 @@ fn assert_none(examples: &[Example], faults: impl Fn(&Graph, &str) -> Vec<String
 
 #[test]
 fn none_spills() {
-    assert_none(&[&MEMORY_BOUND[..], &OTHERS].concat(), |graph, chip| {
-        let modules = modules_of(graph, target(chip));
-        assert!(!modules.is_empty());
-        modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect()
-    });
+    assert_none(&[&MEMORY_BOUND[..], &OTHERS].concat(), |graph, chip| faults_of(graph, target(chip)));
 }
 
 /// Only the rim of a stencil's patch may be narrower, where a part of a vector is all that it needs.

@@ -3,8 +3,7 @@
 use rayon::prelude::*;
 use wavefuse_ir::target::Vendor;
 
-use crate::code_object::CodeObject;
-use crate::{graph, modules_of, targets_of};
+use crate::{faults_of, graph, targets_of};
 
 fn assert_lean(functions: &[&str]) {
     let targets: Vec<_> = targets_of(Vendor::Amd).collect();
@@ -14,11 +13,7 @@ fn assert_lean(functions: &[&str]) {
         faults.par_extend(
             targets
                 .par_iter()
-                .flat_map(|&target| {
-                    let modules = modules_of(&graph, target);
-                    assert!(!modules.is_empty());
-                    modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect::<Vec<_>>()
-                })
+                .flat_map(|&target| faults_of(&graph, target))
                 .map(|fault| format!("{}: {fault}", function.split('(').next().unwrap())),
         );
     }

@@ -18,6 +18,8 @@ use wavefuse_compiler::{Options, compile};
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Graph, Target};
 
+use crate::code_object::CodeObject;
+
 fn target(name: &str) -> &'static Target {
     Target::named(name).unwrap()
 }
@@ -37,6 +39,12 @@ fn graph(function: &str) -> Graph {
 
 fn modules_of(graph: &Graph, target: &'static Target) -> Vec<Vec<u8>> {
     compile(graph, &[target], &Options::default()).unwrap().executables.remove(0).modules
+}
+
+fn faults_of(graph: &Graph, target: &'static Target) -> Vec<String> {
+    let modules = modules_of(graph, target);
+    assert!(!modules.is_empty());
+    modules.iter().flat_map(|module| CodeObject::read(module).faults()).collect()
 }
 
 fn lane(builder: &mut KernelBuilder) -> Value {

@@ -3,8 +3,7 @@
 use rayon::prelude::*;
 use wavefuse_compiler::{Options, Stage, emit};
 
-use crate::code_object::CodeObject;
-use crate::{graph, modules_of, target};
+use crate::{faults_of, graph, target};
 
 /// For each family and its generic: the instruction for f16, bf16, f32, f64 and i8.
 const INSTRUCTIONS: [([&str; 2], [&str; 5]); 6] = [
@@ -81,8 +80,7 @@ fn no_form_spills() {
             .flat_map(|function| INSTRUCTIONS[..5].iter().map(move |(names, _)| (function, names[0]))),
     );
     let faults = cases.par_iter().flat_map_iter(|(function, name)| {
-        let modules = modules_of(&graph(function), target(name));
-        let faults = Vec::from_iter(modules.iter().flat_map(|module| CodeObject::read(module).faults()));
+        let faults = faults_of(&graph(function), target(name));
         faults.into_iter().map(|fault| format!("{}: {fault}", function.split('(').next().unwrap()))
     });
     assert_eq!(faults.collect::<Vec<_>>(), [""; 0]);
