@@ -10,12 +10,14 @@ pub enum RuleSet {
     None,
     /// Only those that change no result.
     Exact,
-    /// Also those that change rounding, such as the order of a chain of matrix products.
+    /// Also those that keep the accuracy of what was written, such as fused attention and one-pass statistics.
     #[default]
+    Accurate,
+    /// Also those that can cost accuracy or overflow, such as any order for a chain of matrix products.
     Reassociate,
 }
 
-/// How to compile. The default gives the fastest code.
+/// How to compile. The default gives the fastest code that keeps the accuracy of the graph.
 ///
 /// ```
 /// use wavefuse::{Options, RuleSet};
@@ -49,6 +51,7 @@ enum RuleSetFormat {
     None,
     Exact,
     Reassociate,
+    Accurate,
 }
 
 /// The build script sets this variable for this package's own tests, which must leave the user's cache alone.
@@ -91,6 +94,7 @@ impl Options {
         let rules = match self.rules {
             RuleSet::None => wavefuse_compiler::RuleSet::None,
             RuleSet::Exact => wavefuse_compiler::RuleSet::Exact,
+            RuleSet::Accurate => wavefuse_compiler::RuleSet::Accurate,
             RuleSet::Reassociate => wavefuse_compiler::RuleSet::Reassociate,
         };
         wavefuse_compiler::Options { rules, fuse: self.fuse }

@@ -84,7 +84,7 @@ fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, 
 
 fn optimize(graph: &Graph, options: &Options) -> Result<Graph, GraphError> {
     let mut optimized = rewrite::rewrite(graph, options.rules);
-    if options.rules == RuleSet::Reassociate {
+    if options.rules >= RuleSet::Accurate {
         optimized = layout::channels_last(&optimized).unwrap_or(optimized);
     }
     optimized.verify().map(|()| optimized)

@@ -21,7 +21,7 @@ pub struct ModelFile {
     /// Fix a symbolic dimension; may be repeated
     #[arg(long, value_name = "NAME=SIZE", value_parser = dimensions)]
     pub dim: Vec<Sizes>,
-    /// Which algebraic rewrites are allowed [default: reassociate]
+    /// Which algebraic rewrites are allowed [default: accurate]
     #[arg(long, ignore_case = true)]
     pub rules: Option<Rules>,
     /// Do not merge operations into larger kernels
@@ -38,7 +38,9 @@ pub enum Rules {
     None,
     /// Only those that change no result
     Exact,
-    /// Also those that change rounding, such as the order of a chain of matrix products
+    /// Also those that keep the accuracy of what was written, such as fused attention
+    Accurate,
+    /// Also those that can cost accuracy or overflow, such as any order for a chain of matrix products
     Reassociate,
 }
 
@@ -138,6 +140,7 @@ impl ModelFile {
         let rules = self.rules.map(|rules| match rules {
             Rules::None => RuleSet::None,
             Rules::Exact => RuleSet::Exact,
+            Rules::Accurate => RuleSet::Accurate,
             Rules::Reassociate => RuleSet::Reassociate,
         });
         let options = rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);

@@ -118,7 +118,7 @@ impl<'a> Fuser<'a> {
     }
 
     fn may_regroup(&self) -> bool {
-        self.options.rules == RuleSet::Reassociate
+        self.options.rules >= RuleSet::Accurate
     }
 
     /// The cheapest kernel for the sorted `members`.
@@ -138,7 +138,7 @@ impl<'a> Fuser<'a> {
             let is_product =
                 matches!(node.op, Op::Map(MapOp::Mul, _)) && matches!(node.ty.dtype, DType::F32 | DType::F64);
             // With a second use, the rounded and the unrounded product could meet and fail to cancel.
-            is_product && self.roles.has_one_use(id) && may_regroup
+            is_product && self.roles.has_one_use(id) && self.options.rules == RuleSet::Reassociate
         };
         let region = Region {
             graph: self.graph,

@@ -25,8 +25,10 @@ pub enum RuleSet {
     None,
     /// Those that give the same result for every value, NaN and signed zero included.
     Exact,
-    /// Also those that regroup sums and products, which changes rounding.
+    /// Also those that round differently, but no worse than what was written.
     #[default]
+    Accurate,
+    /// Also those that regroup sums and products in their own type, which can cancel or overflow.
     Reassociate,
 }
 
