@@ -3,8 +3,11 @@
 //! `cargo bench --bench routes -- [DEVICE [PART OF A NAME]]`. It fails if the providers' results differ, or
 //! if a tuned product is more than 3% slower than the best single provider.
 
+mod common;
+
 use std::process::ExitCode;
 
+use common::Outcome;
 use wavefuse::{DType, Device, Error, Graph, Model, Options, Program, Tensor, Tuning, Weights};
 use wavefuse_ir::Scalar;
 
@@ -87,8 +90,8 @@ fn agree(a: &Tensor, b: &Tensor) -> bool {
     })
 }
 
-fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
-    let mut arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+fn main() -> Outcome<ExitCode> {
+    let mut arguments = common::arguments().into_iter();
     let (device, filter) =
         (Device::open(&arguments.next().unwrap_or("auto".into()))?, arguments.next().unwrap_or_default());
     let (folder, untabled) = (tempfile::tempdir()?, Tuning::default().without_table());

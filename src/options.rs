@@ -54,14 +54,13 @@ enum RuleSetFormat {
     Accurate,
 }
 
-/// The build script sets this variable for this package's own tests, which must leave the user's cache alone.
-pub(crate) fn caches_by_default() -> bool {
-    std::env::var_os("WAVEFUSE_OWN_TESTS").is_none()
+fn caches_by_default() -> bool {
+    true
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { rules: RuleSet::default(), fuse: true, cache: caches_by_default() }
+        Self { rules: RuleSet::default(), fuse: true, cache: true }
     }
 }
 

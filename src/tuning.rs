@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::Serialize;
 use wavefuse_runtime::routing::{Outcome, Settings, read_bytes};
 
-use crate::options::caches_by_default;
 use crate::{Device, Error, Model, Tensor, TensorView, files};
 
 /// How a [`Device`] chooses who computes each matrix product: a generated kernel, or a library.
@@ -27,8 +26,7 @@ pub struct Tuning(pub(crate) Settings);
 
 impl Default for Tuning {
     fn default() -> Self {
-        let table = Self::cached_table().filter(|_| caches_by_default());
-        Self(Settings { times_first_run: true, table, ..Settings::default() })
+        Self(Settings { times_first_run: true, table: Self::cached_table(), ..Settings::default() })
     }
 }
 

@@ -1,14 +1,13 @@
 //! The error of each float function on each device, against the limits in docs/numerics.md.
 //!
-//! `--nocapture` shows what was measured. `WAVEFUSE_TEST_SAMPLES` is the number of random operands, and
+//! It prints what it measures. `WAVEFUSE_TEST_SAMPLES` is the number of random operands, and
 //! `WAVEFUSE_TEST_REQUIRE=cuda,hip` makes a missing GPU a failure.
 
-#[path = "../compiler/src/math/tests/accuracy.rs"]
-mod accuracy;
+#[macro_use]
+extern crate test_macros;
 
-use std::io::Write;
-
-use accuracy::{FLOATS, LIMITS, check, float_operands};
+use test_support::accuracy::{FLOATS, LIMITS, check, float_operands};
+use test_support::runner::{gpu_or_skip, main};
 use wavefuse::{Device, Graph, Tensor};
 use wavefuse_ir::{MapOp, Scalar};
 
@@ -37,14 +36,8 @@ fn measure(device: &Device, default_samples: usize) {
 }
 
 fn measure_if_present(kind: &str) {
-    match Device::open(kind) {
-        Ok(device) => measure(&device, 1_000_000),
-        Err(error) => {
-            let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
-            assert!(!required.contains(kind), "{kind} is required, but {error}");
-            #[expect(clippy::explicit_write, reason = "a passing test's `eprintln!` is hidden")]
-            writeln!(std::io::stderr(), "SKIPPED the accuracy of {kind}: {error}").unwrap();
-        }
+    if let Some(device) = gpu_or_skip(kind, Device::open(kind)) {
+        measure(&device, 1_000_000);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The loop of a matrix product meets no bank conflict, by the emulator's count: more depth adds none.
 #![cfg(all(feature = "emulator", feature = "llvm"))]
 
+use test_support as _;
 use wavefuse::{DType, Device, Graph, Tensor};
 
 fn conflicts(chip: &str, dtype: DType, body: &str, [batch, side, depth]: [usize; 3]) -> u64 {

@@ -2,15 +2,12 @@
 
 #![cfg(all(feature = "cli", feature = "llvm"))]
 
-#[path = "common/emulator_library.rs"]
-mod emulator_library;
-
 use std::path::PathBuf;
 use std::process::Command;
 
-use emulator_library::emulator_library;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::Value;
+use test_support::emulator_library;
 use wavefuse::{Tensor, Weights};
 
 /// A folder with a model, its input, and a ROCm that has the library under one name.

@@ -30,5 +30,6 @@ fn a_weight_whose_size_follows_an_input_cannot_be_stored() {
 
 #[test]
 fn these_tests_leave_the_cache_alone() {
-    assert_eq!(Options::default(), Options::default().cache(false));
+    let cache = dirs::cache_dir().unwrap();
+    assert!(cache.starts_with(std::env::temp_dir()), "{}", cache.display());
 }

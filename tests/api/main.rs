@@ -1,5 +1,8 @@
 //! The public API, as an application uses it.
 
+#[macro_use]
+extern crate test_macros;
+
 mod embedding;
 mod fallback;
 mod hip_device;
@@ -7,3 +10,5 @@ mod macro_and_builder;
 mod models;
 mod steady;
 mod threads;
+
+use test_support::runner::main;

@@ -126,21 +126,26 @@ fn on_an_apu_and_a_card_while_runs_are_captured_and_replayed() {
     }
 }
 
+#[cfg(feature = "llvm")]
+fn on_this_machines_gpu(kind: &str) {
+    let Some(device) = test_support::runner::gpu_or_skip(kind, Device::open(kind)) else { return };
+    let program =
+        Program::compile(&below_best(), &Vec::from_iter(device.targets().take(1)), &Options::default());
+    for placement in [Placement::Alias, Placement::Copy] {
+        serve_all(&device.clone().with_placement(placement), program.as_ref().unwrap(), [3, 77, 500]);
+    }
+}
+
 #[test]
 #[cfg(feature = "llvm")]
-fn on_this_machines_gpus() {
-    use std::io::Write;
+fn on_cuda() {
+    on_this_machines_gpu("cuda");
+}
 
-    for name in ["hip", "cuda"] {
-        // A plain write is not captured, so it shows when the test passes.
-        let skip = |error: &Error| _ = writeln!(std::io::stderr(), "SKIPPED threads on {name}: {error}");
-        let Ok(device) = Device::open(name).inspect_err(skip) else { continue };
-        let program =
-            Program::compile(&below_best(), &Vec::from_iter(device.targets().take(1)), &Options::default());
-        for placement in [Placement::Alias, Placement::Copy] {
-            serve_all(&device.clone().with_placement(placement), program.as_ref().unwrap(), [3, 77, 500]);
-        }
-    }
+#[test]
+#[cfg(feature = "llvm")]
+fn on_hip() {
+    on_this_machines_gpu("hip");
 }
 
 /// It fails to compile if a type loses what applications rely on.

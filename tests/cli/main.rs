@@ -9,12 +9,11 @@ mod killed;
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 mod placement;
 mod programs;
-mod sandbox;
 mod tensor_files;
 mod tune;
 
-use sandbox::{AFFINE, Sandbox, floats, npy, npz};
 use serde_json::json;
+use test_support::sandbox::{self, AFFINE, Sandbox, floats, npy, npz};
 use wavefuse::Tensor;
 
 const FILES: &str = "--inputs weights.npz --input x=x.npy --outputs y.safetensors";

@@ -11,8 +11,8 @@ use wavefuse_ir::program::{ProgramFile, Step};
 use wavefuse_ir::{Expr, Requirement};
 use wavefuse_runtime::routing::Import;
 
-use crate::common::{EDGES, damaged, fuzz, pick, rewrite, sizes};
 use crate::sandbox::{Sandbox, floats, npy, npz};
+use test_support::fuzz::{EDGES, damaged, fuzz, pick, rewrite, sizes};
 
 /// A `.wfp` file, with the compiler's options as their bytes.
 type File = ProgramFile<(u32, bool)>;

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use wavefuse::{DType, Tensor, Weights};
 
-use crate::emulator_library::emulator_library;
+use test_support::emulator_library;
 
 pub const CHIP: &str = "gfx942";
 /// Each library's name in files and reports, and in messages.

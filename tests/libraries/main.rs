@@ -4,8 +4,6 @@
 #![cfg(all(feature = "cli", feature = "llvm"))]
 
 mod applications;
-#[path = "../common/emulator_library.rs"]
-mod emulator_library;
 mod fixture;
 mod routes;
 mod trials;

@@ -2,15 +2,8 @@
 
 #![cfg(feature = "cli")]
 
-#[path = "../cli/sandbox.rs"]
-#[expect(dead_code, reason = "the command's other tests use the rest")]
-mod sandbox;
-#[path = "../../ir/onnx/tests/import/support.rs"]
-#[expect(dead_code, reason = "the importer's tests use the rest")]
-mod support;
-
-use sandbox::{Sandbox, floats, npy, npz};
-use support::{graph, model, stored, tensor};
+use test_support::onnx::{graph, model, stored, tensor};
+use test_support::sandbox::{Sandbox, floats, npy, npz};
 use wavefuse::{Device, Graph, Weights};
 use wavefuse_onnx::proto::Message;
 

@@ -9,6 +9,7 @@ mod places;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use test_support as _;
 use wavefuse::{Device, Model, Options, Tensor, Weights};
 use wavefuse_emulator::Live;
 

@@ -3,7 +3,7 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `WAVEFUSE_TEST_REQUIRE=cuda,hip` | These GPUs' tests fail, and do not skip, if there is no such GPU |
+//! | `WAVEFUSE_TEST_REQUIRE=cuda,hip` | These GPUs' tests fail, in place of being ignored, if there is no such GPU |
 //! | `WAVEFUSE_TEST_GRAPHS=500` | So many random graphs for each device |
 //! | `WAVEFUSE_TEST_SEED=7` | The number of the first random graph |
 //! | `WAVEFUSE_TEST_FILE=found.wf` | In place of random graphs, this one, as a failure printed it |
@@ -14,12 +14,16 @@
 //! WAVEFUSE_TEST_REQUIRE=cuda WAVEFUSE_TEST_GRAPHS=2000 cargo test --test values -- --exact cuda::random_graphs
 //! ```
 
+#[macro_use]
+extern crate test_macros;
+
 mod cases;
 mod harness;
 mod random;
 
 use cases::*;
 use harness::Rig;
+use test_support::runner::main;
 use wavefuse::Placement;
 
 macro_rules! tests {

@@ -12,7 +12,7 @@ mod float;
 mod logarithm;
 mod term;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 mod trigonometry;
 
 use wavefuse_ir::{DType, MapOp};

@@ -1,13 +1,10 @@
 //! Wave instructions per second of CPU time, which is per core however many cores there are.
 
-#[path = "../tests/support/mod.rs"]
-mod support;
-
 use std::fmt::Write;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput};
-use support::{Gpu, compile, linear};
+use emulator_test_support::{Gpu, compile, linear};
 
 const LANES: u32 = 256;
 const WORKGROUPS: u32 = 128;

@@ -5,8 +5,6 @@ mod data;
 mod reference;
 mod tolerance;
 
-use std::io::Write;
-
 use wavefuse::{
     DType, Device, Error, Graph, Model, Options, Placement, Program, Report, RuleSet, Tuning, Weights,
 };
@@ -48,14 +46,9 @@ impl Rig {
         }
     }
 
-    /// A real GPU, if the machine has one.
+    /// A real GPU, if the machine has one. If not, the test counts as ignored.
     pub fn gpu(kind: &str) -> Option<Self> {
-        let Err(error) = Device::open(kind) else { return Some(Self::open(kind)) };
-        let required = std::env::var("WAVEFUSE_TEST_REQUIRE").unwrap_or_default();
-        assert!(!required.split(',').any(|name| name.trim() == kind), "{kind} is required, but {error}");
-        // `eprintln!` would be hidden, as the test passes.
-        writeln!(std::io::stderr(), "SKIPPED {}: {error}", test_name()).ok();
-        None
+        test_support::runner::gpu_or_skip(kind, Device::open(kind)).map(|_| Self::open(kind))
     }
 
     /// It copies even on an APU, as the emulator guards its own memory by the byte, and the host's by the page.

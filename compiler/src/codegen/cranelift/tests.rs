@@ -1,12 +1,12 @@
 //! Every instruction at every type and width that the verifier accepts, against the reference.
 
+use test_support::accuracy::{check, operands};
 use wavefuse_ir::{DType, MapOp, Scalar, Target};
 
 use super::execute::{Processor, address, bytes_of, map_kernel, run, run_on_bytes};
 use crate::kernel::{
     Binary, BufferArgument, Comparison, Instruction, Kernel, KernelBuilder, Type, Unary, Value,
 };
-use crate::math::tests::accuracy::{check, operands};
 
 macro_rules! meanings {
     ($kind:ident: $($name:ident)*) => { [$(($kind::$name, MapOp::$name)),*] };

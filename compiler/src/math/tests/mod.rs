@@ -1,13 +1,12 @@
 //! Every operator against [`MapOp::apply`]: compiled for the CPU, and in a model of each vendor's GPUs.
 
-pub mod accuracy;
 mod model;
 
+use test_support::accuracy::{FLOATS, LIMITS, check, float_operands, operands};
 use wavefuse_ir::{DType, MapOp, Scalar, Target};
 
 use crate::codegen::cranelift::execute::{Processor, map_kernel, run};
 use crate::kernel::{Instruction, Kernel, KernelBuilder, Statement, Type, Value};
-use accuracy::{FLOATS, LIMITS, check, float_operands, operands};
 
 const SAMPLES: usize = 20_000;
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::common::{EDGES, assert_alike, damaged, fuzz, pick, sizes};
+use test_support::fuzz::{EDGES, assert_alike, damaged, fuzz, pick, sizes};
 
 const PROGRAM: &str = r#"const N: usize = 2 * M; const M = 2;
 /// A doc comment.

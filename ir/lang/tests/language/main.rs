@@ -1,7 +1,5 @@
 //! The graph language and the operator library, from text to values on the reference interpreter.
 
-#[path = "../../../tests/common/fuzz.rs"]
-mod common;
 mod examples;
 mod fuzz;
 mod layers;

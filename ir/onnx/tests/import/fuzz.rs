@@ -10,8 +10,8 @@ use wavefuse_ir::{DType, Scalar};
 use wavefuse_onnx::proto::{self, Message};
 use wavefuse_onnx::{Model, operator_names};
 
-use crate::common::{EDGES, assert_alike, damaged, fuzz, pick, rewrite, sizes};
 use crate::support::*;
+use test_support::fuzz::{EDGES, assert_alike, damaged, fuzz, pick, rewrite, sizes};
 
 fn seeds() -> Vec<proto::Model> {
     let own = proto::Function {

@@ -6,7 +6,7 @@
 use std::fmt::Write;
 
 use crate::ir_model::{Operation, TYPES, Type, operations};
-use crate::support::{Gpu, Random, compile, linear};
+use emulator_test_support::{Gpu, Random, compile, linear};
 
 /// Each kernel computes this many vectors.
 const ITEMS: usize = 192;

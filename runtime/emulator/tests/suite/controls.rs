@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use wavefuse_emulator::{Error, Live, attach, current, fail_calls, live, stop_failing, take_calls};
 
-use crate::support::{Gpu, Handle, NULL_STREAM, hip};
+use emulator_test_support::{Gpu, Handle, NULL_STREAM, hip};
 
 fn allocate() -> i32 {
     hip!(hipMalloc(&mut 0u64, 8usize))

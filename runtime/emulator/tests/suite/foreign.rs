@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use half::f16;
 
-use crate::support::{Geometry, Gpu, Handle, Random};
+use emulator_test_support::{Geometry, Gpu, Handle, Random};
 
 /// The sizes in `tests/foreign/launch.py`.
 const ROWS: usize = 5;

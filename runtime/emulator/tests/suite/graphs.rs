@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use wavefuse_emulator::live;
 
-use crate::support::{Gpu, Handle, NULL_STREAM, compile, hip, linear};
+use emulator_test_support::{Gpu, Handle, NULL_STREAM, compile, hip, linear};
 
 const THREAD_LOCAL: i32 = 1;
 

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, null_mut};
 
-use crate::support::{Geometry, Gpu, Handle, NULL_STREAM, compile, hip, linear};
+use emulator_test_support::{Geometry, Gpu, Handle, NULL_STREAM, compile, hip, linear};
 
 /// Stores `first + second` at the lane's index. It allows at most 64 lanes.
 const SUM: &str = r#"

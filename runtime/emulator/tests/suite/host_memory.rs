@@ -3,7 +3,7 @@
 use memmap2::{Mmap, MmapMut};
 use wavefuse_emulator::{Cause, Live, live};
 
-use crate::support::{Gpu, Handle, NULL_STREAM, compile, hip, linear};
+use emulator_test_support::{Gpu, Handle, NULL_STREAM, compile, hip, linear};
 
 const PAGE: u64 = 4096;
 

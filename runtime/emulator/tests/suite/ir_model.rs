@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use crate::support::Random;
+use emulator_test_support::Random;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {

@@ -1,6 +1,6 @@
 //! Instructions that move words between lanes.
 
-use crate::support::{FAMILIES, run_on_registers};
+use emulator_test_support::{FAMILIES, run_on_registers};
 
 /// What a lane that is not written holds.
 const KEPT: u32 = 999;

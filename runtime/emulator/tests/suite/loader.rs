@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use crate::support::{Gpu, Handle, Random, compile, compile_with, hip, linear};
+use emulator_test_support::{Gpu, Handle, Random, compile, compile_with, hip, linear};
 
 const EMPTY: &str = "define amdgpu_kernel void @test() { ret void }";
 

@@ -1,8 +1,5 @@
 //! The emulator's tests. All of them go through HIP's interface, with code made by LLVM's own tools.
 
-#[path = "../support/mod.rs"]
-mod support;
-
 mod arithmetic;
 mod controls;
 mod foreign;

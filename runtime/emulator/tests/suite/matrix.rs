@@ -5,7 +5,7 @@
 
 use half::{bf16, f16};
 
-use crate::support::{Random, run_on_registers};
+use emulator_test_support::{Random, run_on_registers};
 
 #[derive(Clone, Copy)]
 enum Element {

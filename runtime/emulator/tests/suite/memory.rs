@@ -1,6 +1,8 @@
 //! A wave's inputs, each kind of memory, atomics, and the counters.
 
-use crate::support::{FAMILIES, Geometry, Gpu, assemble, compile, compile_with, linear, run_on_registers};
+use emulator_test_support::{
+    FAMILIES, Geometry, Gpu, assemble, compile, compile_with, linear, run_on_registers,
+};
 
 #[test]
 fn each_lane_knows_its_place_in_three_dimensions() {

@@ -1,6 +1,6 @@
 //! The float mode, output modifiers, and behaviour that differs between families.
 
-use crate::support::{FAMILIES, run_on_registers};
+use emulator_test_support::{FAMILIES, run_on_registers};
 
 /// The first lane's `v4` after the body, which starts with `inputs` in `v4` and on.
 fn result(chip: &str, directives: &str, body: &str, inputs: &[u32]) -> u32 {

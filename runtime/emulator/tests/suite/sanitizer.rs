@@ -2,7 +2,7 @@
 
 use wavefuse_emulator::{Cause, Fault};
 
-use crate::support::{FAMILIES, Geometry, Gpu, assemble, compile, linear};
+use emulator_test_support::{FAMILIES, Geometry, Gpu, assemble, compile, linear};
 
 /// Lane `i` of the grid copies word `i`.
 const COPY: &str = "

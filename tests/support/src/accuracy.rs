@@ -1,6 +1,6 @@
 //! Operands that are likely to show a fault, and the error that each operator is allowed.
 //!
-//! The tests of whole devices include this file too. The limits are the table in docs/numerics.md.
+//! The compiler's tests and those of whole devices share it. The limits are the table in docs/numerics.md.
 
 use std::f64::consts::FRAC_PI_2;
 

@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::{Command, Output};
 
-use wavefuse::{Tensor, Weights};
+use safetensors::SafeTensors;
+use wavefuse_ir::{DType, Tensor, TensorView};
 use zip::write::SimpleFileOptions;
 
 pub const AFFINE: &str = "
@@ -15,6 +16,7 @@ pub struct Sandbox(pub tempfile::TempDir);
 
 impl Sandbox {
     /// Has `affine.wf`, its `weights.npz` and `x.npy`.
+    #[expect(clippy::new_without_default, reason = "it writes files")]
     pub fn new() -> Self {
         let sandbox = Self(tempfile::tempdir().unwrap());
         sandbox.write("affine.wf", AFFINE);
@@ -37,11 +39,15 @@ impl Sandbox {
     }
 
     pub fn tensor(&self, file: &str, name: &str) -> Tensor {
-        Weights::open(self.0.path().join(file)).unwrap().get(name).unwrap().to_tensor().unwrap()
+        let bytes = self.read(file);
+        let stored = SafeTensors::deserialize(&bytes).unwrap().tensor(name).unwrap();
+        let dtype = DType::from_name(&format!("{:?}", stored.dtype()).to_lowercase()).unwrap();
+        TensorView::from_bytes(dtype, stored.shape(), stored.data()).unwrap().to_tensor().unwrap()
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_wavefuse"));
+        let program = std::env::var_os("CARGO_BIN_EXE_wavefuse").expect("cargo sets this for tests");
+        let mut command = Command::new(program);
         command.args(line.split_whitespace()).current_dir(&self.0);
         command.env("XDG_CACHE_HOME", self.0.path().join("cache"));
         command

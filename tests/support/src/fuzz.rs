@@ -1,5 +1,4 @@
 //! What the fuzz tests of all readers share. `WAVEFUSE_FUZZ=N` runs N times as many cases.
-#![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

@@ -1,7 +1,5 @@
 //! A small HIP client over the emulator's exported functions, and LLVM's tools to make code objects.
 
-#![allow(dead_code, reason = "the tests and the benchmark each use a part")]
-
 use std::ffi::{CString, c_void};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,18 +10,17 @@ use bytemuck::Pod;
 use wavefuse_emulator::{Counters, Fault};
 
 /// Calls a HIP function by name, with the signature that the arguments' types spell.
+#[macro_export]
 macro_rules! hip {
     ($name:ident($($argument:expr),*)) => {{
         let address = wavefuse_emulator::symbol(stringify!($name)).expect(stringify!($name));
         #[allow(clippy::missing_transmute_annotations)]
         // SAFETY: each caller passes arguments of the types that HIP declares.
-        let function: extern "C" fn($(hip!(@infer $argument)),*) -> i32 = unsafe { std::mem::transmute(address) };
+        let function: extern "C" fn($($crate::hip!(@infer $argument)),*) -> i32 = unsafe { std::mem::transmute(address) };
         function($($argument),*)
     }};
     (@infer $argument:expr) => { _ };
 }
-#[allow(unused_imports, reason = "the benchmark makes no calls of its own")]
-pub(crate) use hip;
 
 pub type Handle = *mut c_void;
 pub const NULL_STREAM: Handle = null_mut();
