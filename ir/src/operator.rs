@@ -57,6 +57,8 @@ pub enum MapOp {
     LessEqual,
     /// The second operand where the first is true, else the third.
     Select,
+    /// The fused multiply-add: the first operand times the second, plus the third, rounded once.
+    Fma,
 }
 
 use MapOp::*;
@@ -69,7 +71,7 @@ impl MapOp {
             | Log1p | Sin | Cos | Atan | Tanh | Erf => 1,
             Add | Sub | Mul | Div | Rem | Pow | Min | Max | And | Or | Xor | ShiftLeft | ShiftRight
             | Equal | NotEqual | Less | LessEqual => 2,
-            Select => 3,
+            Select | Fma => 3,
         }
     }
 
@@ -95,7 +97,7 @@ impl MapOp {
             Cast(to) => Ok(to),
             Equal | NotEqual | Less | LessEqual => Ok(DType::Bool),
             Min | Max | Select => Ok(dtype),
-            Neg | Abs | Add | Sub | Mul | Div | Rem | Pow => require(dtype != DType::Bool, "numbers"),
+            Neg | Abs | Add | Sub | Mul | Div | Rem | Pow | Fma => require(dtype != DType::Bool, "numbers"),
             Not | And | Or | Xor => require(!dtype.is_float(), "integers or bools"),
             ShiftLeft | ShiftRight => require(dtype.is_integer(), "integers"),
             Floor | Ceil | Trunc | Round | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Atan
@@ -118,6 +120,7 @@ impl MapOp {
             NotEqual => Scalar::from_bool(order().is_none_or(|order| order.is_ne())),
             Less => Scalar::from_bool(order().is_some_and(|order| order.is_lt())),
             LessEqual => Scalar::from_bool(order().is_some_and(|order| order.is_le())),
+            Fma => fused_multiply_add(first, operands[1], last),
             Not if dtype == DType::Bool => Scalar::from_bool(first.bits() == 0),
             _ if dtype.is_float() => Scalar::from_f64(dtype, self.on_floats(first.to_f64(), last.to_f64())),
             _ => Scalar::from_i128(dtype, self.on_integers(first.to_i128(), last.to_i128())),
@@ -183,6 +186,27 @@ impl MapOp {
             _ => unreachable!("{self} was accepted for integers"),
         }
     }
+}
+
+fn fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar {
+    let dtype = a.dtype();
+    if !dtype.is_float() {
+        return Add.apply(&[Mul.apply(&[a, b]), c]);
+    }
+    let [a, b, c] = [a, b, c].map(Scalar::to_f64);
+    let sum = a.mul_add(b, c);
+    if dtype == DType::F64 || !sum.is_finite() {
+        return Scalar::from_f64(dtype, sum);
+    }
+    // A product of narrower floats is exact in f64, but the sum may have been rounded onto a tie of their type. So
+    // an inexact sum is rounded to odd: it takes the neighbour whose last bit is set, which is never a tie.
+    let (larger, smaller) = if (a * b).abs() >= c.abs() { (a * b, c) } else { (c, a * b) };
+    let odd = match smaller - (sum - larger) {
+        error if error == 0.0 || sum.to_bits() & 1 == 1 => sum,
+        error if error > 0.0 => sum.next_up(),
+        _ => sum.next_down(),
+    };
+    Scalar::from_f64(dtype, odd)
 }
 
 /// A way to combine many elements into one. Partial results have the [widened](DType::widened) type.
@@ -254,6 +278,24 @@ mod tests {
             [81, 1, 0, -1]
         );
         assert_eq!([apply(ShiftLeft, 1, 32), apply(ShiftRight, -8, 40), apply(ShiftLeft, 1, -1)], [0, -1, 0]);
+    }
+
+    #[test]
+    fn fma_rounds_once() {
+        let fma =
+            |dtype, operands: [f64; 3]| Fma.apply(&operands.map(|x| Scalar::from_f64(dtype, x))).to_f64();
+        for (dtype, digits) in [(DType::F16, 11), (DType::BF16, 8), (DType::F32, 24), (DType::F64, 53)] {
+            // The product is halfway between `below` and the next float, so the least addend decides.
+            let (top, least) = (2_f64.powi(digits), Scalar::from_bits(dtype, 1).to_f64());
+            let (factor, below) = (top / 2.0 + 1.0, top * 1.5 + 2.0);
+            assert_eq!(
+                [-least, least].map(|c| fma(dtype, [factor, 3.0, c])),
+                [below, below + 2.0],
+                "{dtype}"
+            );
+        }
+        assert_eq!(fma(DType::F16, [300.0, 300.0, -60000.0]), 30000.0);
+        assert_eq!(Fma.apply(&[100, 3, 1].map(|x| Scalar::from_i128(DType::U8, x))).to_i128(), 45);
     }
 
     #[test]

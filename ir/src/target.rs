@@ -216,6 +216,15 @@ impl Target {
             || matches!(self.matrix, Some(Matrix::Wmma | Matrix::Mfma { generation: 4.. }))
     }
 
+    /// Whether one instruction gives a multiply-add of f32 or f64 that rounds once. `cpu` stands for this machine.
+    pub fn has_fma(&self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if !self.has_lanes() {
+            return !self.is_generic() && std::arch::is_x86_feature_detected!("fma");
+        }
+        true
+    }
+
     /// Whether a long run of loads is spread out to fit the registers, where another back end would spill.
     pub fn paces_loads(&self) -> bool {
         self.vendor == Vendor::Nvidia

@@ -49,7 +49,7 @@ macro_rules! suites {
                 large: far_offsets;
             }
             tests! { $rig; #[$kinds]
-                elementwise: float_operators products_of_bytes products_of_24_bits quotients_of_24_bits bytes_of_signs
+                elementwise: float_operators fused_multiply_add products_of_bytes products_of_24_bits quotients_of_24_bits bytes_of_signs
                     neither_below_nor_above casts;
                 reductions: reduction_types;
                 movement: gathers;

@@ -81,9 +81,15 @@ pub fn is_exact(from: DType, to: DType) -> bool {
 /// An f64 as an f32 whose last bit is set if it is inexact, so that rounding it again is as good as once.
 fn round_to_odd(x: Term) -> Term {
     let nearest = x.convert(DType::F32);
-    let (bits, back) = (nearest.bits(), nearest.convert(DType::F64));
-    let towards_zero = bits.unless(back.abs().above(x.abs()), bits - 1);
-    bits.unless(back.differs(x), towards_zero | 1).bitcast(DType::F32)
+    let back = nearest.convert(DType::F64);
+    to_odd(nearest, back.differs(x), back.abs().above(x.abs()))
+}
+
+/// A number rounded to odd, given the float nearest to it, whether that differs, and whether it is further from zero.
+pub fn to_odd<'a>(nearest: Term<'a>, is_inexact: Term<'a>, is_beyond: Term<'a>) -> Term<'a> {
+    let bits = nearest.bits();
+    let towards_zero = bits.unless(is_beyond, bits - 1);
+    bits.unless(is_inexact, towards_zero | 1).bitcast(nearest.dtype())
 }
 
 fn half_bits(half: Term) -> Term {

@@ -9,6 +9,7 @@ mod exact;
 mod exponential;
 mod extreme;
 mod float;
+mod fma;
 mod logarithm;
 mod term;
 #[cfg(test)]
@@ -28,6 +29,7 @@ impl KernelBuilder {
             let last = first.sibling(operands[operands.len() - 1]);
             let result = match op {
                 MapOp::Select => last.unless(first, first.sibling(operands[1])),
+                MapOp::Fma => fma::fma([first, first.sibling(operands[1]), last], dtype),
                 _ if dtype == DType::Bool => on_bools(op, first, last),
                 _ => on_numbers(op, dtype, first, last),
             };
@@ -74,7 +76,7 @@ fn may_leave_type(op: MapOp, dtype: DType) -> bool {
         Abs => dtype.is_signed(),
         Not => !dtype.is_signed(),
         Div => dtype.is_float() || dtype.is_signed(),
-        Add | Sub | Mul | Pow | ShiftLeft => true,
+        Add | Sub | Mul | Fma | Pow | ShiftLeft => true,
         Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Atan | Tanh | Erf => true,
         Floor | Ceil | Trunc | Round | Rem | Min | Max | And | Or | Xor | ShiftRight => false,
         Cast(_) | Equal | NotEqual | Less | LessEqual | Select => false,
@@ -137,6 +139,6 @@ fn on_numbers<'a>(op: MapOp, dtype: DType, a: Term<'a>, b: Term<'a>) -> Term<'a>
         MapOp::NotEqual => a.differs(b),
         MapOp::Less => a.below(b),
         MapOp::LessEqual => a.compare(Comparison::LessEqual, b),
-        MapOp::Select => unreachable!("a select has three operands"),
+        MapOp::Select | MapOp::Fma => unreachable!("{op} has three operands"),
     }
 }

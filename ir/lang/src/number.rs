@@ -106,6 +106,12 @@ pub(crate) fn fold(
             _ => None,
         });
     }
+    if let (Function::Fma, [a, b, c]) = (function, operands)
+        && operands.iter().all(|operand| operand.default_dtype() == DType::I64)
+        && let Some(product) = fold(builder, Function::Multiply, &[a.clone(), b.clone()])?
+    {
+        return fold(builder, Function::Add, &[product, c.clone()]);
+    }
     let all_are = |dtype| operands.iter().all(|operand| operand.default_dtype() == dtype);
     let is_constant = operands.iter().all(|operand| operand.size() == 0);
     let is_reciprocal =

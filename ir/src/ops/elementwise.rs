@@ -62,6 +62,7 @@ fn definition(function: Function) -> Definition {
         Subtract => Primitive(MapOp::Sub),
         Multiply => Primitive(MapOp::Mul),
         Divide => Primitive(MapOp::Div),
+        Fma => Primitive(MapOp::Fma),
         Rem => Primitive(MapOp::Rem),
         Minimum => Primitive(MapOp::Min),
         Maximum => Primitive(MapOp::Max),

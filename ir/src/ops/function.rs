@@ -13,6 +13,8 @@ macro_rules! with_functions {
             Multiply multiply(y);
             /// `x / y`. Integers are cut towards zero, and give 0 for a divisor of 0.
             Divide divide(y);
+            /// `x * y + z`, rounded once: the fused multiply-add. Integers wrap.
+            Fma fma(y, z);
             /// `x % y`, with the sign of `x`.
             Rem rem(y);
             /// The quotient, rounded down.

@@ -24,16 +24,16 @@ pub const LIMITS: [(MapOp, [f64; 3]); 11] = [
 pub const FLOATS: [DType; 4] = [DType::F16, DType::BF16, DType::F32, DType::F64];
 
 /// Steele, Lea and Flood's SplitMix64.
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn bits(&mut self) -> u64 {
+    pub fn bits(&mut self) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mix = |z: u64, shift: u32, factor: u64| (z ^ z >> shift).wrapping_mul(factor);
         mix(mix(mix(self.0, 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb), 31, 1)
     }
 
-    fn within(&mut self, limit: f64) -> f64 {
+    pub fn within(&mut self, limit: f64) -> f64 {
         self.bits() as i64 as f64 / i64::MAX as f64 * limit
     }
 
@@ -55,7 +55,7 @@ impl Random {
     }
 }
 
-fn special_values(dtype: DType) -> Vec<Scalar> {
+pub fn special_values(dtype: DType) -> Vec<Scalar> {
     let top = 8 * dtype.bytes() as i32 - 1;
     let mut values = vec![Scalar::from_bits(dtype, 1), Scalar::lowest(dtype), Scalar::highest(dtype)];
     values.push(Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1));

@@ -16,6 +16,19 @@ pub fn float_operators(on: &Rig) {
     on.case(PAIR, body).of(FLOATS).data(Data::Special).check();
 }
 
+pub fn fused_multiply_add(on: &Rig) {
+    let body = "(fma(x, y, x.flip()), fma(x, y, -(x * y)), fma(x, -1, 0), fma(x, 0, y), fma(3, y, -0.0), fma(x[7], y[9], x[30]))";
+    on.case(PAIR, body).of(FLOATS).data(Data::Special).check();
+    on.case(PAIR, "fma(x, y, x.flip())").of(&[I8, U16, I64]).data(Data::Special).check();
+    // The product is halfway between two floats, and the addend is too small to show in any wider sum.
+    for (dtype, digits, tiny) in [(F16, 11, 6e-8), (BF16, 8, 1e-30), (F32, 24, 1e-30), (F64, 53, 1e-300)] {
+        let top = 2_f64.powi(digits);
+        let case = on.case("x: T[2], z: T[2]", "fma(x, 3, z)").of(&[dtype]);
+        let case = case.given("x", &[top / 2.0 + 1.0]).given("z", &[-tiny, tiny]);
+        case.gives(&[top * 1.5 + 2.0, top * 1.5 + 4.0]).check();
+    }
+}
+
 /// Back ends rewrite what has a constant operand, or a negation or select next to it.
 pub fn constant_operands(on: &Rig) {
     let floats = "((0 - x) * y, (-y + 0) * x, (x * -1 + 0) * 3, minimum(0 - x, y), x * 0 + y, x / -1, x * 2, x / 3, 1 / x,

@@ -267,6 +267,15 @@ impl Step<'_> {
         if op == MapOp::Select {
             return operand(0).1 + operand(if operand(0).0 != 0.0 { 1 } else { 2 }).1;
         }
+        if op == MapOp::Fma {
+            let [(a, a_radius), (b, b_radius), (_, c_radius)] = [0, 1, 2].map(operand);
+            let passed_on = a_radius * (b.abs() + b_radius) + b_radius * a.abs() + c_radius;
+            return match self.value.get(at).to_f64().abs() + passed_on {
+                _ if a_radius + b_radius + c_radius == 0.0 => 0.0,
+                reach if dtype.is_float() && reach < largest(dtype) => passed_on + 2.0 * ulp(dtype, reach),
+                _ => UNBOUNDED,
+            };
+        }
         let ((a, a_radius), (b, b_radius)) = (operand(0), operand(op.arity() - 1));
         let result = self.value.get(at).to_f64();
         let is_certain = a_radius + b_radius == 0.0;

@@ -30,7 +30,7 @@ pub const TOPICS: &[(u32, &[Step])] = &[
 const ARITHMETIC: &[Step] = &[
     ("x: N[..], y: N[..]?", "{x + y|y + x|x - y|y - x|x * y|{add|subtract|multiply}(x, y)}"),
     ("x: N[..], y: N[..]", "x {+|-|*} y"),
-    ("x: N[..], y: N[..]?, z: N[..]?", "{x * y {+|-} z|z - x * y|(x + y) * z|clamp(x, y, z)}"),
+    ("x: N[..], y: N[..]?, z: N[..]?", "{x * y {+|-} z|z - x * y|(x + y) * z|clamp(x, y, z)|fma(x, y, {z|-(x * y)})}"),
     ("x: N[..], y: N[..]?", "{divide|rem|floor_divide|modulo}(x, {y|abs(y) + 1})"),
     ("x: T[..], y: T[..]?", "{minimum|maximum}(x, y)"),
     ("x: T[..], y: T[..]?", "{equal|not_equal|less|less_equal|greater|greater_equal}(x, y)"),

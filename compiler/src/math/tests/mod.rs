@@ -1,5 +1,6 @@
 //! Every operator against [`MapOp::apply`]: compiled for the CPU, and in a model of each vendor's GPUs.
 
+mod fma;
 mod model;
 
 use test_support::accuracy::{FLOATS, LIMITS, check, float_operands, operands};
@@ -63,7 +64,7 @@ fn exact_operators_match_the_reference() {
     use MapOp::*;
     let unary = [Neg, Abs, Not, Floor, Ceil, Trunc, Round, Sqrt];
     let binary = [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, ShiftLeft, ShiftRight];
-    let others = [Equal, NotEqual, Less, LessEqual, Select];
+    let others = [Equal, NotEqual, Less, LessEqual, Select, Fma];
     for op in unary.into_iter().chain(binary).chain(others).chain(DType::ALL.iter().map(|&to| Cast(to))) {
         for &dtype in DType::ALL {
             let dtypes = if op == Select { vec![DType::Bool, dtype, dtype] } else { vec![dtype; op.arity()] };

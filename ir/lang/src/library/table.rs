@@ -29,7 +29,7 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
     ("dim", "shape"), ("size", "shape"), ("conv1d", "conv"), ("conv2d", "conv"), ("conv3d", "conv"),
     ("conv_transpose1d", "conv_transpose"), ("conv_transpose2d", "conv_transpose"), ("max_pool1d", "max_pool"),
     ("max_pool2d", "max_pool"), ("avg_pool1d", "avg_pool"), ("avg_pool2d", "avg_pool"), ("interpolate", "resize"),
-    ("top_k", "topk"), ("rope", "rotary"),
+    ("top_k", "topk"), ("rope", "rotary"), ("mul_add", "fma"),
 ];
 
 pub(super) const REDUCTIONS: &[Reduction] = &[
