@@ -6,7 +6,7 @@ use std::fmt;
 use clap::Args;
 use serde::Serialize;
 use wavefuse_compiler::Explanation;
-use wavefuse_ir::interpret::interpret_observed;
+use wavefuse_ir::interpret::{Precision, interpret_observed};
 use wavefuse_ir::{NodeId, Target, comma_separated};
 
 use super::execution::arguments;
@@ -118,7 +118,7 @@ pub fn reference(
     let inputs = graph.signature().inputs.iter().map(|input| tensors.get(&input.name));
     let (inputs, bar) =
         (inputs.collect::<Result<Vec<_>, _>>()?, progress::bar("interpreting", graph.nodes().len()));
-    let outputs = interpret_observed(graph, &inputs, &mut |id, value| {
+    let outputs = interpret_observed(graph, &inputs, Precision::Written, &mut |id, value| {
         observe(id, value);
         bar.inc(1);
     });

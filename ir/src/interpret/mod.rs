@@ -1,12 +1,20 @@
 //! The reference interpreter: what a graph means, one node and one element at a time.
 //!
-//! It is the judge in tests, so it is written to be plainly right. Floats are summed in f64, with
-//! what its roundings lose added back.
+//! It is the judge in tests, so it is written to be plainly right. Sums and products of floats are
+//! accumulated in f64 or better, and rounded once.
+
+#[cfg(test)]
+mod tests;
+mod total;
+
+use std::collections::BTreeMap;
+
+use total::Total;
 
 use crate::index::Atom;
 use crate::{
     BindError, Bindings, DType, Expr, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor, TensorError,
-    TensorView,
+    TensorType, TensorView,
 };
 
 /// Why a graph gave no result.
@@ -24,15 +32,38 @@ pub enum InterpretError {
     ViewOutside,
 }
 
-/// The outputs of `graph` for one tensor for each input, weights included.
-pub fn interpret(graph: &Graph, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>, InterpretError> {
-    interpret_observed(graph, inputs, &mut |_, _| {})
+/// The types in which floats are worked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// Each node rounds to its own type. This is what the graph means.
+    Written,
+    /// Every float is an f64, the results too. Inputs and constants keep the values that they have in their own
+    /// types. Where a compiled graph rounds less than the written one, it comes nearer to this.
+    F64,
 }
 
-/// As [`interpret`]. `observe` sees each node's value.
+impl Precision {
+    /// The node that is worked out in place of `node`.
+    pub fn of_node(self, Node { op, ty }: &Node) -> Node {
+        let dtype = if self == Precision::F64 { widest(ty.dtype) } else { ty.dtype };
+        let op = match op {
+            Op::Map(MapOp::Cast(_), operands) => Op::Map(MapOp::Cast(dtype), operands.clone()),
+            _ => op.clone(),
+        };
+        Node { op, ty: TensorType::new(dtype, &ty.shape) }
+    }
+}
+
+/// The outputs of `graph` for one tensor for each input, weights included.
+pub fn interpret(graph: &Graph, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>, InterpretError> {
+    interpret_observed(graph, inputs, Precision::Written, &mut |_, _| {})
+}
+
+/// As [`interpret`], in either precision. `observe` sees each node's value.
 pub fn interpret_observed(
     graph: &Graph,
     inputs: &[TensorView<'_>],
+    precision: Precision,
     observe: &mut dyn FnMut(NodeId, &Tensor),
 ) -> Result<Vec<Tensor>, InterpretError> {
     let bindings = graph.signature().bind(inputs)?;
@@ -43,7 +74,11 @@ pub fn interpret_observed(
     let mut values: Vec<Option<Tensor>> = Vec::new();
     for (id, node) in graph.nodes() {
         let operands: Vec<&Tensor> = node.op.operands().into_iter().map(|id| held(&values, id)).collect();
-        let value = evaluate(node, &operands, inputs, &bindings)?;
+        let node = precision.of_node(node);
+        let value = match node.op {
+            Op::Input(input) => converted(inputs[input].to_tensor()?, node.ty.dtype)?,
+            _ => evaluate(&node, &operands, &bindings)?,
+        };
         observe(id, &value);
         values.push(Some(value));
         for operand in node.op.operands() {
@@ -60,10 +95,17 @@ fn held(values: &[Option<Tensor>], id: NodeId) -> &Tensor {
     values[id.index()].as_ref().expect("a value is kept until its last use")
 }
 
-fn evaluate(
+fn converted(tensor: Tensor, dtype: DType) -> Result<Tensor, TensorError> {
+    if tensor.dtype() == dtype { Ok(tensor) } else { tensor.cast(dtype) }
+}
+
+/// The value of one node, from those of its operands.
+///
+/// # Panics
+/// If the node is an input, whose value only the caller has.
+pub fn evaluate(
     Node { op, ty }: &Node,
     operands: &[&Tensor],
-    inputs: &[TensorView<'_>],
     bindings: &Bindings,
 ) -> Result<Tensor, InterpretError> {
     let (dtype, shape) = (ty.dtype, &ty.bound_shape(bindings));
@@ -79,8 +121,8 @@ fn evaluate(
         })
     };
     Ok(match op {
-        Op::Input(input) => inputs[*input].to_tensor()?,
-        Op::Const(tensor) => tensor.view().to_tensor()?,
+        Op::Input(_) => panic!("an input is given, not evaluated"),
+        Op::Const(tensor) => converted(tensor.view().to_tensor()?, dtype)?,
         Op::Fill(value) => Tensor::from_fn(dtype, shape, |_| *value)?,
         Op::Iota(value) => {
             by_index(dtype, shape, |at| Ok(Scalar::from_i128(dtype, value_at(value, at).into())))?
@@ -105,25 +147,14 @@ fn evaluate(
         Op::Gather { axis, .. } => by_index(dtype, shape, |at| {
             Ok(operands[0].get(indirect(operands[0].shape(), operands[1], at, *axis)?))
         })?,
-        Op::Scatter { axis, combine, .. } => {
-            let (mut result, indices, updates) = (operands[0].clone(), operands[1], operands[2]);
-            for_each_index(updates.shape(), |position, at| {
-                let (place, update) = (indirect(shape, indices, at, *axis)?, updates.get(position));
-                result.set(
-                    place,
-                    combine.map_or(update, |op| op.combiner().apply(&[result.get(place), update])),
-                );
-                Ok(())
-            })?;
-            result
-        }
+        Op::Scatter { axis, combine, .. } => scatter(operands[0], operands[1], operands[2], *axis, *combine)?,
         Op::Scan { op, axis, .. } => by_line(operands[0], *axis, dtype, |line| {
-            let mut total = Total::new(*op, dtype);
-            let advance = |element: &Scalar| {
-                total = total.with(*element);
-                total.value().cast(dtype)
-            };
-            line.iter().map(advance).collect()
+            let (mut total, mut totals) = (Total::empty(*op, dtype), Vec::with_capacity(line.len()));
+            for &element in line {
+                total.include(element);
+                totals.push(total.value(dtype));
+            }
+            totals
         })?,
         Op::Sort { axis, descending, .. } => by_line(operands[0], *axis, dtype, |line| {
             let is_nan = |x: Scalar| x.to_f64().is_nan();
@@ -155,52 +186,47 @@ fn by_line(
     Ok(result)
 }
 
-fn exact_dtype(dtype: DType) -> DType {
+/// f64 in place of any float.
+fn widest(dtype: DType) -> DType {
     if dtype.is_float() { DType::F64 } else { dtype }
 }
 
-/// Some elements, combined. Over many alike terms, a plain sum of f64 would be further off than a device's.
-#[derive(Clone, Copy)]
-struct Total {
-    op: ReduceOp,
-    rounded: Scalar,
-    lost: f64,
-}
-
-impl Total {
-    fn new(op: ReduceOp, dtype: DType) -> Self {
-        Self { op, rounded: op.identity(dtype).cast(exact_dtype(dtype)), lost: 0.0 }
-    }
-
-    fn with(self, element: Scalar) -> Self {
-        let rounded = self.op.combiner().apply(&[self.rounded, element.cast(self.rounded.dtype())]);
-        if self.op != ReduceOp::Sum || element.dtype() != DType::F64 {
-            return Self { rounded, ..self };
+fn scatter(
+    target: &Tensor,
+    indices: &Tensor,
+    updates: &Tensor,
+    axis: usize,
+    combine: Option<ReduceOp>,
+) -> Result<Tensor, InterpretError> {
+    let (mut result, mut totals) = (target.clone(), BTreeMap::new());
+    for_each_index(updates.shape(), |position, at| {
+        let (place, update) = (indirect(target.shape(), indices, at, axis)?, updates.get(position));
+        match combine {
+            Some(op) => {
+                totals.entry(place).or_insert_with(|| Total::of(op, target.get(place))).include(update)
+            }
+            None => result.set(place, update),
         }
-        let [a, b, sum] = [self.rounded, element, rounded].map(Scalar::to_f64);
-        Self { rounded, lost: self.lost + ((a - (sum - (sum - a))) + (b - (sum - a))), ..self }
+        Ok(())
+    })?;
+    for (place, total) in totals {
+        result.set(place, total.value(target.dtype()));
     }
-
-    fn value(self) -> Scalar {
-        match self.lost.is_finite() && self.lost != 0.0 {
-            true => Scalar::from_f64(DType::F64, self.rounded.to_f64() + self.lost),
-            false => self.rounded,
-        }
-    }
+    Ok(result)
 }
 
 fn reduce(op: ReduceOp, source: &Tensor, axes: &[usize], shape: &[usize]) -> Result<Tensor, InterpretError> {
     let (all_axes, is_reduced) = (0..source.shape().len(), |axis: &usize| axes.contains(axis));
     let extents = Vec::from_iter(all_axes.clone().filter(is_reduced).map(|axis| source.shape()[axis]));
     by_index(source.dtype(), shape, |kept| {
-        let mut total = Total::new(op, source.dtype());
+        let mut total = Total::empty(op, source.dtype());
         for_each_index(&extents, |_, reduced| {
             let mut sides = [kept.iter(), reduced.iter()];
             let at = all_axes.clone().filter_map(|axis| sides[usize::from(is_reduced(&axis))].next());
-            total = total.with(source.get(position_of(at.copied(), source.shape())));
+            total.include(source.get(position_of(at.copied(), source.shape())));
             Ok(())
         })?;
-        Ok(total.value().cast(source.dtype()))
+        Ok(total.value(source.dtype()))
     })
 }
 
@@ -209,16 +235,18 @@ fn contract(left: &Tensor, right: &Tensor, dtype: DType, shape: &[usize]) -> Res
         unreachable!("the right operand is a matrix")
     };
     let rows: usize = shape[batch.len()..shape.len() - 1].iter().product();
-    let exact = exact_dtype(dtype);
-    let (left, right) = (left.cast(exact)?, right.cast(exact)?);
+    let (left, right) = (left.cast(widest(dtype))?, right.cast(widest(dtype))?);
     let floats = left.as_slice::<f64>().and_then(|left| Ok((left, right.as_slice::<f64>()?))).ok();
     Ok(Tensor::from_fn(dtype, shape, |position| {
         let (row, column) = (position / columns, position % columns);
         let pairs = (0..depth).map(|k| (row * depth + k, (row / rows * depth + k) * columns + column));
         match floats {
             Some((left, right)) if dtype == DType::F64 => {
-                let products = pairs.map(|(a, b)| Scalar::from_f64(dtype, left[a] * right[b]));
-                products.fold(Total::new(ReduceOp::Sum, dtype), Total::with).value()
+                let mut total = Total::empty(ReduceOp::Sum, dtype);
+                for (a, b) in pairs {
+                    total.include(Scalar::from_f64(dtype, left[a] * right[b]));
+                }
+                total.value(dtype)
             }
             Some((left, right)) => {
                 Scalar::from_f64(dtype, pairs.fold(0.0, |sum, (a, b)| sum + left[a] * right[b]))
