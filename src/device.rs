@@ -158,8 +158,12 @@ impl Device {
     }
 
     /// Compiles a graph, or finds it in the [cache](Options::cache), and binds its weights by name. Work on
-    /// the weights alone is done now, once.
+    /// the weights alone is done now, once. They replace an ONNX model's initializers of their names.
     pub fn compile_with(&self, graph: &Graph, weights: &Weights, options: &Options) -> Result<Model, Error> {
+        #[cfg(feature = "onnx")]
+        if let Some(graph) = graph.with_initializers(weights)? {
+            return self.compile_graph(&graph.0, Vec::new(), options);
+        }
         self.compile_graph(&graph.0, bind(graph.0.signature(), weights)?, options)
     }
 

@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use wavefuse_ir::interpret::InterpretError;
+use wavefuse_ir::text::printable;
 use wavefuse_ir::{BindError, TensorError};
 use wavefuse_runtime::RuntimeError;
 use wavefuse_runtime::routing::TuneError;
 
 /// Why something could not be built, compiled, loaded or run. Each message names the cause.
+///
+/// It is safe to print: control characters in the names of files, tensors and the like are written as escapes.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -15,22 +18,22 @@ pub enum Error {
     #[error("{0}")]
     Graph(String),
     /// The name is no device's, or this machine has no such device, or no usable driver for it.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Device(String),
     /// A target is unknown, or no code could be generated for it.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Compile(String),
     /// A program has no code that the device runs, and could not be compiled for it.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     NoCode(String),
     /// Bytes are not a whole program of a version that this wavefuse reads.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Program(String),
     /// An input or weight is missing, or is not of the type that the model expects.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Input(String),
     /// A run failed: an index was out of range, or the driver reported an error.
-    #[error("{0}")]
+    #[error("{}", printable(.0))]
     Run(String),
     /// The device has too little memory. It can still be used for less.
     #[error("the device is out of memory: {requested_bytes} more bytes are needed{}",
@@ -43,7 +46,7 @@ pub enum Error {
         free_bytes: Option<u64>,
     },
     /// A file could not be read or written, or does not hold what it should.
-    #[error("{}: {cause}", .path.display())]
+    #[error("{}: {cause}", printable(.path.display()))]
     #[non_exhaustive]
     File {
         /// The file.
@@ -67,7 +70,11 @@ impl Error {
     }
 
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
-        Error::File { path: path.into(), cause: cause.to_string() }
+        Error::File { path: path.into(), cause: printable(cause) }
+    }
+
+    pub(crate) fn unwritable(path: &Path, cause: std::io::Error) -> Self {
+        Error::file(path, format!("cannot be written: {cause}"))
     }
 
     pub(crate) fn bind(error: BindError) -> Self {

@@ -20,18 +20,29 @@ use crate::{DType, Dim, Error, Weights, files};
 /// assert_eq!(graph.outputs()[0].to_string(), "output: f32[3, n]");
 /// # Ok::<(), wavefuse::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Graph(pub(crate) wavefuse_ir::Graph);
+#[derive(Clone)]
+pub struct Graph(pub(crate) wavefuse_ir::Graph, Origin);
+
+/// What a graph was imported from, if it can be imported again with other weights. It is no part of its value.
+#[derive(Clone, Default)]
+struct Origin {
+    #[cfg(feature = "onnx")]
+    import: Option<std::sync::Arc<onnx::Import>>,
+}
 
 /// An input or output of a graph. It prints as `name: f32[n, 3]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parameter(pub(crate) wavefuse_ir::Parameter);
 
 impl Graph {
+    pub(crate) fn new(graph: wavefuse_ir::Graph) -> Self {
+        Self(graph, Origin::default())
+    }
+
     /// Reads the graph language. `entry` names the function, with its type arguments if it takes any, as
     /// in `layer<f16>`. The default is the one `pub fn`.
     pub fn parse(text: &str, entry: Option<&str>) -> Result<Self, Error> {
-        wavefuse_lang::from_text(text, "<text>", entry).map(Self).map_err(Error::graph)
+        wavefuse_lang::from_text(text, "<text>", entry).map(Self::new).map_err(Error::graph)
     }
 
     /// Reads a `.wf` file, as [`Self::parse`] reads text, or imports a `.onnx` model, which has no `entry`.
@@ -48,19 +59,19 @@ impl Graph {
             };
         }
         let bytes = files::map(path)?;
-        let text =
-            str::from_utf8(&bytes).map_err(|error| Error::file(path, format!("not UTF-8 text: {error}")))?;
-        wavefuse_lang::from_text(text, &path.to_string_lossy(), entry).map(Self).map_err(Error::graph)
+        let text = wavefuse_ir::text::decode(&bytes).map_err(|cause| Error::file(path, cause))?;
+        wavefuse_lang::from_text(text, &path.to_string_lossy(), entry).map(Self::new).map_err(Error::graph)
     }
 
     /// What the functions that `graph!` declares call.
     #[doc(hidden)]
     pub fn from_macro(text: &str, name: &str, dtypes: &[DType]) -> Result<Self, Error> {
-        wavefuse_lang::from_checked_text(text, name, dtypes).map(Self).map_err(Error::graph)
+        wavefuse_lang::from_checked_text(text, name, dtypes).map(Self::new).map_err(Error::graph)
     }
 
     /// The same function with its `weight` parameters as part of it, so that a [`Program`](crate::Program)
     /// holds them and needs no other file. They are shared, not copied, and fix the dimensions that they have.
+    /// In a graph that was opened from an ONNX model, they replace the initializers of their names.
     ///
     /// ```
     /// use wavefuse::{Graph, Tensor, Weights};
@@ -72,6 +83,10 @@ impl Graph {
     /// # Ok::<(), wavefuse::Error>(())
     /// ```
     pub fn with_weights(&self, weights: &Weights) -> Result<Self, Error> {
+        #[cfg(feature = "onnx")]
+        if let Some(graph) = self.with_initializers(weights)? {
+            return Ok(graph);
+        }
         let (signature, mut sizes) = (self.0.signature(), Bindings::new());
         let tensors = weights.select(signature, |input| input.is_weight)?;
         let views = Vec::from_iter(tensors.iter().map(|tensor| tensor.view()));
@@ -99,7 +114,7 @@ impl Graph {
         let arguments = signature.inputs.iter().map(declare).collect::<Result<Vec<_>, _>>()?;
         let outputs = builder.call(&self.0, &arguments).map_err(misfit)?;
         let names = signature.outputs.iter().map(|output| output.name.as_str());
-        builder.finish(names.zip(outputs)).map(Self).map_err(misfit)
+        Ok(Self(builder.finish(names.zip(outputs)).map_err(misfit)?, self.1.clone()))
     }
 
     /// The function's name.
@@ -137,6 +152,20 @@ impl Parameter {
     /// Whether it is an input that is bound once, when the model is loaded.
     pub fn is_weight(&self) -> bool {
         self.0.is_weight
+    }
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Graph {}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Graph").field(&self.0).finish()
     }
 }
 

@@ -91,7 +91,7 @@ impl Program {
 
     /// The graph that it was compiled from, unless it was saved without.
     pub fn graph(&self) -> Option<Graph> {
-        self.source().map(|(graph, _)| Graph(graph.clone()))
+        self.source().map(|(graph, _)| Graph::new(graph.clone()))
     }
 
     pub(crate) fn source(&self) -> Option<(&wavefuse_ir::Graph, &Options)> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use wavefuse_runtime::routing::{Outcome, Settings, read_bytes};
+use wavefuse_runtime::routing::{Outcome, Settings, read_shipped_table};
 
 use crate::{Device, Error, Model, Tensor, TensorView, files};
 
@@ -41,8 +41,9 @@ impl Tuning {
     }
 
     /// Reads and adds to this file, in place of the cache's. It need not exist, and processes may share it.
+    /// A file that is no table is left alone: a run warns of it, and [`Model::tune`] fails.
     pub fn table(self, path: impl Into<PathBuf>) -> Self {
-        Self(Settings { table: Some(path.into()), ..self.0 })
+        Self(Settings { table: Some(path.into()), is_users_table: true, ..self.0 })
     }
 
     /// Keeps no file. What is timed holds for as long as the device lives.
@@ -55,10 +56,10 @@ impl Tuning {
         Self(Settings { shipped: Some(("the shipped tuning table".into(), table.into())), ..self.0 })
     }
 
-    /// As [`Self::shipped`], from a file, which is read now and never written.
+    /// As [`Self::shipped`], from a file, which is read now and never written. It fails if that is no table.
     pub fn shipped_file(self, path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let bytes = read_bytes(path).map_err(|error| Error::file(path, error))?;
+        let bytes = read_shipped_table(path).map_err(|error| Error::file(path, error))?;
         Ok(Self(Settings { shipped: Some((path.display().to_string(), bytes.into())), ..self.0 }))
     }
 

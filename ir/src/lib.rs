@@ -14,6 +14,7 @@ mod scalar;
 mod signature;
 pub mod target;
 mod tensor;
+pub mod text;
 
 pub use dtype::DType;
 pub use graph::{Builder, Graph, GraphError, Node, NodeId, Op};

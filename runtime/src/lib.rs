@@ -30,7 +30,7 @@ pub use model::Model;
 pub use pass::Usage;
 pub use plan::Gemm;
 pub use planner::Planner;
-pub use replace::replace_file;
+pub use replace::{Destination, TemporaryFile, check_replaceable, remove_temporary_files_and, replace_file};
 
 /// Locks a mutex even after a panic: each of this crate's is whole between any two statements.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -135,7 +135,7 @@ impl Builder {
             std::mem::take(builder).finish(named)
         });
         self.0.replace(Err(Error::graph("this value's builder has finished")))?;
-        Ok(Graph(graph.expect("a step that fails leaves its error")))
+        Ok(Graph::new(graph.expect("a step that fails leaves its error")))
     }
 
     #[track_caller]

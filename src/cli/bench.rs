@@ -115,7 +115,7 @@ pub fn bench(Bench { execution, outputs, trace, bandwidth, in_place }: &Bench) -
     if !timed.report.emulator.is_empty() {
         note("note: this is the time that emulation took, which says nothing of the chip's speed");
     }
-    Ok(deliver_summary([&execution.report, trace], &summary(&signature.name, &timed))?)
+    Ok(deliver_summary([&execution.report, trace, outputs], &summary(&signature.name, &timed))?)
 }
 
 fn microseconds(time: Duration) -> f64 {

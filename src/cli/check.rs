@@ -51,7 +51,7 @@ pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
     let (graph, options) = match &contents {
         // Its code is for its graph as that is, whatever `--dim` says.
         Contents::Compiled(program) if let Some((graph, options)) = program.source() => {
-            (Graph(graph.clone()), options.clone())
+            (Graph::new(graph.clone()), options.clone())
         }
         _ => execution.model.source(&contents)?,
     };

@@ -37,10 +37,14 @@ pub struct Compile {
     /// The file to write, or - for standard output, where text goes by default
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// A .safetensors or .npz file of the model's weights, to be stored in the program, or of the inputs that
-    /// decide an ONNX model's shapes; may be repeated
-    #[arg(long, value_name = "FILE", visible_alias = "inputs")]
+    /// Weights to store in the program, also in place of an ONNX model's own: .safetensors or .npz files, or an
+    /// index or folder of shards; takes several
+    #[arg(long, value_name = "FILE")]
     pub weights: Vec<PathBuf>,
+    /// As --weights, for the inputs that decide an ONNX model's shapes. An input that has an initializer stays
+    /// an input if it is given here
+    #[arg(long, value_name = "FILE")]
+    pub inputs: Vec<PathBuf>,
     /// What to write
     #[arg(long, value_name = "STAGE", default_value = "program", ignore_case = true)]
     pub emit: Emit,
@@ -74,24 +78,24 @@ pub enum Emit {
     Hsaco,
 }
 
-pub fn compile(arguments: &Compile) -> Result<(), Failure> {
-    let output = match (arguments.output.as_deref(), arguments.emit) {
-        (Some(path), _) => path,
-        (None, Emit::Program | Emit::Hsaco) => {
-            return Err(Failure::Usage("-o FILE must say where to write".into()));
+impl Compile {
+    /// Where the program or the stage goes.
+    pub(super) fn output(&self) -> Result<&Path, Failure> {
+        match (self.output.as_deref(), self.emit) {
+            (Some(path), _) => Ok(path),
+            (None, Emit::Program | Emit::Hsaco) => {
+                Err(Failure::Usage("-o FILE must say where to write".into()))
+            }
+            (None, _) => Ok(Path::new("-")),
         }
-        (None, _) => Path::new("-"),
-    };
+    }
+}
+
+pub fn compile(arguments: &Compile) -> Result<(), Failure> {
+    let output = arguments.output()?;
     let device = arguments.device.as_deref().map(Device::open).transpose()?;
     let device = device.map(|device| device.with_placement(arguments.placement.into()));
     let targets = targets(arguments, device.as_ref())?;
-    // A .wfp file may be compiled onto itself, as the new one has all that the old one gave.
-    let is_source = |path: &&PathBuf| extension(path) != "wfp" || arguments.emit != Emit::Program;
-    for source in arguments.weights.iter().chain([&arguments.model.path]).filter(is_source) {
-        if output.canonicalize().is_ok_and(|output| source.canonicalize().is_ok_and(|path| path == output)) {
-            return Err(Failure::Usage(format!("-o would replace {}, which is read", source.display())));
-        }
-    }
     let (graph, options) = source(arguments)?;
     let build = || {
         let start = Instant::now();
@@ -135,19 +139,24 @@ fn targets(
     }
 }
 
-/// The graph with the weights in the files as part of it, and the options. An ONNX model has its own weights,
-/// and takes from the files the inputs that decide its shapes.
-fn source(Compile { model, weights: paths, .. }: &Compile) -> Result<(Graph, Options), Failure> {
-    let (contents, weights) = model.read_with(|signature| inputs::read_files(paths, signature))?;
+/// The graph with the weights in the files as part of it, and the options.
+fn source(
+    Compile { model, weights, inputs: other_inputs, .. }: &Compile,
+) -> Result<(Graph, Options), Failure> {
+    let paths = [&weights[..], other_inputs].concat();
+    let (contents, tensors) =
+        model.read_storing(weights, |signature| inputs::read_files(&paths, signature))?;
     let (graph, options) = model.source(&contents)?;
+    // An ONNX model was imported with them.
     if paths.is_empty() || extension(&model.path) == "onnx" {
         return Ok((graph, options));
     }
+    let whole = graph.with_weights(&tensors)?;
     if !graph.inputs().iter().any(Parameter::is_weight) {
         let cause = "it has no `weight` parameters for --weights; declare each as in `weight w: f32[n]`";
         return Err(Error::file(&model.path, cause).into());
     }
-    Ok((graph.with_weights(&weights)?, options))
+    Ok((whole, options))
 }
 
 /// Compiles under a progress bar.

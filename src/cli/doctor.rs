@@ -5,13 +5,14 @@ use std::path::Path;
 
 use clap::Args;
 use serde::Serialize;
+use wavefuse_ir::text::printable;
 use wavefuse_runtime::Machine;
 use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Severity};
 use wavefuse_runtime::hip::{Hip, Survey};
 use wavefuse_runtime::routing::rocm::{self, Tried};
 
 use super::self_check::{self, Check};
-use super::{Failure, deliver, deliver_report};
+use super::{Failure, deliver_report, deliver_summary};
 use crate::{Device, Error, Graph, Options, Program};
 
 /// Find what keeps wavefuse from an AMD GPU, and check a device's results
@@ -46,7 +47,7 @@ struct SelfCheck {
 
 pub fn doctor(Doctor { json, device }: &Doctor) -> Result<(), Failure> {
     let (wavefuse, standard_output) = (env!("CARGO_PKG_VERSION"), Path::new("-"));
-    let print = |text: String| if *json { Ok(()) } else { deliver(standard_output, text.as_bytes()) };
+    let print = |text: String| if *json { Ok(()) } else { deliver_summary([], &text) };
     let diagnosis = Diagnosis::new(&Machine::this(), Survey::take(), compiler_failure());
     // A fault on a GPU can abort the process, so the findings go out before any kernel runs.
     print(format!("wavefuse {wavefuse}{}", diagnosis_text(&diagnosis)))?;
@@ -58,7 +59,7 @@ pub fn doctor(Doctor { json, device }: &Doctor) -> Result<(), Failure> {
     let opened = if is_auto { Device::auto(|_, _| {}) } else { Device::open(device) };
     let (device, checks) = match opened {
         Ok(device) => (device.to_string(), self_check::run(&device)),
-        Err(error) => (device.clone(), vec![Check::new("opening the device".into(), Err(error))]),
+        Err(error) => (printable(device), vec![Check::new("opening the device".into(), Err(error))]),
     };
     let passed = checks.iter().all(|check| check.passed);
     let self_check = SelfCheck { device, passed, checks };
@@ -88,7 +89,10 @@ fn library_text(Tried { library, device, version, cause, .. }: &Tried) -> String
     match (version, cause) {
         (Some(version), _) => format!("\n{library} {version} passed its trial on {device}.\n"),
         (_, cause) => {
-            format!("\n{library} is not used on {device}, as {}.\n", cause.as_deref().unwrap_or_default())
+            format!(
+                "\n{library} is not used on {device}, as {}.\n",
+                printable(cause.as_deref().unwrap_or_default())
+            )
         }
     }
 }
@@ -100,7 +104,7 @@ fn diagnosis_text(Diagnosis { kernel, expects_gpu, gpus, hip, findings }: &Diagn
     }
     lines.extend(gpus.iter().map(gpu_text));
     if let Some(Survey { file, version, gpus, .. }) = hip {
-        lines.push(format!("HIP {version}: {file}"));
+        lines.push(format!("HIP {version}: {}", printable(file)));
         lines.extend(
             gpus.iter().enumerate().map(|(ordinal, gpu)| format!("  hip:{ordinal} is a {}", gpu.chip)),
         );
@@ -111,7 +115,7 @@ fn diagnosis_text(Diagnosis { kernel, expects_gpu, gpus, hip, findings }: &Diagn
             Severity::Warning => "warning",
             Severity::Note => "note",
         };
-        format!("\n{label}: {cause}.\n  cure: {cure}.")
+        format!("\n{label}: {}.\n  cure: {}.", printable(cause), printable(cure))
     }));
     lines.join("\n") + "\n"
 }

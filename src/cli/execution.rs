@@ -17,7 +17,8 @@ pub struct Execution {
     /// Whether the device works on tensors where they lie in host memory, or on copies
     #[arg(long, value_name = "P", default_value = "auto", ignore_case = true)]
     pub placement: PlacementOption,
-    /// A .safetensors or .npz file of inputs and weights, by the model's names; may be repeated
+    /// Inputs and weights, by the model's names: .safetensors or .npz files, or an index or folder of shards;
+    /// takes several
     #[arg(long, value_name = "FILE")]
     pub inputs: Vec<PathBuf>,
     /// One input or weight, in place of any in --inputs; may be repeated

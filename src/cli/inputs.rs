@@ -1,45 +1,93 @@
 //! Gathers a model's inputs and weights from `--inputs` and `--input`, or makes them up for `bench`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use wavefuse_ir::{Bindings, DType, Parameter, Scalar, Signature, comma_separated};
 
 use super::execution::Execution;
-use super::{extension, numpy};
-use crate::weights::abridged;
+use super::file_use::Identity;
+use super::{convert, extension, numpy};
+use crate::weights::checkpoint::Checkpoint;
+use crate::weights::{abridged, held_twice};
 use crate::{Error, Tensor, Weights};
 
 /// A random tensor repeats after this many elements, a prime, so that gigabytes take no time to make.
 const RANDOM_PERIOD: usize = 1_000_003;
 
-/// The tensors in the files. Those that the model does not name are ignored, as a checkpoint has many.
+/// The options that take several files.
+const FILE_LISTS: [&str; 2] = ["--inputs", "--weights"];
+/// The extensions of a MODEL, which ends such a list.
+const MODEL_EXTENSIONS: [&str; 4] = ["wf", "onnx", "wfp", "csv"];
+
+/// Repeats the option before each further file of a shell glob: `--inputs a b` becomes `--inputs a --inputs b`.
+/// An option of clap's with several values would also take the MODEL of `run --inputs a.npz model.wf`.
+pub fn spread_globs(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut spread: Vec<OsString> = Vec::new();
+    for argument in arguments {
+        if let [.., option, _] = &spread[..]
+            && FILE_LISTS.iter().any(|list| option == list)
+            && !argument.as_encoded_bytes().starts_with(b"-")
+            && !MODEL_EXTENSIONS.contains(&&*extension(Path::new(&argument)))
+        {
+            spread.push(option.clone());
+        }
+        spread.push(argument);
+    }
+    spread
+}
+
+/// The tensors in the files, in the model's types.
 pub fn read_files(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
+    let mut tensors = read_as_stored(paths, signature)?;
+    convert::to_model_types(&mut tensors, signature);
+    Ok(tensors)
+}
+
+/// The names of the tensors in the files, whose elements are not read.
+pub fn names_in(paths: &[PathBuf]) -> Result<BTreeSet<String>, Error> {
+    Ok(read_as_stored(paths, &Signature::default())?.names().map(String::from).collect())
+}
+
+/// Tensors that the model does not name are listed but not used, as a checkpoint has many.
+fn read_as_stored(paths: &[PathBuf], signature: &Signature) -> Result<Weights, Error> {
     let names = signature.input_names();
-    let (mut tensors, mut origins) = (Weights::new(), BTreeMap::<&str, &Path>::new());
+    let mut files = Vec::new();
     for path in paths {
-        let file = match &*extension(path) {
-            "safetensors" => Weights::open(path)?,
-            "npz" => numpy::read_archive(path, |name| names.contains(name))?,
+        match &*extension(path) {
+            kind if path.is_dir() || matches!(kind, "safetensors" | "json") => {
+                files.extend(Checkpoint::find(path)?.read()?);
+            }
+            "npz" => files.push((path.clone(), numpy::read_archive(path, |name| names.contains(name))?)),
             "npy" => {
                 return Err(Error::file(path, "a .npy file holds no name; give it as --input NAME=FILE.npy"));
             }
-            _ => return Err(Error::file(path, "named tensors come from a .safetensors or .npz file")),
-        };
-        for name in names.iter().filter(|name| file.contains(name)) {
-            if let Some(earlier) = origins.insert(name, path).filter(|earlier| earlier != path) {
-                let name = name.escape_debug();
-                return Err(Error::file(path, format!("`{name}` is also in {}", earlier.display())));
+            _ => {
+                path.metadata().map_err(|error| Error::file(path, error))?;
+                let kinds = "a .safetensors or .npz file, or from shards by their index or folder";
+                return Err(Error::file(path, format!("named tensors come from {kinds}")));
             }
         }
-        tensors.merge(file);
+    }
+    let (mut tensors, mut origins) = (Weights::new(), BTreeMap::<&str, &Path>::new());
+    for (path, file) in &files {
+        for name in file.names().filter(|name| names.contains(name)) {
+            // A glob may match both an index and its shards.
+            if let Some(earlier) = origins.insert(name, path)
+                && Identity::of(earlier) != Identity::of(path)
+            {
+                return Err(held_twice(name, earlier, path));
+            }
+        }
+        tensors.merge(file.clone());
     }
     Ok(tensors)
 }
 
-/// The tensors of `--inputs`, and in their place those of `--input`.
+/// The tensors of `--inputs`, and in their place those of `--input`, in the model's types.
 pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Error> {
-    let mut tensors = read_files(&arguments.inputs, signature)?;
+    let mut tensors = read_as_stored(&arguments.inputs, signature)?;
     let (names, mut given) = (signature.input_names(), BTreeSet::new());
     for text in &arguments.input {
         // A name may hold an `=`, and so may a path.
@@ -54,6 +102,7 @@ pub fn read(arguments: &Execution, signature: &Signature) -> Result<Weights, Err
         }
         tensors.put(name.into(), Ok(numpy::read_array(Path::new(path))?));
     }
+    convert::to_model_types(&mut tensors, signature);
     Ok(tensors)
 }
 

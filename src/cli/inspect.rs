@@ -14,7 +14,7 @@ use super::model_file::{Contents, ModelFile};
 use super::origins::{operations, writers};
 use super::resources::{self, Resources};
 use super::table::{cell, table};
-use super::{Failure, compile, deliver, deliver_report, inputs, progress};
+use super::{Failure, compile, deliver_report, deliver_summary, inputs, progress};
 use crate::program::named_targets;
 use crate::{Device, Error, Program};
 
@@ -103,7 +103,7 @@ pub fn inspect(arguments: &Inspect) -> Result<(), Failure> {
     let standard_output = Path::new("-");
     Ok(match arguments.json {
         true => deliver_report(Some(standard_output), &inspection),
-        false => deliver(standard_output, text(&inspection).as_bytes()),
+        false => deliver_summary([], &text(&inspection)),
     }?)
 }
 

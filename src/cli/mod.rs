@@ -4,9 +4,11 @@ mod bench;
 mod check;
 mod compile;
 mod completions;
+mod convert;
 mod difference;
 mod doctor;
 mod execution;
+mod file_use;
 mod inputs;
 mod inspect;
 mod memory_plan;
@@ -21,16 +23,20 @@ mod resources;
 mod restart;
 mod run;
 mod self_check;
+mod signals;
 mod table;
+mod terminal;
 mod tune;
 
-use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use self::file_use::Sink;
+use self::terminal::note;
+use crate::files::extension;
 use crate::{Error, files};
 
 /// Compiles compute graphs into fused kernels for AMD GPUs, NVIDIA GPUs and the CPU, and runs them.
@@ -57,40 +63,43 @@ enum Failure {
     /// Arguments that do not go together.
     #[error("{0}")]
     Usage(String),
+    /// Tests that did not pass. The text may have several lines, and is printable as it is.
+    #[error("{0}")]
+    Tests(String),
     #[error(transparent)]
     Refused(#[from] Error),
 }
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = terminal::parse(&inputs::spread_globs(std::env::args_os()));
     restart::if_hip_needs_it();
+    signals::watch();
     std::panic::set_hook(Box::new(|panic| {
-        note(format_args!("error: this is a bug in wavefuse, which {panic}"))
+        terminal::error(format_args!("this is a bug in wavefuse, which {panic}"))
     }));
-    let outcome = std::panic::catch_unwind(|| match command {
-        Command::Run(arguments) => run::run(&arguments),
-        Command::Compile(arguments) => compile::compile(&arguments),
-        Command::Inspect(arguments) => inspect::inspect(&arguments),
-        Command::Check(arguments) => check::check(&arguments),
-        Command::Bench(arguments) => bench::bench(&arguments),
-        Command::Tune(arguments) => tune::tune(&arguments),
-        Command::Doctor(arguments) => doctor::doctor(&arguments),
-        Command::Completions(arguments) => completions::completions(&arguments),
-    });
-    match outcome {
+    match std::panic::catch_unwind(|| perform(&command)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(failure)) => {
-            note(format_args!("error: {failure}"));
+            terminal::error(&failure);
             ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
         }
         Err(_) => ExitCode::FAILURE,
     }
 }
 
-/// Writes a line to standard error, if anybody is reading.
-fn note(message: impl Display) {
-    _ = writeln!(io::stderr(), "{message}");
+fn perform(command: &Command) -> Result<(), Failure> {
+    file_use::check(command)?;
+    match command {
+        Command::Run(arguments) => run::run(arguments),
+        Command::Compile(arguments) => compile::compile(arguments),
+        Command::Inspect(arguments) => inspect::inspect(arguments),
+        Command::Check(arguments) => check::check(arguments),
+        Command::Bench(arguments) => bench::bench(arguments),
+        Command::Tune(arguments) => tune::tune(arguments),
+        Command::Doctor(arguments) => doctor::doctor(arguments),
+        Command::Completions(arguments) => completions::completions(arguments),
+    }
 }
 
 /// Writes to a file, or for `-` to standard output, whose reader may leave early.
@@ -100,7 +109,7 @@ fn deliver(path: &Path, bytes: &[u8]) -> Result<(), Error> {
 
 /// As [`deliver`], with what `fill` writes.
 fn deliver_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
-    if path != Path::new("-") {
+    if !Sink::of(path).is_standard_output() {
         return files::write_with(path, |file| fill(file));
     }
     let mut stdout = io::stdout().lock();
@@ -113,18 +122,13 @@ fn deliver_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>
 }
 
 fn deliver_report(path: Option<&Path>, report: &impl serde::Serialize) -> Result<(), Error> {
-    let json = || serde_json::to_string_pretty(report).expect("a report's keys are strings") + "\n";
-    path.map_or(Ok(()), |path| deliver(path, json().as_bytes()))
+    path.map_or(Ok(()), |path| deliver(path, terminal::json(report).as_bytes()))
 }
 
 /// Writes text for people to standard output, unless one of these files goes there.
 fn deliver_summary<const N: usize>(files: [&Option<PathBuf>; N], text: &str) -> Result<(), Error> {
     let standard_output = Path::new("-");
-    let is_taken = files.iter().any(|file| file.as_deref() == Some(standard_output));
-    if is_taken { Ok(()) } else { deliver(standard_output, text.as_bytes()) }
-}
-
-/// A file's extension in lower case, which tells its format.
-fn extension(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+    let is_taken =
+        files.into_iter().flatten().any(|file| Sink::of(file).collides_with(&Sink::of(standard_output)));
+    if is_taken { Ok(()) } else { deliver(standard_output, terminal::printable_lines(text).as_bytes()) }
 }

@@ -6,8 +6,9 @@ use clap::{Args, ValueEnum};
 use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
 
-use super::{Failure, extension};
+use super::{Failure, extension, inputs, note};
 use crate::graph::onnx::OnnxFile;
+use crate::weights::abridged;
 use crate::{Error, Graph, Options, Program, RuleSet, Weights};
 
 #[derive(Args)]
@@ -65,17 +66,22 @@ impl ModelFile {
         &self,
         gather: impl FnOnce(&Signature) -> Result<Weights, Error>,
     ) -> Result<(Contents, Weights), Failure> {
+        self.read_storing(&[], gather)
+    }
+
+    /// As [`Self::read_with`]. Those of the tensors that come from the `stored` files replace an ONNX model's
+    /// initializers even where these are inputs too, which would otherwise be asked for at each run.
+    pub(super) fn read_storing(
+        &self,
+        stored: &[PathBuf],
+        gather: impl FnOnce(&Signature) -> Result<Weights, Error>,
+    ) -> Result<(Contents, Weights), Failure> {
         let contents = match &*extension(&self.path) {
             "wf" => Contents::Source(Graph::open(&self.path, self.entry.as_deref())?),
             "wfp" | "onnx" if self.entry.is_some() => {
                 return Err(Failure::Usage("--entry is for .wf files".into()));
             }
-            "onnx" => {
-                let file = OnnxFile::open(&self.path)?;
-                let declared = file.model.declared();
-                let (sizes, tensors) = (self.sizes(&declared)?, gather(&declared)?);
-                return Ok((Contents::Source(file.import(&sizes, &tensors)?), tensors));
-            }
+            "onnx" => return self.read_onnx(stored, gather),
             "wfp" => {
                 let mut program = Program::open(&self.path)?;
                 program.0.source.iter_mut().for_each(|(_, options)| options.0.cache = !self.no_cache);
@@ -89,6 +95,41 @@ impl ModelFile {
         };
         let tensors = gather(contents.signature())?;
         Ok((contents, tensors))
+    }
+
+    fn read_onnx(
+        &self,
+        stored: &[PathBuf],
+        gather: impl FnOnce(&Signature) -> Result<Weights, Error>,
+    ) -> Result<(Contents, Weights), Failure> {
+        let file = OnnxFile::open(&self.path)?;
+        let declared = file.model.declared();
+        let (sizes, mut tensors) = (self.sizes(&declared)?, gather(&declared)?);
+        let (known, stored_names) = (declared.input_names(), inputs::names_in(stored)?);
+        if !stored.is_empty() && !stored_names.iter().any(|name| known.contains(&**name)) {
+            let names = abridged(declared.inputs.iter().map(|input| format!("`{input}`")).collect());
+            return Err(Error::Input(format!(
+                "no tensor of --weights is one of the model's, which are {names}"
+            ))
+            .into());
+        }
+        // Exporters rename some weights, so a checkpoint can replace a part of a model without its user knowing.
+        let unknown = tensors.names().filter(|name| !known.contains(name));
+        let unknown = Vec::from_iter(unknown.map(|name| format!("`{}`", name.escape_debug())));
+        if !unknown.is_empty() && file.model.initializers().any(|(name, _)| tensors.contains(name)) {
+            note(format_args!(
+                "note: not used, as the model has no such input or initializer: {}",
+                abridged(unknown)
+            ));
+        }
+        let mut weights = Weights::new();
+        for (name, has_default) in file.model.inputs() {
+            if has_default && stored_names.contains(name) {
+                weights.put(name.into(), tensors.shared(name).cloned());
+                tensors.remove(name);
+            }
+        }
+        Ok((Contents::Source(file.with_weights(&weights)?.import(&sizes, &tensors)?), tensors))
     }
 
     /// The sizes that `--dim` gives to the signature's symbols. An ONNX model was imported with them.
@@ -105,7 +146,7 @@ impl ModelFile {
                 Error::Input(format!("the model has no symbolic dimension `{name}`; it has {known}"))
             })?;
             if bindings.insert(symbol.clone(), *size).is_some_and(|earlier| earlier != *size) {
-                return Err(Failure::Usage(format!("--dim gives `{name}` two sizes")));
+                return Err(Failure::Usage(format!("--dim gives `{}` two sizes", name.escape_debug())));
             }
         }
         Ok(bindings)
@@ -118,7 +159,7 @@ impl ModelFile {
         }
         let sizes = self.dimensions(graph.0.signature())?.into_iter().map(|(name, size)| (name, size.into()));
         let fixed = graph.0.with_symbols(&sizes.collect());
-        Ok(Graph(fixed.map_err(|error| Error::Input(format!("--dim does not fit the model: {error}")))?))
+        Ok(Graph::new(fixed.map_err(|error| Error::Input(format!("--dim does not fit the model: {error}")))?))
     }
 
     /// The graph and the options with which to compile it, as the arguments say.
@@ -129,7 +170,7 @@ impl ModelFile {
                 let missing =
                     || Error::file(&self.path, "it was saved without its graph, which this command needs");
                 let (graph, options) = program.source().ok_or_else(missing)?;
-                (Graph(graph.clone()), options.clone())
+                (Graph::new(graph.clone()), options.clone())
             }
         };
         Ok((self.specialize(graph)?, self.options(options)))

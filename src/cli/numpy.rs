@@ -1,5 +1,6 @@
 //! NumPy's files: `.npy` holds one array, and `.npz` is a zip archive of those.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
@@ -48,6 +49,7 @@ impl<R: Read> Read for FewBrackets<R> {
 struct Layout {
     dtype: DType,
     shape: Vec<usize>,
+    element_bytes: usize,
     is_big_endian: bool,
     is_column_major: bool,
 }
@@ -72,7 +74,8 @@ impl Layout {
         let dtype = DType::ALL.iter().copied().find(fits).ok_or_else(unsupported)?;
         let needed =
             header.shape().iter().fold(dtype.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent));
-        if needed != rest.limit() {
+        // More may follow, such as a second array that was saved to the same open file. NumPy reads the first.
+        if needed > rest.limit() {
             let (shape, found) = (header.shape(), rest.limit());
             return Err(
                 format!("{dtype}{shape:?} needs {needed} bytes, but {found} follow the header").into()
@@ -81,6 +84,7 @@ impl Layout {
         Ok(Self {
             dtype,
             shape: header.shape().iter().map(|&extent| extent as usize).collect(),
+            element_bytes: needed as usize,
             is_big_endian: ty.endianness() == Endianness::Big,
             is_column_major: header.order() == Order::Fortran,
         })
@@ -90,7 +94,7 @@ impl Layout {
         let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
         file.read_exact(tensor.bytes_mut())?;
         // A zip archive compares its checksum at the end.
-        io::copy(&mut file.take(1), &mut io::sink())?;
+        io::copy(file, &mut io::sink())?;
         if self.dtype == DType::Bool {
             tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
@@ -121,7 +125,8 @@ pub fn read_array(path: &Path) -> Result<Arc<Tensor>, Error> {
         if layout.is_big_endian || layout.is_column_major {
             return Ok(Arc::new(layout.read_elements(&mut rest)?));
         }
-        let elements = file.len() - rest.len()..file.len();
+        let start = file.len() - rest.len();
+        let elements = start..start + layout.element_bytes;
         Ok(Arc::new(Tensor::shared(layout.dtype, &layout.shape, file.clone(), elements)?))
     };
     read().map_err(|cause| Error::file(path, cause))
@@ -139,6 +144,7 @@ pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Wei
         let (name, bytes) = (entry.name().map_err(refused)?.into_owned(), entry.size());
         let name = name.strip_suffix(".npy").unwrap_or(&name);
         let tensor = match is_wanted(name) {
+            true if tensors.contains(name) => Err("two members of the archive have this name".into()),
             true => Layout::read(&mut entry, bytes).and_then(|layout| layout.read_elements(&mut entry)),
             false => Err("the model has no such input".into()),
         };
@@ -160,6 +166,11 @@ pub fn write_array(file: &mut impl Write, tensor: &Tensor) -> io::Result<()> {
 /// Whether NumPy would read this name back from a `.npz` file.
 pub fn is_storable(name: &str) -> bool {
     name.len() + ".npy".len() <= u16::MAX.into() && !name.contains('\0')
+}
+
+/// A name that is another one with `.npy` added. NumPy takes it for the other's member of the archive.
+pub fn shadowed_name<'a>(names: &BTreeSet<&'a str>) -> Option<&'a str> {
+    names.iter().copied().find(|name| name.strip_suffix(".npy").is_some_and(|stem| names.contains(stem)))
 }
 
 /// Writes a `.npz` file.

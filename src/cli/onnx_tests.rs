@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
+use wavefuse_ir::text::printable;
 
 use super::difference::{Tolerance, first_kernel_that_differs};
 use super::execution::{Execution, arguments};
@@ -15,6 +16,7 @@ use crate::graph::onnx::OnnxFile;
 use crate::{DType, Device, Error, Options, Tensor, Weights, files};
 
 const MODEL: &str = "model.onnx";
+const SETTINGS: &str = "data.json";
 const DATA_SET: &str = "test_data_set_";
 
 /// The relative and absolute tolerance of ONNX's own runner, and the least relative one for bf16.
@@ -72,8 +74,7 @@ pub fn check(execution: &Execution, tolerance: Tolerance) -> Result<(), Failure>
         ));
     }
     let folder = &model.path;
-    let mut tests = if folder.join(MODEL).exists() { vec![folder.clone()] } else { subfolders(folder, "")? };
-    tests.retain(|test| test.join(MODEL).exists());
+    let tests = tests_in(folder)?;
     if tests.is_empty() {
         return Err(Error::file(folder, format!("neither it nor a folder in it has a {MODEL}")).into());
     }
@@ -83,8 +84,8 @@ pub fn check(execution: &Execution, tolerance: Tolerance) -> Result<(), Failure>
     let outcomes = BTreeMap::from_iter(names.zip(runner.run_all(&tests)));
 
     let line = |(name, Outcome { verdict, cause }): (_, &Outcome)| match cause {
-        Some(cause) => format!("{verdict:7} {name}: {cause}\n"),
-        None => format!("{verdict:7} {name}\n"),
+        Some(cause) => format!("{verdict:7} {}: {cause}\n", printable(name)),
+        None => format!("{verdict:7} {}\n", printable(name)),
     };
     let count = |verdict| outcomes.values().filter(|outcome| outcome.verdict == verdict).count();
     let tally = [PASSED, REFUSED, WRONG, CRASHED].map(|verdict| format!("{} {verdict}", count(verdict)));
@@ -102,7 +103,7 @@ pub fn check(execution: &Execution, tolerance: Tolerance) -> Result<(), Failure>
         Some(cause) if tests.len() == 1 => cause,
         Some(_) => format!("{failures} of {} tests did not pass", tests.len()),
     };
-    Err(Error::Run(cause).into())
+    Err(Failure::Tests(cause))
 }
 
 impl Runner {
@@ -130,7 +131,7 @@ impl Runner {
 
     fn run(&self, folder: &Path) -> Result<(), Outcome> {
         let path = folder.join(MODEL);
-        let (file, settings) = (OnnxFile::open(&path)?, settings(&folder.join("data.json"))?);
+        let (file, settings) = (OnnxFile::open(&path)?, settings(&folder.join(SETTINGS))?);
         let data_sets = subfolders(folder, DATA_SET)?;
         if data_sets.is_empty() {
             return Err(Error::file(folder, format!("it has no {DATA_SET}0")).into());
@@ -138,7 +139,7 @@ impl Runner {
         data_sets.iter().try_for_each(|data_set| self.run_data_set(&file, data_set, &settings))
     }
 
-    fn run_data_set(&self, file: &OnnxFile<'_>, data_set: &Path, settings: &Settings) -> Result<(), Outcome> {
+    fn run_data_set(&self, file: &OnnxFile, data_set: &Path, settings: &Settings) -> Result<(), Outcome> {
         let import = |inputs: &Weights| file.import(&Default::default(), inputs);
         // If a tensor cannot be read, the model's own obstacles say more.
         let inputs =
@@ -156,8 +157,11 @@ impl Runner {
                 rtol: self.tolerance.rtol.or(Some(settings.rtol.unwrap_or(RTOL).max(least))),
                 atol: self.tolerance.atol.or(settings.atol).or(Some(ATOL)),
             };
-            let what =
-                format!("`{}` in {}", output.name(), data_set.file_name().unwrap_or_default().display());
+            let what = printable(format!(
+                "`{}` in {}",
+                output.name(),
+                data_set.file_name().unwrap_or_default().display()
+            ));
             if (found.dtype(), found.shape()) != (stored.dtype(), stored.shape()) {
                 return Err(Outcome::failed(
                     WRONG,
@@ -182,30 +186,52 @@ impl Runner {
 
 /// The folders within `folder` whose names start with `prefix`, in order.
 fn subfolders(folder: &Path, prefix: &str) -> Result<Vec<PathBuf>, Error> {
-    let listed = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let listed = listed.map_err(|error| Error::file(folder, error))?.into_iter();
-    let chosen = listed.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
-    let mut paths = Vec::from_iter(chosen.map(|entry| entry.path()).filter(|path| path.is_dir()));
-    paths.sort();
+    let mut paths = files::list(folder)?;
+    paths.retain(|path| {
+        path.file_name().unwrap_or_default().to_string_lossy().starts_with(prefix) && path.is_dir()
+    });
     Ok(paths)
+}
+
+/// The folder if it is a test, or else the tests within it.
+fn tests_in(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let mut tests = if folder.join(MODEL).exists() { vec![folder.into()] } else { subfolders(folder, "")? };
+    tests.retain(|test| test.join(MODEL).exists());
+    Ok(tests)
+}
+
+/// The files of the tests in a folder, short of their models' external data.
+pub fn files_read(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for test in tests_in(folder).unwrap_or_default() {
+        paths.extend([test.join(MODEL), test.join(SETTINGS)]);
+        for data_set in subfolders(&test, DATA_SET).unwrap_or_default() {
+            paths.extend(["input", "output"].into_iter().flat_map(|kind| tensor_files(&data_set, kind)));
+        }
+    }
+    paths
 }
 
 fn settings(path: &Path) -> Result<Settings, Error> {
     if !path.exists() {
         return Ok(Settings::default());
     }
-    serde_json::from_slice(&files::map(path)?).map_err(|error| Error::file(path, error))
+    files::read_json(path, "file of tolerances")
 }
 
-/// The tensors in `KIND_0.pb`, `KIND_1.pb` and so on, with the names that they have there.
+/// `KIND_0.pb`, `KIND_1.pb` and so on.
+fn tensor_files(data_set: &Path, kind: &str) -> impl Iterator<Item = PathBuf> {
+    (0..).map(move |number| data_set.join(format!("{kind}_{number}.pb"))).take_while(|path| path.exists())
+}
+
+/// The tensors in those files, with the names that they have there.
 fn tensors(data_set: &Path, kind: &str) -> Result<Vec<(String, Tensor)>, Error> {
-    let paths =
-        (0..).map(|number| data_set.join(format!("{kind}_{number}.pb"))).take_while(|path| path.exists());
-    paths.map(|path| wavefuse_onnx::read_tensor(&path).map_err(|cause| Error::file(&path, cause))).collect()
+    let read = |path: PathBuf| wavefuse_onnx::read_tensor(&path).map_err(|cause| Error::file(&path, cause));
+    tensor_files(data_set, kind).map(read).collect()
 }
 
 /// The files go by the inputs' names if all have one, and else by the order of those without an initializer.
-fn inputs(file: &OnnxFile<'_>, data_set: &Path) -> Result<Weights, Error> {
+fn inputs(file: &OnnxFile, data_set: &Path) -> Result<Weights, Error> {
     let tensors = tensors(data_set, "input")?;
     if tensors.iter().all(|(name, _)| file.model.inputs().any(|(input, _)| input == name)) {
         return Ok(tensors.into_iter().collect());

@@ -38,6 +38,15 @@ impl<'a> OutputFile<'a> {
                     "an output's name is too long for it, or holds a NUL; use a .safetensors file".into(),
                 );
             }
+            ("npz", _)
+                if let Some(name) = numpy::shadowed_name(&outputs.iter().map(|it| &*it.name).collect()) =>
+            {
+                let (name, stem) =
+                    (name.escape_debug(), name.strip_suffix(".npy").unwrap_or(name).escape_debug());
+                return refuse(format!(
+                    "NumPy would read the output `{stem}` for `{name}`; use a .safetensors file"
+                ));
+            }
             ("safetensors", _) => Format::Safetensors,
             ("npz" | "npy", Some(output)) => {
                 return refuse(format!(

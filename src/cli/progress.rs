@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use wavefuse_ir::text::printable;
 
 /// A bar of `length` steps, which goes when it is dropped.
 pub fn bar(message: &str, length: usize) -> ProgressBar {
@@ -17,7 +18,7 @@ pub fn during<T>(message: &str, work: impl FnOnce() -> T) -> T {
 
 fn start(bar: ProgressBar, template: &str, message: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
-    let bar = bar.with_style(style).with_message(message.to_owned()).with_finish(ProgressFinish::AndClear);
+    let bar = bar.with_style(style).with_message(printable(message)).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));
     }

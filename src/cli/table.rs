@@ -1,8 +1,12 @@
 //! Text in columns.
 
+use wavefuse_ir::text::printable;
+
 /// Indented lines in which the first column is flush left and the others flush right.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows = Vec::from_iter([header.map(String::from)].into_iter().chain(rows));
+    let rows = Vec::from_iter(
+        [header.map(String::from)].into_iter().chain(rows.into_iter().map(|row| row.map(printable))),
+    );
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {

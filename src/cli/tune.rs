@@ -1,15 +1,16 @@
 //! `wavefuse tune`.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use clap::Args;
+use serde_json::json;
+use wavefuse_ir::text::printable;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
-use wavefuse_runtime::routing::{Import, read_bytes};
+use wavefuse_runtime::routing::{Import, check_table, read_bytes};
 
 use super::execution::{Execution, Routing, arguments};
 use super::model_file::Contents;
-use super::{Failure, deliver, deliver_report, extension, inputs, note, progress};
+use super::{Failure, deliver_report, deliver_summary, extension, inputs, note, progress};
 use crate::{Device, Error, TunedCandidate, TunedProduct, Tuning, Weights};
 
 /// What a symbol takes in turn if nothing gives it a size.
@@ -31,7 +32,7 @@ const PROGRESS_STEPS: usize = 100;
 )]
 pub struct Tune {
     #[command(flatten)]
-    execution: Execution,
+    pub execution: Execution,
     /// Sizes that a symbolic dimension takes in turn; may be repeated
     #[arg(long, value_name = "NAME=SIZE,...", value_parser = sizes)]
     each: Vec<(String, Vec<i64>)>,
@@ -51,19 +52,23 @@ pub fn tune(Tune { execution, each }: &Tune) -> Result<(), Failure> {
     };
     let no_home =
         || Failure::Usage("there is no cache folder; give the table's place as --table FILE".into());
-    let table = table.clone().or_else(Tuning::cached_table).ok_or_else(no_home)?;
+    let tuning = match table {
+        Some(path) => {
+            check_table(path).map_err(|error| Error::unwritable(path, error))?;
+            Tuning::default().table(path)
+        }
+        None => Tuning::default(),
+    };
+    let table = printable(tuning.0.table.as_ref().ok_or_else(no_home)?.display());
     let device = Device::open(&execution.device)?.with_placement(execution.placement.into());
-    let mut device = device.with_tuning(Tuning::default().table(&table))?;
+    let mut device = device.with_tuning(tuning)?;
     if extension(&execution.model.path) == "csv" {
-        return Ok(import(&execution.model.path, &device, &table)?);
+        return Ok(import(execution, &device, &table)?);
     }
     let (contents, given) = execution.model.read_with(|signature| inputs::read(execution, signature))?;
     let cases = cases(execution, each, contents.signature(), &given)?;
     device.tune_placement()?;
-    let say = |text: String| match execution.report.as_deref() == Some(Path::new("-")) {
-        true => Ok(()),
-        false => deliver(Path::new("-"), text.as_bytes()),
-    };
+    let say = |text: String| deliver_summary([&execution.report], &text);
     let libraries = device.router.libraries();
     let builds =
         libraries.providers.iter().map(|provider| format!("{} {}", provider.name(), provider.build()));
@@ -97,12 +102,9 @@ pub fn tune(Tune { execution, each }: &Tune) -> Result<(), Failure> {
     }
     say(match tuned.len() {
         0 => "\nThe model has no matrix products to tune.\n".into(),
-        count => format!("\n{count} tuned, in {}\n", table.display()),
+        count => format!("\n{count} tuned, in {table}\n"),
     })?;
-    Ok(deliver_report(
-        execution.report.as_deref(),
-        &serde_json::json!({ "device": device.name(), "products": tuned }),
-    )?)
+    Ok(deliver_report(execution.report.as_deref(), &json!({ "device": device.name(), "products": tuned }))?)
 }
 
 fn at(bindings: &Bindings) -> String {
@@ -170,16 +172,19 @@ fn describe(TunedProduct { product, candidates }: &TunedProduct) -> String {
     if hidden > 0 { format!("{text}  and {hidden} more, which --report lists\n") } else { text }
 }
 
-fn import(path: &Path, device: &Device, table: &Path) -> Result<(), Error> {
+fn import(execution: &Execution, device: &Device, table: &str) -> Result<(), Error> {
+    let path = &execution.model.path;
     let bytes = read_bytes(path).map_err(|error| Error::file(path, error))?;
     let import = Import::parse(&bytes).map_err(|cause| Error::file(path, cause))?;
     let usable =
         device.router.import(&import, &device.placer.device.description().chip).map_err(Error::tuning)?;
-    let mut text = format!("{} imported, in {}\n", import.count(), table.display());
+    let mut text = format!("{} imported, in {table}\n", import.count());
     import.skipped.iter().for_each(|(reason, count)| text += &format!("{count} skipped: {reason}\n"));
     if usable < import.count() {
         let unusable = import.count() - usable;
         text += &format!("{unusable} not used on {device}: the file names another chip or library build\n");
     }
-    deliver(Path::new("-"), text.as_bytes())
+    deliver_summary([&execution.report], &text)?;
+    let report = json!({ "device": device.name(), "imported": import.count(), "usable": usable, "skipped": import.skipped });
+    deliver_report(execution.report.as_deref(), &report)
 }

@@ -1,17 +1,21 @@
 //! Graphs from ONNX models.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use wavefuse_ir::{Bindings, comma_separated};
+use wavefuse_onnx::{Obstacle, Replacements};
 
-use crate::{Error, Graph, Weights};
+use super::{Graph, Origin};
+use crate::{Error, Weights};
 
 impl Graph {
     /// Imports an ONNX model, as [`Self::open`] does, with `sizes` for some of its symbolic dimensions.
     ///
     /// `tensors` may hold values for the model's inputs. An input that decides a shape or an axis takes its
     /// value from there, and is no input of the graph. One that has an initializer is an input only if it
-    /// is there. If no graph would serve all sizes, the graph is for those of `tensors`.
+    /// is there. If no graph would serve all sizes, the graph is for those of `tensors`. A tensor with the name of
+    /// any other initializer replaces that, and must have its type and shape.
     ///
     /// The model and its external data are mapped into memory, not copied. They must not be changed in
     /// place while the graph, or a model made from it, exists.
@@ -30,25 +34,91 @@ impl Graph {
                 size.try_into().unwrap_or(i64::MAX),
             ))
         };
-        file.import(&sizes.iter().map(binding).collect::<Result<_, Error>>()?, tensors)
+        let sizes = sizes.iter().map(binding).collect::<Result<_, Error>>()?;
+        let (inputs, weights) = file.split(tensors)?;
+        Import { file: file.with_weights(&weights)?, sizes, inputs }.into_graph()
+    }
+
+    /// The model imported again with `weights` in place of its initializers, or `None` if they name none.
+    ///
+    /// The graph itself cannot take them, as its constants may have been merged, or folded into shapes.
+    pub(crate) fn with_initializers(&self, weights: &Weights) -> Result<Option<Self>, Error> {
+        let Some(Import { file, sizes, inputs }) = self.1.import.as_deref() else { return Ok(None) };
+        let mut replacements = weights.clone();
+        for name in inputs.names() {
+            replacements.remove(name);
+        }
+        if !file.model.initializers().any(|(name, _)| replacements.contains(name)) {
+            return Ok(None);
+        }
+        let file = file.with_weights(&replacements)?;
+        let graph = Import { file, sizes: sizes.clone(), inputs: inputs.clone() }.into_graph()?;
+        // This refuses another value for an input that decided a shape.
+        weights.select(graph.0.signature(), |_| false)?;
+        Ok(Some(graph))
+    }
+}
+
+/// All that decides which graph an ONNX model becomes.
+pub(super) struct Import {
+    file: OnnxFile,
+    sizes: Bindings,
+    /// The tensors that were given for the model's inputs.
+    inputs: Weights,
+}
+
+impl Import {
+    fn into_graph(self) -> Result<Graph, Error> {
+        let graph = self.file.import(&self.sizes, &self.inputs)?;
+        Ok(Graph(graph.0, Origin { import: Some(self.into()) }))
     }
 }
 
 /// A decoded model, whose errors name its file.
-pub(crate) struct OnnxFile<'a> {
-    path: &'a Path,
-    pub model: wavefuse_onnx::Model,
+#[derive(Clone)]
+pub(crate) struct OnnxFile {
+    path: PathBuf,
+    pub model: Arc<wavefuse_onnx::Model>,
 }
 
-impl<'a> OnnxFile<'a> {
-    pub fn open(path: &'a Path) -> Result<Self, Error> {
-        Ok(Self { path, model: wavefuse_onnx::Model::open(path).map_err(|cause| Error::file(path, cause))? })
+impl OnnxFile {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let model = wavefuse_onnx::Model::open(path).map_err(|cause| Error::file(path, cause))?;
+        Ok(Self { path: path.into(), model: model.into() })
     }
 
+    /// The model with `weights` in place of the initializers of their names.
+    pub fn with_weights(&self, weights: &Weights) -> Result<Self, Error> {
+        let mut replacements = Replacements::new();
+        for (name, _) in self.model.initializers().filter(|(name, _)| weights.contains(name)) {
+            replacements.insert(name, weights.shared(name)?.clone());
+        }
+        if replacements.is_empty() {
+            return Ok(self.clone());
+        }
+        let model = self.model.with_initializers(&replacements).map_err(|cause| self.refusal(&cause))?;
+        Ok(Self { path: self.path.clone(), model: model.into() })
+    }
+
+    /// The graph for these tensors: those for the model's inputs shape it, and the others replace initializers.
     pub fn import(&self, sizes: &Bindings, tensors: &Weights) -> Result<Graph, Error> {
-        let given = |name: &str| tensors.contains(name).then(|| tensors.get(name));
-        self.model.inputs().filter_map(|(name, _)| given(name)).try_for_each(|tensor| tensor.map(drop))?;
-        let graph = self.model.import(sizes, &|name| given(name)?.ok());
-        graph.map(Graph).map_err(|obstacles| Error::file(self.path, obstacles))
+        let (inputs, weights) = self.split(tensors)?;
+        let graph = self.with_weights(&weights)?.model.import(sizes, &|name| Some(inputs.find(name)?.view()));
+        graph.map(Graph::new).map_err(|obstacle| self.refusal(&obstacle))
+    }
+
+    /// The tensors for the model's inputs, and the others.
+    fn split(&self, tensors: &Weights) -> Result<(Weights, Weights), Error> {
+        let (mut inputs, mut others) = (Weights::new(), tensors.clone());
+        for (name, _) in self.model.inputs().filter(|(name, _)| tensors.contains(name)) {
+            inputs.put(name.into(), Ok(tensors.shared(name)?.clone()));
+            others.remove(name);
+        }
+        Ok((inputs, others))
+    }
+
+    /// An obstacle has a line for each cause, and is printable as it is.
+    fn refusal(&self, obstacle: &Obstacle) -> Error {
+        Error::File { path: self.path.clone(), cause: obstacle.to_string() }
     }
 }

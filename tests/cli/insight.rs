@@ -44,8 +44,8 @@ fn inspect_tells_the_same_of_a_source_and_of_its_program() {
     let text = sandbox.succeeds("inspect chain.wfp");
     assert!(text.contains("are not fused: a scatter shares its kernel only with"), "{text}");
     sandbox.fails("inspect chain.wfp --target gfx942", 1, "it has code for cpu, not for gfx942");
-    sandbox.succeeds("compile chain.wfp --target cpu --no-graph -o chain.wfp");
-    assert!(sandbox.succeeds("inspect chain.wfp").contains("that needs the graph"));
+    sandbox.succeeds("compile chain.wfp --target cpu --no-graph -o bare.wfp");
+    assert!(sandbox.succeeds("inspect bare.wfp").contains("that needs the graph"));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod placement;
 mod programs;
 mod tensor_files;
 mod tune;
+mod writing;
 
 use serde_json::json;
 use test_support::sandbox::{self, AFFINE, Sandbox, floats, npy, npz};
@@ -128,7 +129,7 @@ fn a_refusal_names_its_cause_and_leaves_the_outputs_alone() {
     sandbox.write("y.npz", "old");
     sandbox.write("misnamed.npz", npz(&[("X", floats("1, 3", &[0.; 3]))]));
     sandbox.write("wide.npy", floats("1, 4", &[0.; 4]));
-    sandbox.write("double.npy", npy("<f8", false, "1, 3", &[0; 24]));
+    sandbox.write("double.npy", npy("<f8", false, "1, 3", bytemuck::cast_slice(&[1e300_f64; 3])));
     sandbox.write("copy.npz", sandbox.read("weights.npz"));
     sandbox.write("wrong.wf", "pub fn f(x: f32[2], y: f32[3]) {\n    x + y\n}");
     for (arguments, cause) in [

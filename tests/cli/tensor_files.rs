@@ -54,14 +54,14 @@ fn every_type_survives_each_format() {
 }
 
 #[test]
-fn scalars_and_empty_tensors_pass_through_a_file_that_is_also_the_output() {
+fn scalars_and_empty_tensors_pass_through_files() {
     for (ty, shape, expected) in
         [("f32[]", "", Tensor::new(&[], &[2.5_f32])), ("f32[n, 3]", "0, 3", Tensor::new::<f32>(&[0, 3], &[]))]
     {
         let (sandbox, expected) = (identity(ty), expected.unwrap());
         sandbox.write("x.npz", npz(&[("x", floats(shape, expected.as_slice().unwrap()))]));
-        sandbox.succeeds("run same.wf --device cpu --inputs x.npz --outputs x.npz");
-        sandbox.succeeds("run same.wf --device cpu --inputs x.npz --outputs x.safetensors");
+        sandbox.succeeds("run same.wf --device cpu --inputs x.npz --outputs y.npz");
+        sandbox.succeeds("run same.wf --device cpu --inputs y.npz --outputs x.safetensors");
         assert_eq!(sandbox.tensor("x.safetensors", "x"), expected);
     }
 }

@@ -43,7 +43,7 @@ fn each_kind_of_file_is_refused_when_cut_short_empty_a_pointer_or_no_file() {
         ("x.npy", &affine, "no .npy array", "no .npy array"),
         (
             "y.safetensors",
-            &format!("run add.onnx --inputs y.safetensors {RUN}"),
+            &"run add.onnx --device reference --input x=x.npy --inputs y.safetensors --outputs z.npy".into(),
             "not a whole",
             "not a whole",
         ),

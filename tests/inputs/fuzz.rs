@@ -142,6 +142,10 @@ fn no_table_changes_a_result() {
         let line =
             "run affine.wfp --device cpu --tuning off --table table.json --input x=x.npy --outputs y.npy";
         let output = sandbox.command(line).output().unwrap();
+        // Without this key it is a file of another kind, which is refused.
+        if !table.contains("\"products\"") && output.status.code() == Some(1) {
+            return false;
+        }
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         assert!(sandbox.read("y.npy").ends_with(bytemuck::cast_slice(&[104_f32, 205.0, 110.0, 211.0])));
         output.stderr.is_empty()

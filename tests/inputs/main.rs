@@ -4,7 +4,9 @@
 
 mod damaged;
 mod fixed;
+mod forms;
 mod fuzz;
+mod initializers;
 mod large;
 mod limits;
 mod names;

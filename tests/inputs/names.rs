@@ -114,3 +114,66 @@ fn a_name_that_a_format_cannot_hold_is_refused() {
         sandbox.succeeds(&format!("{run}.{holding}"));
     }
 }
+
+#[test]
+fn an_output_that_numpy_would_take_for_another_is_refused() {
+    let sandbox = Sandbox::new();
+    let run = "run m.onnx --device reference --input x=x.npy --outputs y";
+    sandbox.write_model("m.onnx", graph("x:f32[2,3]", "y = Abs x; y.npy = Neg x", "y y.npy"));
+    sandbox.refuses(&format!("{run}.npz"), "NumPy would read the output `y` for `y.npy`");
+    sandbox.succeeds(&format!("{run}.safetensors"));
+    sandbox.write_model("m.onnx", graph("x:f32[2,3]", "z = Abs x; y.npy = Neg x", "z y.npy"));
+    sandbox.succeeds(&format!("{run}.npz"));
+}
+
+#[test]
+fn no_name_reaches_the_terminal_as_it_is() {
+    const NAME: &str = "a\u{1b}[2J\u{9b}\u{7f}\u{202e}\r\nFORGED";
+    let sandbox = Sandbox::new();
+    let mut model =
+        proto::Graph { name: NAME.into(), ..graph("x:f32[n,2]", "w := f32[2,2]; y = MatMul x w", "y") };
+    let ty = model.input[0].r#type.as_mut().unwrap().tensor_type.as_mut().unwrap();
+    ty.shape.as_mut().unwrap().dim[0].dim_param = NAME.into();
+    (model.input[0].name, model.node[0].input[0], model.node[0].name) =
+        (NAME.into(), NAME.into(), NAME.into());
+    (model.output[0].name, model.node[0].output[0]) = (output(NAME), output(NAME));
+    sandbox.write_model("m.onnx", model.clone());
+    fs::create_dir_all(sandbox.0.path().join("tests").join(NAME)).unwrap();
+    sandbox.write_model(&format!("tests/{NAME}/model.onnx"), model.clone());
+    (model.node[0].op_type, model.node[0].domain) = (NAME.into(), NAME.into());
+    sandbox.write_model("unknown.onnx", model);
+    sandbox.write(&format!("{NAME}.wf"), format!("pub fn f(x: f32) {{ x + \"{NAME}\" }}"));
+    sandbox.write("index.json", serde_json::json!({ "weight_map": { NAME: NAME } }).to_string());
+    sandbox.write("table.json", serde_json::json!({ "version": 1, "products": {}, NAME: 1 }).to_string());
+    let stages = ["graph", "optimized", "kernels", "plan", "dot"]
+        .map(|it| format!("compile m.onnx --target cpu --emit {it}"));
+    for line in stages.iter().map(String::as_str).chain([
+        "inspect m.onnx --target cpu",
+        "inspect m.onnx --target cpu --json",
+        "inspect m.onnx --dim @2=1",
+        "inspect unknown.onnx",
+        "inspect @.wf",
+        "inspect @.wfp",
+        "inspect affine.wf --entry @",
+        "inspect affine.wf --target @",
+        "inspect affine.wf --rules @",
+        "inspect affine.wf --inputs index.json",
+        "@",
+        "bench m.onnx --device cpu",
+        "bench affine.wf --device @ --dim rows=1",
+        "check m.onnx --device cpu --dim @=1",
+        "check affine.wf --device cpu --dim rows=1 --table table.json",
+        "check tests --device cpu",
+        "run m.onnx --outputs y.npy",
+        "run m.onnx --outputs @.npy --report @.npy",
+        "tune m.onnx --device cpu --each @=1 --table @.json",
+        "doctor --device @",
+    ]) {
+        let output =
+            sandbox.command("").args(line.split(' ').map(|word| word.replace('@', NAME))).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        let is_raw =
+            text.contains(['\u{1b}', '\u{9b}', '\u{7f}', '\u{202e}', '\r']) || text.contains("\nFORGED");
+        assert!(text.contains("FORGED") && !is_raw, "{line}: {text:?}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+use wavefuse_ir::text::is_unprintable;
 use wavefuse_ir::{NodeId, Op, comma_separated};
 
 use super::Fusion;
@@ -69,7 +70,7 @@ impl Fusion<'_> {
 /// Lines as a string that Graphviz shows as it is. It reads backslashes, and HTML's entities too.
 fn quoted(lines: &[&str]) -> String {
     let escape = |line: &&str| {
-        line.replace(char::is_control, " ").replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
+        line.replace(is_unprintable, " ").replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
     };
     format!("\"{}\"", Vec::from_iter(lines.iter().map(escape)).join(r"\n"))
 }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 
 use proc_macro2::Span;
+use wavefuse_ir::text::{is_unprintable, printable};
 
 /// How many characters of a long line are shown on each side of the mistake.
 const CONTEXT: usize = 100;
@@ -29,7 +30,7 @@ impl Mistake {
 
     /// The mistake with its place in `text`, which this thread has lexed.
     pub fn located(self, text: &str, origin: &str) -> SourceError {
-        let Self { span, message } = self;
+        let (span, message, origin) = (self.span, printable(self.message), printable(origin));
         let Some(start) = span.map(|span| span.start()) else {
             return SourceError(format!("{origin}: {message}"));
         };
@@ -42,8 +43,8 @@ impl Mistake {
 
 fn excerpt(report: &mut String, line: &str, number: usize, column: usize) -> fmt::Result {
     let skipped = column.saturating_sub(CONTEXT);
-    let printable = |letter: char| if letter.is_control() && letter != '\t' { '\u{fffd}' } else { letter };
-    let shown: String = line.chars().skip(skipped).take(2 * CONTEXT).map(printable).collect();
+    let visible = |letter: char| if is_unprintable(letter) && letter != '\t' { '\u{fffd}' } else { letter };
+    let shown: String = line.chars().skip(skipped).take(2 * CONTEXT).map(visible).collect();
     let blank = |letter| if letter == '\t' { letter } else { ' ' };
     let indent: String = shown.chars().take(column - skipped).map(blank).collect();
     write!(report, "\n{number:>5} | {shown}\n{:>5} | {indent}^", "")

@@ -57,6 +57,12 @@ impl Folder {
         Self { model: std::path::absolute(model).unwrap_or(model.into()), mapped: Mutex::default() }
     }
 
+    /// The file that a tensor's `external_data` names, whether or not it may be read.
+    pub fn path(&self, entries: &[proto::Entry]) -> Option<PathBuf> {
+        let location = entries.iter().find(|entry| entry.key == "location")?;
+        Some(self.model.parent()?.join(&location.value))
+    }
+
     /// The bytes that a tensor's `external_data` names. Without a length, it has `expected_bytes`.
     pub fn read(&self, entries: &[proto::Entry], expected_bytes: usize) -> Result<Bytes, Obstacle> {
         let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
@@ -84,8 +90,8 @@ impl Folder {
         Ok(mapped[location].clone())
     }
 
-    /// A model from a stranger must not read the user's other files. A link may lead to the folder that the
-    /// model's own file links to, as all do in Hugging Face's cache.
+    /// A model from a stranger must not read the user's other files. A link may lead out of the model's folder
+    /// only to the folder that the model's own file links to, or to a blob of the Hugging Face cache that it is in.
     fn resolve(&self, location: &Path) -> Result<PathBuf, String> {
         const OUTSIDE: &str = "it lies outside the model's folder";
         if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
@@ -94,7 +100,36 @@ impl Folder {
         let real = |path: &Path| path.canonicalize().map_err(|error| error.to_string());
         let folder = self.model.parent().ok_or(OUTSIDE)?;
         let file = real(&folder.join(location))?;
-        let is_inside = file.starts_with(real(folder)?) || file.parent() == real(&self.model)?.parent();
+        let (folder, model) = (real(folder)?, real(&self.model)?);
+        let is_inside = file.starts_with(&folder)
+            || file.parent() == model.parent()
+            || [&folder, &model]
+                .into_iter()
+                .filter_map(|it| hub_repository(it))
+                .any(|it| is_blob_of(&file, it));
         if is_inside { Ok(file) } else { Err(OUTSIDE.into()) }
     }
+}
+
+/// The folder of the repository in Hugging Face's cache that a path lies in. The cache is laid out like this:
+///
+/// ```text
+/// models--OWNER--NAME/snapshots/COMMIT/onnx/model.onnx_data   a link to the next
+/// models--OWNER--NAME/blobs/ETAG                              the file, or a link to the next
+/// blobs/XX/HASH                                               shared by all repositories; XX starts the hash
+/// ```
+fn hub_repository(path: &Path) -> Option<&Path> {
+    let parts = path.ancestors().filter(|part| part.ends_with("snapshots") || part.ends_with("blobs"));
+    let is_repository =
+        |folder: &&Path| folder.file_name().is_some_and(|it| it.to_string_lossy().contains("--"));
+    parts.filter_map(Path::parent).find(is_repository)
+}
+
+/// Whether the file is one of the repository's own blobs, or a shared one.
+fn is_blob_of(file: &Path, repository: &Path) -> bool {
+    let Some(folder) = file.parent() else { return false };
+    let prefix = folder.file_name().unwrap_or_default().as_encoded_bytes();
+    let is_prefix = prefix.len() == 2 && prefix.iter().all(u8::is_ascii_hexdigit);
+    folder == repository.join("blobs")
+        || is_prefix && folder.parent() == Some(&repository.with_file_name("blobs"))
 }

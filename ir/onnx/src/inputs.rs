@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use wavefuse_ir::{Expr, TensorType};
+use wavefuse_ir::{DType, Expr, TensorType};
 
 use crate::order::initializer_names;
 use crate::{Given, Obstacle, data, proto};
@@ -11,8 +11,11 @@ use crate::{Given, Obstacle, data, proto};
 const NO_NAMES: [&str; 4] = ["", "?", "None", "-1"];
 
 /// An input as the model declares it.
+#[derive(Clone)]
 pub struct Input {
     pub name: String,
+    /// The type of its elements, which is known even where its rank is not.
+    pub dtype: Option<DType>,
     /// `None` if the model does not say its rank.
     pub ty: Result<Option<TensorType>, Obstacle>,
     /// Whether an initializer stands in when no tensor is given.
@@ -52,6 +55,7 @@ pub fn declared(graph: &proto::Graph, ignored: &BTreeSet<&str>) -> Vec<Input> {
     };
     let input = |input: &proto::ValueInfo| Input {
         name: input.name.clone(),
+        dtype: tensor_type(input).and_then(|declared| data::dtype(declared.elem_type.into()).ok()),
         ty: ty(input),
         has_default: defaults.contains(&*input.name),
     };

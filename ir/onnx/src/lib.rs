@@ -8,6 +8,7 @@ mod context;
 mod data;
 mod files;
 mod idioms;
+mod initializers;
 mod inputs;
 mod known;
 mod layers;
@@ -19,11 +20,13 @@ pub mod proto;
 mod scope;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use context::Context;
 pub use data::type_code;
 use files::Folder;
+pub use initializers::Replacements;
 use inputs::Input;
 use known::MAX_KNOWN_ELEMENTS;
 use node::Node;
@@ -39,12 +42,13 @@ pub type Given<'a> = &'a dyn Fn(&str) -> Option<TensorView<'a>>;
 
 /// A model's file, decoded. Neither it nor its external data may be changed in place while it, or a graph
 /// from it, exists.
+#[derive(Clone)]
 pub struct Model {
     /// Its graph has been moved to `graph`.
     proto: proto::Model,
     graph: proto::Graph,
     inputs: Vec<Input>,
-    folder: Folder,
+    folder: Arc<Folder>,
 }
 
 /// What an import takes as fixed.
@@ -73,7 +77,7 @@ impl Model {
             inputs: inputs::declared(&graph, &BTreeSet::new()),
             graph,
             proto,
-            folder: Folder::of(path),
+            folder: Arc::new(Folder::of(path)),
         })
     }
 
@@ -82,13 +86,32 @@ impl Model {
         self.inputs.iter().map(|input| (&*input.name, input.has_default))
     }
 
-    /// The inputs as they are declared, of which a graph may take fewer. An unusable type shows as `f32[]`.
+    /// What a tensor may be given for: the inputs as they are declared, of which a graph may take fewer, and as
+    /// weights the other initializers. An unknown shape shows as `[]`, and an unusable type as `f32`.
     pub fn declared(&self) -> Signature {
-        let parameter = |Input { name, ty, .. }: &Input| {
-            let ty = ty.clone().ok().flatten().unwrap_or(TensorType { dtype: DType::F32, shape: Vec::new() });
-            Parameter { name: name.clone(), ty, is_weight: false }
+        let parameter = |name: &str, ty: Option<TensorType>, dtype: Option<DType>, is_weight| {
+            let ty = ty.unwrap_or(TensorType { dtype: dtype.unwrap_or(DType::F32), shape: Vec::new() });
+            Parameter { name: name.into(), ty, is_weight }
         };
-        Signature { inputs: self.inputs.iter().map(parameter).collect(), ..Signature::default() }
+        let input = |it: &Input| parameter(&it.name, it.ty.clone().ok().flatten(), it.dtype, false);
+        let mut seen = BTreeSet::from_iter(self.inputs().map(|(name, _)| name));
+        let weights = self.initializers().filter(|(name, _)| seen.insert(*name));
+        let weights = weights.map(|(name, ty)| parameter(name, ty, None, true));
+        Signature { inputs: self.inputs.iter().map(input).chain(weights).collect(), ..Signature::default() }
+    }
+
+    /// The files of external data that the model names.
+    pub fn external_files(&self) -> BTreeSet<PathBuf> {
+        let (graphs, functions) = (self.graphs(), &self.proto.functions);
+        let nodes = graphs.iter().flat_map(|it| &it.node).chain(functions.iter().flat_map(|it| &it.node));
+        let attributes = nodes.flat_map(|node| &node.attribute);
+        let attributes = attributes.chain(functions.iter().flat_map(|it| &it.attribute_proto));
+        let dense = graphs.iter().flat_map(|graph| &graph.initializer);
+        let dense = dense.chain(attributes.clone().filter_map(|attribute| attribute.t.as_deref()));
+        let sparse = graphs.iter().flat_map(|graph| &graph.sparse_initializer);
+        let sparse = sparse.chain(attributes.filter_map(|attribute| attribute.sparse_tensor.as_deref()));
+        let tensors = dense.chain(sparse.flat_map(|tensor| tensor.values.iter().chain(&tensor.indices)));
+        tensors.filter_map(|tensor| self.folder.path(&tensor.external_data)).collect()
     }
 
     /// The graph, with `sizes` for some of its symbols.
@@ -188,19 +211,8 @@ impl Model {
         if outputs.is_empty() {
             return Err("the model has no outputs".into());
         }
-        self.fix_defaults(&mut graph, given);
+        self.fix_initializers(&mut graph, given);
         Ok(graph.finish(outputs)?)
-    }
-
-    /// Notes the inputs whose initializers stand in for them. One that cannot be read is not used.
-    fn fix_defaults(&self, graph: &mut Builder, given: Given<'_>) {
-        let left_out = self.inputs.iter().map(|input| &*input.name).filter(|name| given(name).is_none());
-        let left_out = BTreeSet::from_iter(left_out);
-        for stored in self.graph.initializer.iter().filter(|stored| left_out.contains(&*stored.name)) {
-            if let Ok(tensor) = data::dense(stored, &self.folder) {
-                graph.fix(&stored.name, &tensor.view());
-            }
-        }
     }
 }
 

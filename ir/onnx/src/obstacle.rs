@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use wavefuse_ir::text::printable;
 use wavefuse_ir::{BindError, GraphError, TensorError};
 
 /// Functions can repeat a cause a million times, so only the first few thousand places are kept.
@@ -65,8 +66,8 @@ impl fmt::Display for Obstacle {
             same.push(place);
         }
         let line = |cause: &str| match places[cause].join(", ") {
-            places if places.is_empty() => cause.to_string(),
-            places => format!("{places}: {cause}"),
+            places if places.is_empty() => printable(cause),
+            places => printable(format!("{places}: {cause}")),
         };
         if let [only] = order[..] {
             return f.write_str(&line(only));

@@ -21,5 +21,5 @@ pub(crate) use candidate::{Candidate, OURS, Site, split};
 pub use provider::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, Search};
 pub use race::Outcome;
 pub use router::{Router, Settings, TuneError};
-pub use store::read_bytes;
+pub use store::{check_table, read_bytes, read_shipped_table};
 pub use tunableop::Import;

@@ -31,6 +31,8 @@ pub struct Settings {
     pub times_first_run: bool,
     /// The table that is read and added to.
     pub table: Option<PathBuf>,
+    /// Whether the user named that file. If it is no table it is then left alone, where the cache's is moved aside.
+    pub is_users_table: bool,
     /// The name and bytes of a table that is only read.
     pub shipped: Option<(String, Arc<[u8]>)>,
     /// The provider of every product that it takes.
@@ -93,8 +95,7 @@ impl Router {
     }
 
     fn sharing(libraries: Arc<LazyLock<Libraries, Open>>, is_emulated: bool, settings: Settings) -> Self {
-        let shipped = settings.shipped.as_ref().map(|(name, bytes)| (&**name, &**bytes));
-        let state = State { store: Store::new(settings.table.clone(), shipped), ..State::default() };
+        let state = State { store: Store::new(&settings), ..State::default() };
         Self { libraries, is_emulated, settings, state: Mutex::new(state), calls: Mutex::default() }
     }
 

@@ -9,9 +9,13 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use wavefuse_ir::comma_separated;
+use wavefuse_ir::files::refuse_pointer;
+use wavefuse_ir::text::printable;
 
 use super::key::{Builds, Key};
+use super::router::Settings;
 use super::table::{Entry, Table, Thoroughness, Unreadable};
+use crate::{Destination, check_replaceable, replace_file};
 
 /// Some 50,000 entries.
 const MAX_TABLE_BYTES: u64 = 64 << 20;
@@ -26,6 +30,8 @@ struct Layer {
 #[derive(Default)]
 pub struct Store {
     path: Option<PathBuf>,
+    /// See [`Settings::is_users_table`].
+    is_users_table: bool,
     /// What the file held when it was last read, and what could not be written to it.
     kept: Option<Layer>,
     unwritten: Layer,
@@ -35,9 +41,9 @@ pub struct Store {
 }
 
 impl Store {
-    /// The file is not touched before it is needed. `shipped` is a table's name and bytes.
-    pub fn new(path: Option<PathBuf>, shipped: Option<(&str, &[u8])>) -> Self {
-        let mut store = Self { path, ..Self::default() };
+    /// The file is not touched before it is needed.
+    pub fn new(Settings { table, is_users_table, shipped, .. }: &Settings) -> Self {
+        let mut store = Self { path: table.clone(), is_users_table: *is_users_table, ..Self::default() };
         if let Some((name, bytes)) = shipped {
             match Table::parse(bytes) {
                 Ok(table) => store.shipped = Layer { name: name.into(), table },
@@ -71,9 +77,11 @@ impl Store {
     fn read_file(&mut self) -> Layer {
         let Some(path) = self.path.clone() else { return Layer::default() };
         let table = read(&path).and_then(|parsed| match parsed {
-            Err(Unreadable::Damaged(cause)) => self.locked(&path, |_| false).map_err(|error| {
-                io::Error::other(format!("{}, and cannot be moved: {error}", Unreadable::Damaged(cause)))
-            }),
+            Err(Unreadable::Damaged(cause)) if !self.is_users_table => {
+                self.locked(&path, |_| false).map_err(|error| {
+                    io::Error::other(format!("{}, and cannot be moved: {error}", Unreadable::Damaged(cause)))
+                })
+            }
             other => other.map_err(io::Error::other),
         });
         let name = path.display().to_string();
@@ -129,10 +137,14 @@ impl Store {
         written.unwrap_or(Ok(()))
     }
 
-    /// Reads, changes and writes the file under its lock. A damaged one is first moved aside.
+    /// Reads, changes and writes the file under its lock. If the cache's is damaged, it is first moved aside.
     fn locked(&mut self, path: &Path, change: impl Fn(&mut Table) -> bool) -> io::Result<Table> {
-        let path = &fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let folder = path.parent().filter(|_| is_file_or_absent(path)).ok_or_else(not_a_file)?;
+        if self.is_users_table {
+            // A file that is no table gets no lock file beside it either.
+            check_table(path)?;
+        }
+        let path = &regular_file(path)?;
+        let folder = path.parent().ok_or_else(not_a_file)?;
         let mut builder = DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -141,7 +153,7 @@ impl Store {
         lock.lock()?;
 
         let mut table = match read(path)? {
-            Err(cause @ Unreadable::Damaged(_)) => {
+            Err(cause @ Unreadable::Damaged(_)) if !self.is_users_table => {
                 let names = (1..).map(|number| path.with_added_extension(format!("damaged-{number}")));
                 let aside =
                     names.into_iter().find(|name| name.symlink_metadata().is_err()).expect("a name is free");
@@ -152,21 +164,45 @@ impl Store {
             other => other.map_err(io::Error::other)?,
         };
         if change(&mut table) {
-            if fs::metadata(path).is_ok_and(|old| old.permissions().readonly()) {
-                return Err(io::Error::other("it is read-only"));
-            }
-            crate::replace_file(path, |file| file.write_all(table.to_text().as_bytes()))?;
+            replace_file(path, |file| file.write_all(table.to_text().as_bytes()))?;
         }
         Ok(table)
     }
 }
 
 pub fn warn(message: &str) {
-    _ = writeln!(io::stderr(), "warning: {message}");
+    _ = writeln!(io::stderr(), "warning: {}", printable(message));
 }
 
-fn is_file_or_absent(path: &Path) -> bool {
-    path.is_file() || !path.exists()
+/// Fails if entries could not be added to the file: it is no table that this version reads, or is protected.
+/// It need not exist.
+pub fn check_table(path: &Path) -> io::Result<()> {
+    let path = regular_file(path)?;
+    read(&path)?.map_err(io::Error::other)?;
+    if path.exists() { check_replaceable(&path) } else { Ok(()) }
+}
+
+/// The bytes of a table that is only read. It fails for a file of another kind, which was named by mistake. A
+/// table that is damaged, not fetched or of another version costs only speed, so it is left to be warned of.
+pub fn read_shipped_table(path: &Path) -> io::Result<Vec<u8>> {
+    const KEY_OF_EVERY_TABLE: &str = "\"products\"";
+    let bytes = read_bytes(path)?;
+    let was_table =
+        || String::from_utf8_lossy(&bytes).contains(KEY_OF_EVERY_TABLE) || refuse_pointer(&bytes).is_err();
+    match Table::parse(&bytes) {
+        Err(cause @ Unreadable::Damaged(_)) if !was_table() => Err(io::Error::other(cause)),
+        _ => Ok(bytes),
+    }
+}
+
+/// The file that the path leads to. Its folder may be yet to be made.
+fn regular_file(path: &Path) -> io::Result<PathBuf> {
+    match Destination::of(path) {
+        Ok(Destination::File(path)) => Ok(path),
+        Ok(_) => Err(not_a_file()),
+        Err(error) if error.kind() == ErrorKind::NotFound => std::path::absolute(path),
+        Err(error) => Err(error),
+    }
 }
 
 fn not_a_file() -> io::Error {

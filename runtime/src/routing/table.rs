@@ -81,7 +81,7 @@ impl Table {
         struct Header {
             version: u32,
         }
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let text = wavefuse_ir::text::decode(bytes).map_err(Unreadable::Damaged)?.as_bytes();
         if text.trim_ascii().is_empty() {
             return Ok(Self::default());
         }

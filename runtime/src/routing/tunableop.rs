@@ -40,14 +40,12 @@ impl Import {
     /// Reads a file's bytes, or says which line is wrong and why.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         wavefuse_ir::files::refuse_pointer(bytes)?;
-        if bytes.contains(&0) {
-            return Err("this is not UTF-8 text; if it is UTF-16, save it as UTF-8".into());
-        }
+        let text = wavefuse_ir::text::decode(bytes)?;
         let mut reader = csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .trim(csv::Trim::All)
-            .from_reader(bytes);
+            .from_reader(text.as_bytes());
         let (mut validators, mut rows) = (BTreeMap::new(), Vec::new());
         for record in reader.records() {
             let record = record.map_err(|error| error.to_string())?;

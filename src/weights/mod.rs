@@ -1,5 +1,7 @@
 //! Tensors by name, in memory or in mapped safetensors files, to be bound to a model's weights.
 
+pub(crate) mod checkpoint;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -8,6 +10,7 @@ use std::sync::Arc;
 use safetensors::{Dtype, SafeTensors};
 use wavefuse_ir::{Parameter, Signature};
 
+use self::checkpoint::Checkpoint;
 use crate::{DType, Error, Tensor, TensorView, files};
 
 /// How many names an error lists.
@@ -39,10 +42,26 @@ impl Weights {
 
     /// The tensors of a `.safetensors` file, which is mapped into memory and not copied.
     ///
+    /// For a checkpoint in shards, the path is that of its index, such as `model.safetensors.index.json`, or
+    /// of its folder. Without an index, a folder stands for all its `.safetensors` files.
+    ///
     /// The file must not be changed in place while these weights, or a model with them, exist. It may be
     /// replaced or deleted.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
+        let shards = Checkpoint::find(path.as_ref())?.read()?;
+        let mut all = Self::new();
+        for (path, shard) in &shards {
+            if let Some(name) = shard.names().find(|name| all.contains(name)) {
+                let (earlier, _) =
+                    shards.iter().find(|(_, it)| it.contains(name)).expect("this shard has it");
+                return Err(held_twice(name, earlier, path));
+            }
+            all.merge(shard.clone());
+        }
+        Ok(all)
+    }
+
+    fn open_file(path: &Path) -> Result<Self, Error> {
         let file = Arc::new(files::map(path)?);
         let (header_bytes, metadata) = SafeTensors::read_metadata(&file)
             .map_err(|error| Error::file(path, format!("this is not a whole safetensors file: {error}")))?;
@@ -71,6 +90,17 @@ impl Weights {
 
     pub(crate) fn contains(&self, name: &str) -> bool {
         self.tensors.contains_key(name)
+    }
+
+    /// The tensor with this name, if there is one that can be read.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn find(&self, name: &str) -> Option<&Arc<Tensor>> {
+        self.tensors.get(name)?.as_ref().ok()
+    }
+
+    #[cfg(feature = "onnx")]
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.tensors.remove(name);
     }
 
     /// Adds the tensors of `other`, such as another shard of a checkpoint, in place of any with their names.
@@ -137,6 +167,11 @@ impl fmt::Debug for Weights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_set().entries(self.names()).finish()
     }
+}
+
+/// The error for a name that two files have, as only the user knows which of them is meant.
+pub(crate) fn held_twice(name: &str, earlier: &Path, later: &Path) -> Error {
+    Error::file(later, format!("`{}` is also in {}", name.escape_debug(), earlier.display()))
 }
 
 /// The first few items, and how many more there are.
