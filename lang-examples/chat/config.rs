@@ -38,11 +38,12 @@ impl Config {
             "hidden_act": ["silu"],
             "attention_bias": [false],
             "mlp_bias": [false],
-            "partial_rotary_factor": [1, 1.0],
+            "partial_rotary_factor": [1],
             "quantization_config": [null],
         });
         refuse_others("config.json", &settings, &implemented)?;
         refuse_others("config.json", &settings["rope_parameters"], &implemented)?;
+        refuse_others("config.json", &settings["rope_scaling"], &implemented)?;
         // Only a null turns Mistral's window off.
         if settings["model_type"] == "mistral" && settings.get("sliding_window").is_none() {
             settings["sliding_window"] = 4096.into();

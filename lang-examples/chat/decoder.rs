@@ -48,6 +48,14 @@ impl Decoder {
         self.cached.push(self.token.as_slice()?[0]);
         run(&self.decode, Input::output(0), &mut self.token, &mut self.state)
     }
+
+    /// Replaces the likeliest token, which the latest run gave, by a choice from its logits and the tokens so far.
+    pub fn choose_again(&mut self, choose: impl FnOnce(&[f32], &[i64]) -> Result<i64>) -> Result<i64> {
+        let logits = self.state[self.state.len() - 1].to_tensor()?.cast(DType::F32)?;
+        let token = choose(logits.as_slice()?, &self.cached)?;
+        self.token.as_mut_slice()?[0] = token;
+        Ok(token)
+    }
 }
 
 /// Runs a program whose further inputs are its outputs of the same numbers, which it updates in place.

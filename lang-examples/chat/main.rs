@@ -1,27 +1,29 @@
 //! Chats with a Llama-shaped model. The model is in `model.rs`, and the loop that runs it in `decoder.rs`.
 
 mod config;
-mod conversation;
 mod decoder;
+mod generation;
 mod model;
-mod template;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use lang_examples::{Checkpoint, Export, Result, conclude, float_type};
-use serde_json::Value;
+use fastrand::Rng;
+use lang_examples::{Checkpoint, Conversation, Export, Result, conclude, float_type, printable};
 use tokenizers::Tokenizer;
 use wavefuse::{DType, Device};
 
 use config::Config;
-use conversation::Conversation;
 use decoder::Decoder;
+use generation::Generation;
 use model::Llama;
 
-/// Chats with SmolLM2, or any Llama-shaped model. It always takes the likeliest token.
+/// The most tokens of an answer, if neither the user nor the model sets that: a few paragraphs.
+const DEFAULT_TOKENS: usize = 256;
+
+/// Chats with SmolLM2, or any Llama-shaped model. It chooses tokens as the model's generation_config.json says.
 #[derive(Parser)]
 struct Arguments {
     /// Your messages, in turn; without any, each line of standard input is one
@@ -38,9 +40,15 @@ struct Arguments {
     /// How many tokens the whole conversation may have, if the model allows so many
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
     context: u32,
-    /// The most tokens of one answer
-    #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u32).range(1..))]
-    tokens: u32,
+    /// The most tokens of one answer [default: the model's max_new_tokens, or else 256]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    tokens: Option<u32>,
+    /// Always take the likeliest token, even if the model asks for sampling or penalties
+    #[arg(long)]
+    greedy: bool,
+    /// The seed for a model that samples its tokens
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// Continue each message as a text of its own, with no chat template
     #[arg(long)]
     raw: bool,
@@ -56,7 +64,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let (checkpoint, dtype) = (Checkpoint(&arguments.model), arguments.dtype);
+    let (checkpoint, dtype) = (Checkpoint::new(&arguments.model), arguments.dtype);
     let (config, device) = (Config::read(&checkpoint)?, Device::open(&arguments.device)?);
     let weight_dtype = weight_dtype(&checkpoint, dtype)?;
     let capacity = config.longest_context().min(arguments.context as usize);
@@ -64,23 +72,23 @@ fn run(arguments: &Arguments) -> Result<()> {
     let graphs = [llama.graph("prompt", "count".into())?, llama.graph("decode", 1.into())?];
     let weights = checkpoint.weights_for(&graphs[0])?;
     if let Some(folder) = &arguments.export.export {
-        return arguments.export.write(folder, &graphs.each_ref(), &weights);
+        return arguments.export.write(folder, &checkpoint, &graphs.each_ref(), &weights);
     }
 
     let mut conversation = (!arguments.raw).then(|| Conversation::new(&checkpoint)).transpose()?;
-    let (tokenizer, ends) = (checkpoint.tokenizer()?, end_tokens(&checkpoint, &config)?);
+    let generation = Generation::read(&checkpoint, &config, arguments.greedy)?;
+    let (tokenizer, random) = (checkpoint.tokenizer()?, Rng::with_seed(arguments.seed));
     let decoder = Decoder::new(&device, &llama, &graphs, &weights)?;
     let reports = [decoder.prompt.report(), decoder.decode.report()];
     let total = |part: fn(&wavefuse::Report) -> f64| reports.iter().map(part).sum::<f64>();
     eprintln!(
-        "{} in {dtype} on {device}: compiled in {:.0} ms; {:.0} MB of weights uploaded, {:.0} MB read in place.",
-        arguments.model,
+        "{checkpoint} in {dtype} on {device}: compiled in {:.0} ms; {:.0} MB of weights uploaded, {:.0} MB read in place.",
         total(|report| report.compile_ms),
         total(|report| report.copied_bytes as f64 / 1e6),
         reports[1].aliased_bytes as f64 / 1e6,
     );
 
-    let mut speaker = Speaker { arguments, decoder, tokenizer, ends, capacity };
+    let mut speaker = Speaker { arguments, decoder, tokenizer, generation, random, capacity };
     for message in messages(arguments) {
         let Some(conversation) = &mut conversation else {
             speaker.answer(&message?)?;
@@ -111,24 +119,29 @@ fn messages(arguments: &Arguments) -> impl Iterator<Item = io::Result<String>> {
     arguments.messages.iter().cloned().map(Ok).chain(typed)
 }
 
-/// The tokens that end an answer. The first file that has the setting names one, or a list.
-fn end_tokens(checkpoint: &Checkpoint<'_>, config: &Config) -> Result<Vec<i64>> {
-    let generation: Value = checkpoint.optional_json("generation_config.json")?.unwrap_or_default();
-    let ids =
-        generation.get("eos_token_id").filter(|ids| !ids.is_null()).unwrap_or(&config.rest["eos_token_id"]);
-    let each = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
-    Ok(each.iter().filter_map(Value::as_i64).collect())
-}
-
 struct Speaker<'a> {
     arguments: &'a Arguments,
     decoder: Decoder,
     tokenizer: Tokenizer,
-    ends: Vec<i64>,
+    generation: Generation,
+    random: Rng,
     capacity: usize,
 }
 
 impl Speaker<'_> {
+    /// The most tokens that the user, or else the model, wants after a prompt of this length.
+    fn most_tokens(&self, length: usize) -> Result<usize> {
+        let chosen = self.arguments.tokens.map(|tokens| tokens as usize).or(self.generation.max_new_tokens);
+        let room = self.generation.max_length.unwrap_or(usize::MAX).saturating_sub(length);
+        match chosen.unwrap_or(DEFAULT_TOKENS.min(room)) {
+            0 => Err(format!(
+                "the model's max_new_tokens or max_length allow no answer to {length} tokens; give --tokens"
+            )
+            .into()),
+            most => Ok(most),
+        }
+    }
+
     /// Prints the text that follows the prompt, as it comes, and gives it.
     fn answer(&mut self, prompt: &str) -> Result<String> {
         // A template writes the special tokens itself.
@@ -141,7 +154,7 @@ impl Speaker<'_> {
             )
             .into());
         }
-        let most = (self.arguments.tokens as usize).min(capacity - length + 1);
+        let most = self.most_tokens(length)?.min(capacity - length + 1);
         let (mut stream, mut text, mut out) =
             (self.tokenizer.decode_stream(true), String::new(), io::stdout());
 
@@ -149,11 +162,20 @@ impl Speaker<'_> {
         let mut token = self.decoder.start(&prompt)?;
         let (waited, mut count) = (start.elapsed(), 1);
         loop {
+            if !self.generation.takes_likeliest() {
+                token = self.decoder.choose_again(|logits, earlier| {
+                    self.generation.choose(logits, earlier, &mut self.random)
+                })?;
+            }
             let piece = stream.step(token as u32)?.unwrap_or_default();
-            if self.arguments.numbers { write!(out, "{token} ") } else { write!(out, "{piece}") }?;
+            if self.arguments.numbers {
+                write!(out, "{token} ")
+            } else {
+                write!(out, "{}", printable(&piece))
+            }?;
             out.flush()?;
             text += &piece;
-            if count == most || self.ends.contains(&token) {
+            if count == most || self.generation.ends.contains(&token) {
                 break;
             }
             (token, count) = (self.decoder.advance()?, count + 1);

@@ -42,6 +42,8 @@ impl Colours {
             "do_rescale": [true],
             "rescale_factor": [1.0 / 255.0],
             "do_normalize": [true],
+            "do_center_crop": [false],
+            "do_pad": [false],
         });
         let settings = settings.into();
         refuse_others(file, &settings, &implemented)?;

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use lang_examples::{Checkpoint, Export, Result, conclude, float_type, save_tensors};
+use lang_examples::{Checkpoint, Export, Result, conclude, float_type, quoted, save_tensors};
 use wavefuse::{DType, Device, TensorView};
 
 use encoder::Encoder;
@@ -52,8 +52,8 @@ struct Arguments {
     /// Do not run a sentence on an emulated AMD GPU when there is no real one
     #[arg(long)]
     no_emulator: bool,
-    /// Write the embeddings of the query and then the sentences to a .safetensors file
-    #[arg(long, value_name = "FILE")]
+    /// Write the embeddings of the query and then the sentences, as unit vectors, to a .safetensors file
+    #[arg(long, value_name = "FILE", conflicts_with = "export")]
     embeddings: Option<PathBuf>,
     #[command(flatten)]
     export: Export,
@@ -65,10 +65,13 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let (sentences, device) = (sentences(arguments)?, Device::open(&arguments.device)?);
-    let dtype = arguments.dtype;
-    let encoder = Encoder::open(&Checkpoint(&arguments.model), dtype)?;
+    let (checkpoint, dtype) = (Checkpoint::new(&arguments.model), arguments.dtype);
+    let encoder = Encoder::open(&checkpoint, dtype)?;
     if let Some(folder) = &arguments.export.export {
-        return arguments.export.write(folder, &[&encoder.graph], &encoder.weights);
+        return arguments.export.write(folder, &checkpoint, &[&encoder.graph], &encoder.weights);
+    }
+    if let Some(path) = &arguments.embeddings {
+        checkpoint.refuse_to_overwrite(path, arguments.file.as_deref())?;
     }
 
     let model = encoder.compile(&device)?;
@@ -76,15 +79,15 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let start = Instant::now();
     let embeddings = encoder.embed(&model, &texts)?;
     let (elapsed, compile_ms) = (start.elapsed(), model.report().compile_ms);
-    writeln!(out, "{} in {dtype} on {device}", arguments.model)?;
+    writeln!(out, "{checkpoint} in {dtype} on {device}")?;
     writeln!(out, "Compiled in {compile_ms:.0} ms; {} sentences took {elapsed:.1?}.\n", texts.len())?;
 
     let similarity = |other: &Vec<f32>| embeddings[0].iter().zip(other).map(|(a, b)| a * b).sum();
     let mut ranking: Vec<(f32, &String)> = embeddings[1..].iter().map(similarity).zip(&sentences).collect();
     ranking.sort_by(|a, b| b.0.total_cmp(&a.0));
-    writeln!(out, "{}", arguments.query)?;
+    writeln!(out, "{}", quoted(&arguments.query))?;
     for (similarity, sentence) in ranking.iter().take(arguments.top) {
-        writeln!(out, "  {similarity:6.3}  {sentence}")?;
+        writeln!(out, "  {similarity:6.3}  {}", quoted(sentence))?;
     }
 
     if let Some(path) = &arguments.embeddings {
@@ -98,11 +101,11 @@ fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 fn sentences(arguments: &Arguments) -> Result<Vec<String>> {
     let mut sentences = arguments.sentences.clone();
     if let Some(path) = &arguments.file {
-        let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let text = std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", quoted(path)))?;
         let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
         sentences.extend(lines.filter(|line| !line.is_empty()).map(String::from));
         if sentences.is_empty() {
-            return Err(format!("{} has no sentences", path.display()).into());
+            return Err(format!("{} has no sentences", quoted(path)).into());
         }
     }
     Ok(if sentences.is_empty() {

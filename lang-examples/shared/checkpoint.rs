@@ -1,6 +1,9 @@
 //! A model's files: in a folder, or on the Hugging Face hub by way of the cache that its own tools use.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -8,52 +11,86 @@ use serde::de::DeserializeOwned;
 use tokenizers::Tokenizer;
 use wavefuse::{Graph, Weights};
 
-use crate::Result;
+use crate::hub::Repository;
+use crate::{Result, quoted};
 
-/// A folder, or else the name of a model on the hub, such as `microsoft/resnet-50`.
-pub struct Checkpoint<'a>(pub &'a str);
+/// A model's files.
+pub struct Checkpoint<'a> {
+    name: &'a str,
+    /// Those that have been asked for, and exist.
+    found: RefCell<Vec<PathBuf>>,
+}
 
-impl Checkpoint<'_> {
+impl Display for Checkpoint<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&quoted(self.name))
+    }
+}
+
+impl<'a> Checkpoint<'a> {
+    /// The name is a folder, or else a model on the hub, such as `microsoft/resnet-50`.
+    pub fn new(name: &'a str) -> Self {
+        Self { name, found: RefCell::default() }
+    }
+
     /// The path of one of its files, if it has that.
-    fn find(&self, name: &str) -> Result<Option<PathBuf>> {
-        let (Self(model), folder) = (self, Path::new(self.0));
-        if folder.is_dir() {
-            return Ok(Some(folder.join(name)).filter(|path| path.exists()));
-        }
-        Ok(download(model, name).map_err(|error| {
-            format!("{model} is no folder, and its {name} cannot be fetched from Hugging Face: {error}")
-        })?)
+    fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        let folder = Path::new(self.name);
+        let path = if folder.is_dir() {
+            // A link that leads nowhere is a file that cannot be read, not one that the model lacks.
+            Some(folder.join(file)).filter(|path| path.symlink_metadata().is_ok())
+        } else {
+            Repository::new(self.name).and_then(|repository| repository.find(file)).map_err(|error| {
+                let file = quoted(file);
+                format!("{self} is no folder, and its {file} cannot be fetched from Hugging Face: {error}")
+            })?
+        };
+        self.found.borrow_mut().extend(path.clone());
+        Ok(path)
     }
 
-    fn file(&self, name: &str) -> Result<PathBuf> {
-        Ok(self.find(name)?.ok_or_else(|| format!("{} has no {name}", self.0))?)
+    fn required<T>(&self, file: &str, found: Option<T>) -> Result<T> {
+        Ok(found.ok_or_else(|| format!("{self} has no {}", quoted(file)))?)
     }
 
-    /// The text of a file, if it has that.
-    pub fn text(&self, name: &str) -> Result<Option<String>> {
-        let text = self.find(name)?.map(std::fs::read_to_string).transpose();
-        let text = text.map_err(|error| format!("{name} of {}: {error}", self.0))?;
+    /// The text of a file, if it has that, without a byte order mark.
+    pub fn text(&self, file: &str) -> Result<Option<String>> {
+        let text = self.find(file)?.map(std::fs::read_to_string).transpose();
+        let text = text.map_err(|error| format!("{file} of {self}: {error}"))?;
         Ok(text.map(|text| text.trim_start_matches('\u{feff}').into()))
     }
 
     /// The contents of a JSON file, if it has that.
-    pub fn optional_json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let parsed = self.text(name)?.map(|text| serde_json::from_str(&text)).transpose();
-        Ok(parsed.map_err(|error| format!("{name} of {}: {error}", self.0))?)
+    pub fn optional_json<T: DeserializeOwned>(&self, file: &str) -> Result<Option<T>> {
+        let parsed = self.text(file)?.map(|text| serde_json::from_str(&text)).transpose();
+        Ok(parsed.map_err(|error| format!("{file} of {self}: {error}"))?)
     }
 
     /// The contents of a JSON file.
-    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        Ok(self.optional_json(name)?.ok_or_else(|| format!("{} has no {name}", self.0))?)
+    pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
+        self.required(file, self.optional_json(file)?)
     }
 
     /// Its tokenizer, without the cutting and padding that the last call before it was saved leaves in the file.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        let path = self.file("tokenizer.json")?;
-        let mut tokenizer =
-            Tokenizer::from_file(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let mut tokenizer: Tokenizer = self.json("tokenizer.json")?;
         tokenizer.with_padding(None).with_truncation(None)?;
         Ok(tokenizer)
+    }
+
+    /// Fails if `output` is, under any name, a file that has been read from here, or the application's `input`.
+    pub fn refuse_to_overwrite(&self, output: &Path, input: Option<&Path>) -> Result<()> {
+        let identity = |path: &Path| {
+            path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+        };
+        let (found, written) = (self.found.borrow(), identity(output));
+        let mut inputs = found.iter().map(PathBuf::as_path).chain(input);
+        match inputs.find(|input| written.is_some() && identity(input) == written) {
+            Some(input) => {
+                Err(format!("{} is not written, as it is the input {}", quoted(output), quoted(input)).into())
+            }
+            None => Ok(()),
+        }
     }
 
     /// Its weights, from one file or from shards. The files are mapped, not read.
@@ -67,10 +104,10 @@ impl Checkpoint<'_> {
         }
         let index: Index = self
             .optional_json("model.safetensors.index.json")?
-            .ok_or_else(|| format!("{} has no model.safetensors, nor an index of shards", self.0))?;
+            .ok_or_else(|| format!("{self} has no model.safetensors, nor an index of shards"))?;
         let mut weights = Weights::new();
         for shard in BTreeSet::from_iter(index.weight_map.into_values()) {
-            weights.merge(Weights::open(self.file(&shard)?)?);
+            weights.merge(Weights::open(self.required(&shard, self.find(&shard)?)?)?);
         }
         Ok(weights)
     }
@@ -86,24 +123,4 @@ impl Checkpoint<'_> {
         }
         Ok(weights)
     }
-}
-
-#[cfg(feature = "hub")]
-fn download(model: &str, file: &str) -> Result<Option<PathBuf>> {
-    let (owner, name) = model.split_once('/').ok_or("a model's name is OWNER/NAME")?;
-    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
-    let mut outcome = repository.download_file().filename(file).local_files_only(true).send();
-    if !matches!(outcome, Ok(_) | Err(hf_hub::HFError::EntryNotFound { .. })) {
-        eprintln!("Fetching {file} of {model}");
-        outcome = repository.download_file().filename(file).send();
-    }
-    match outcome {
-        Err(hf_hub::HFError::EntryNotFound { .. }) => Ok(None),
-        outcome => Ok(Some(outcome?)),
-    }
-}
-
-#[cfg(not(feature = "hub"))]
-fn download(_model: &str, _file: &str) -> Result<Option<PathBuf>> {
-    Err("this program was built without its `hub` feature".into())
 }

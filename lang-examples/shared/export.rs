@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use safetensors::Dtype;
 use wavefuse::{DType, Graph, Options, Program, TensorView, Weights};
 
-use crate::Result;
+use crate::{Checkpoint, Result, quoted};
 
 #[derive(clap::Args)]
 #[expect(missing_docs, reason = "clap would take it for the application's own description")]
@@ -21,16 +21,26 @@ pub struct Export {
 
 impl Export {
     /// Writes `weights.safetensors`, and a `.wfp` file for each graph, under its name. They share the weights.
-    pub fn write(&self, folder: &Path, graphs: &[&Graph], weights: &Weights) -> Result<()> {
-        fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
-        for graph in graphs {
-            let program = Program::compile(graph, &self.target, &Options::default())?;
-            program.save(folder.join(graph.name()).with_extension("wfp"))?;
+    pub fn write(
+        &self,
+        folder: &Path,
+        checkpoint: &Checkpoint<'_>,
+        graphs: &[&Graph],
+        weights: &Weights,
+    ) -> Result<()> {
+        let programs = Vec::from_iter(graphs.iter().map(|it| folder.join(it.name()).with_extension("wfp")));
+        let weights_path = folder.join("weights.safetensors");
+        for path in programs.iter().chain([&weights_path]) {
+            checkpoint.refuse_to_overwrite(path, None)?;
+        }
+        fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", quoted(folder)))?;
+        for (graph, path) in graphs.iter().zip(programs) {
+            Program::compile(graph, &self.target, &Options::default())?.save(path)?;
         }
         let inputs = graphs[0].inputs();
         let names = inputs.iter().filter(|input| input.is_weight()).map(|weight| weight.name());
         let weights = names.map(|name| Ok((name, weights.get(name)?))).collect::<Result<Vec<_>>>()?;
-        save_tensors(&weights, &folder.join("weights.safetensors"))
+        save_tensors(&weights, &weights_path)
     }
 }
 
@@ -45,5 +55,5 @@ pub fn save_tensors(tensors: &[(&str, TensorView<'_>)], path: &Path) -> Result<(
         Ok((name, safetensors::tensor::TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes())?))
     });
     let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None)?;
-    Ok(fs::write(path, bytes).map_err(|error| format!("{}: {error}", path.display()))?)
+    Ok(fs::write(path, bytes).map_err(|error| format!("{}: {error}", quoted(path)))?)
 }

@@ -1,14 +1,23 @@
 //! What the applications have in common.
 
 mod checkpoint;
+#[cfg(feature = "chat")]
+mod conversation;
 mod export;
+mod hub;
 mod settings;
+#[cfg(feature = "chat")]
+mod template;
+mod terminal;
 
 use std::process::ExitCode;
 
 pub use checkpoint::Checkpoint;
+#[cfg(feature = "chat")]
+pub use conversation::Conversation;
 pub use export::{Export, save_tensors};
 pub use settings::refuse_others;
+pub use terminal::{printable, quoted};
 use wavefuse::DType;
 
 /// Every error ends up as a message.
@@ -17,7 +26,7 @@ pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + S
 /// Prints the error, if there is one.
 pub fn conclude(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error}");
+    eprintln!("error: {}", printable(&error.to_string()));
     ExitCode::FAILURE
 }
 

@@ -7,7 +7,7 @@ use std::process::Command;
 use lang_examples::save_tensors;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use wavefuse::{Graph, Tensor};
+use wavefuse::Tensor;
 
 pub struct Folder(TempDir);
 
@@ -45,28 +45,27 @@ impl Folder {
         save_tensors(&views, &self.path("model.safetensors")).unwrap();
     }
 
-    /// Writes the weights of a graph, which are zeros until `fill` changes them.
-    pub fn write_weights(&self, graph: &Graph, fill: impl Fn(&str, &mut [f32])) {
-        let inputs = graph.inputs();
-        let tensors = inputs.iter().filter(|input| input.is_weight()).map(|weight| {
-            let shape = Vec::from_iter(weight.shape().iter().map(|size| size.to_string().parse().unwrap()));
+    /// Writes weights of these names and shapes, which are zeros until `fill` changes them.
+    pub fn write_weights(&self, shapes: &[(String, Vec<usize>)], fill: impl Fn(&str, &mut [f32])) {
+        let tensors = shapes.iter().map(|(name, shape)| {
             let mut values = vec![0.0; shape.iter().product()];
-            fill(weight.name(), &mut values);
-            (weight.name().into(), Tensor::new(&shape, &values).unwrap())
+            fill(name, &mut values);
+            (name.clone(), Tensor::new(shape, &values).unwrap())
         });
         self.write_tensors(&Vec::from_iter(tensors));
     }
 
-    /// What the program prints, or its error.
-    pub fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+    /// The program in this folder and on the CPU, with nothing of the user's cache or settings for the hub.
+    pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.name()).env("XDG_CACHE_HOME", self.path("cache"));
-        let output = command.args(["--model", ".", "--device", "cpu"]).args(arguments).output().unwrap();
-        match output.status.code() {
-            Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
-            Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
-            _ => panic!("{output:?}"),
-        }
+        command.env_clear().envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        command.env("HOME", self.path("home")).current_dir(self.name()).args(["--device", "cpu"]);
+        command
+    }
+
+    /// What the program prints for the checkpoint in this folder, or its error.
+    pub fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        outcome(self.command(program).args(["--model", "."]).args(arguments))
     }
 
     /// Each of the `changes` to a file's `usual` settings must be refused by name.
@@ -79,5 +78,15 @@ impl Folder {
             assert!(error.contains(&format!("{file} sets {name} to {value}")), "{error}");
         }
         self.write(file, usual);
+    }
+}
+
+/// What the command prints, or its error.
+pub fn outcome(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    match output.status.code() {
+        Some(0) => Ok(String::from_utf8(output.stdout).unwrap()),
+        Some(1) => Err(String::from_utf8(output.stderr).unwrap()),
+        _ => panic!("{output:?}"),
     }
 }

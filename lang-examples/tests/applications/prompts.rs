@@ -1,13 +1,12 @@
 //! Chat templates give the text that they give in transformers.
 
-use lang_examples::{Checkpoint, Result};
+use lang_examples::{Checkpoint, Conversation, Result};
 use serde_json::json;
 
-use crate::conversation::Conversation;
 use crate::folder::Folder;
 
 fn prompt(folder: &Folder) -> Result<String> {
-    let mut conversation = Conversation::new(&Checkpoint(folder.name()))?;
+    let mut conversation = Conversation::new(&Checkpoint::new(folder.name()))?;
     conversation.add("user", "<é> \"it's\"\n");
     conversation.prompt()
 }

@@ -1,10 +1,10 @@
 //! The messages so far, and how the checkpoint's chat template writes them as a prompt.
 
-use lang_examples::{Checkpoint, Result};
 use serde_json::{Map, Value, json};
 
-use crate::template;
+use crate::{Checkpoint, Result, template};
 
+/// A chat with one model.
 pub struct Conversation {
     template: String,
     /// What the template sees: `messages`, and the special tokens.
@@ -12,6 +12,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
+    /// One without messages so far.
     pub fn new(checkpoint: &Checkpoint<'_>) -> Result<Self> {
         let mut settings: Map<String, Value> =
             checkpoint.optional_json("tokenizer_config.json")?.unwrap_or_default();
@@ -37,6 +38,7 @@ impl Conversation {
         Ok(Self { template, context })
     }
 
+    /// Adds a message of the `user` or the `assistant`.
     pub fn add(&mut self, role: &str, content: &str) {
         let messages = self.context["messages"].as_array_mut().expect("it was made as a list");
         messages.push(json!({ "role": role, "content": content }));
