@@ -75,6 +75,7 @@ macro_rules! suites {
                 attention: attention_sizes attention_forms causal_attention;
                 decoding: norms_in_products fused_scatters attention_of_few_queries;
                 launches: fused_launches;
+                written_out: division_by_a_root written_out_halves written_out_launches;
             }
             tests! { $rig; #[ignore = "it sums 2^32 elements"]
                 large: sum_of_over_2_31_elements;

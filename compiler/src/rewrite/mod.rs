@@ -12,6 +12,7 @@ mod products;
 mod scales;
 #[cfg(test)]
 mod tests;
+mod written_out;
 
 use egg::Id;
 use wavefuse_ir::{Builder, Graph, GraphError, Requirement, Signature};
@@ -76,9 +77,11 @@ const SPARE_TERMS: usize = 4096;
 
 /// The cheapest graph that `rules` lead to.
 pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
+    let allowed = Vec::from_iter(RULES.iter().filter(|rule| rule.set <= rules));
     match rules {
         RuleSet::None => graph.clone(),
-        _ => improve(graph, &Vec::from_iter(RULES.iter().filter(|rule| rule.set <= rules))),
+        RuleSet::Exact => improve(graph, &allowed),
+        RuleSet::Accurate | RuleSet::Reassociate => improve(&written_out::restate(graph), &allowed),
     }
 }
 

@@ -7,7 +7,6 @@ mod agree;
 mod context;
 mod data;
 mod files;
-mod idioms;
 mod initializers;
 mod inputs;
 mod known;

@@ -17,6 +17,7 @@ pub mod products;
 pub mod reductions;
 pub mod routes;
 pub mod statistics;
+pub mod written_out;
 
 use wavefuse::DType::{self, *};
 

@@ -2,6 +2,7 @@
 
 mod pass;
 mod rules;
+mod written_out;
 
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};

@@ -12,7 +12,7 @@ use crate::obstacle::quoted;
 use crate::operators::{Definition, Operator};
 use crate::order::{NAMES_IN_A_NODE, names, place};
 use crate::scope::{Scope, Value};
-use crate::{Obstacle, idioms, proto};
+use crate::{Obstacle, proto};
 
 type Result<T> = std::result::Result<T, Obstacle>;
 
@@ -69,8 +69,7 @@ impl<'a> Node<'a> {
                 self.scope.context.spend(items.len() / NAMES_IN_A_NODE)?;
             }
             if let Value::Tensor(id) = output {
-                let restated = idioms::restated(graph, *id)?;
-                *id = self.scope.context.known.borrow_mut().fold(graph, restated)?;
+                *id = self.scope.context.known.borrow_mut().fold(graph, *id)?;
             }
         }
         for divisor in self.scope.context.known.borrow().facts.divisors.take() {

@@ -15,7 +15,6 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use control::unrolled;
-pub use reductions::softmax;
 use wavefuse_ir::ops::Function;
 use wavefuse_ir::{Builder, NodeId, Scalar};
 

@@ -95,7 +95,7 @@ fn row(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
 }
 
 /// ONNX defines it by five operators, each of which rounds. In f16 its tests can tell, so it is written so.
-pub fn softmax(graph: &mut Builder, x: NodeId, axes: &[i64]) -> Built {
+fn softmax(graph: &mut Builder, x: NodeId, axes: &[i64]) -> Built {
     if graph.ty(x).dtype != DType::F16 {
         return graph.softmax(x, axes);
     }

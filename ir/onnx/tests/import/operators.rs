@@ -109,27 +109,12 @@ fn a_long_row_of_halves_does_not_overflow_its_softmax() {
 }
 
 #[test]
-fn written_out_forms_give_the_graphs_of_the_single_operators() {
-    let shifted = "axes := i64[1] -1; peak = ReduceMax x axes; shifted = Sub x peak; weights = Exp shifted
-        total = ReduceSum weights axes";
-    for (single, written) in [
-        ("y = Softmax x", format!("{shifted}; y = Div weights total")),
-        ("y = LogSoftmax x", format!("{shifted}; log = Log total; y = Sub shifted log")),
-        (
-            "epsilon := f32[] 0.5; y = RMSNormalization x w epsilon=0.5",
-            "axes := i64[1] -1; two := f32[] 2; epsilon := f32[] 0.5; squares = Pow x two
-            mean = ReduceMean squares axes; sum = Add mean epsilon; root = Sqrt sum; unit = Div x root; y = Mul unit w"
-                .into(),
-        ),
-    ] {
-        let work = |lines: &str| {
-            let graph = import(23, graph("x:f32[rows,8] w:f32[8]", lines, "y"));
-            let mut nodes = Vec::from_iter(graph.nodes().map(|(_, node)| (node.op.name(), node.ty.clone())));
-            nodes.sort();
-            nodes
-        };
-        assert_eq!(work(&written), work(single));
-    }
+fn a_division_by_a_root_is_imported_as_it_is_written() {
+    let lines = "x := f32[2] 41 82; v := f32[1] 1681; root = Sqrt v; unit = Div x root; y = Floor unit";
+    assert_gives(&import(18, graph("", lines, "y")), &[], &["f32[2] 1 2"]);
+    let imported =
+        import(18, graph("x:f32[rows,8] v:f32[rows,1]", "root = Sqrt v; y = Div x root", "y")).to_string();
+    assert!(imported.contains("= div ") && !imported.contains("rsqrt"), "{imported}");
 }
 
 #[test]
