@@ -56,8 +56,8 @@ macro_rules! arguments {
 }
 
 arguments! {
-    [] Value => |value, builder| match value.id.filter(|_| Rc::ptr_eq(&value.builder.0, &builder.0)) {
-        Some(id) => Resolved::Tensor(id),
+    [] Value => |value, builder| match value.tensor.clone().filter(|_| Rc::ptr_eq(&value.builder.0, &builder.0)) {
+        Some(tensor) => tensor,
         None => return Err(GraphError::Unsatisfiable("a value of another builder is used here".into())),
     };
     [] bool => |&value, _| Literal::Bool(value).into();
@@ -104,7 +104,7 @@ tuples!(A a B b C c D d E e F f G g H h);
 
 fn range(builder: &Builder, start: &dyn Argument, end: &dyn Argument) -> Result<Resolved, GraphError> {
     let bound = |bound: &dyn Argument| match bound.resolve(builder)? {
-        Resolved::Tensor(_) | Resolved::List(_) => {
+        Resolved::Tensor(_) | Resolved::Untyped(_) | Resolved::List(_) => {
             Err(GraphError::Unsatisfiable("the ends of a range are integers or dimensions".into()))
         }
         other => Ok(other),

@@ -9,8 +9,8 @@ use std::fmt;
 use std::panic::Location;
 use std::rc::Rc;
 
-use wavefuse_ir::{GraphError, NodeId, TensorType};
-use wavefuse_lang::library;
+use wavefuse_ir::{GraphError, TensorType};
+use wavefuse_lang::{Value as Resolved, library};
 
 pub use argument::{Argument, Combine};
 pub use dim::Dim;
@@ -66,7 +66,7 @@ impl Builder {
     /// Data that is part of the graph.
     #[track_caller]
     pub fn constant(&self, tensor: Tensor) -> Value {
-        self.value(self.step(|builder| builder.constant(tensor)))
+        self.value(self.step(|builder| builder.constant(tensor).map(Resolved::Tensor)))
     }
 
     /// One number everywhere.
@@ -98,7 +98,9 @@ impl Builder {
     pub fn call(&self, function: &str, arguments: &[&dyn Argument]) -> Value {
         self.value(self.step(|builder| {
             let arguments = arguments.iter().map(|argument| Ok((None, argument.resolve(self)?)));
-            library::call(builder, function, arguments.collect::<Result<_, GraphError>>()?)?.tensor(builder)
+            let result = library::call(builder, function, arguments.collect::<Result<_, GraphError>>()?)?;
+            // A number, or a list such as a shape, becomes a tensor that has no type yet.
+            result.moved(builder, |_, tensor| Ok(tensor))
         }))
     }
 
@@ -117,7 +119,7 @@ impl Builder {
             builder.call(&graph.0, &tensors)
         });
         (0..signature.outputs.len())
-            .map(|output| self.value(outputs.as_ref().map(|ids| ids[output])))
+            .map(|output| self.value(outputs.as_ref().map(|ids| Resolved::Tensor(ids[output]))))
             .collect()
     }
 
@@ -142,7 +144,7 @@ impl Builder {
     fn declare(&self, name: &str, dtype: DType, shape: &dyn Argument, is_weight: bool) -> Value {
         self.value(self.step(|builder| {
             let shape = shape.resolve(self)?.shape(builder)?;
-            builder.input(name, TensorType { dtype, shape }, is_weight)
+            builder.input(name, TensorType { dtype, shape }, is_weight).map(Resolved::Tensor)
         }))
     }
 
@@ -154,8 +156,8 @@ impl Builder {
         built.map_err(|error| *state = Err(Error::graph(format!("{caller}: {error}")))).ok()
     }
 
-    fn value(&self, id: Option<NodeId>) -> Value {
-        Value { builder: Self(self.0.clone()), id }
+    fn value(&self, tensor: Option<Resolved>) -> Value {
+        Value { builder: Self(self.0.clone()), tensor }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 
-use wavefuse_ir::{NodeId, TensorType};
-use wavefuse_lang::library;
+use wavefuse_ir::TensorType;
+use wavefuse_lang::{Value as Resolved, library};
 
 use super::{Argument, Builder, Dim, Resolve};
 use crate::{DType, Error};
@@ -15,8 +15,8 @@ use crate::{DType, Error};
 /// arguments that have no method here, see [`Builder::call`].
 pub struct Value {
     pub(super) builder: Builder,
-    /// `None` after a mistake.
-    pub(super) id: Option<NodeId>,
+    /// A tensor, with a type or with none yet. `None` after a mistake.
+    pub(super) tensor: Option<Resolved>,
 }
 
 macro_rules! methods {
@@ -49,7 +49,12 @@ impl Value {
 
     fn ty(&self) -> Result<TensorType, Error> {
         let state = self.builder.0.borrow();
-        Ok(state.as_ref().map_err(Error::clone)?.ty(self.id.expect("no step has failed")).clone())
+        let builder = state.as_ref().map_err(Error::clone)?;
+        match &self.tensor {
+            Some(Resolved::Tensor(id)) => Ok(builder.ty(*id).clone()),
+            Some(Resolved::Untyped(untyped)) => Ok(untyped.ty(builder)),
+            _ => unreachable!("no step has failed, and each gave a tensor"),
+        }
     }
 
     /// `x[subscripts]`, for a position, range or tensor of indices, or a tuple of those: `x.slice((1.., -1))`.
@@ -58,7 +63,7 @@ impl Value {
     pub fn slice(&self, subscripts: impl Argument) -> Value {
         self.builder.value(self.builder.step(|builder| {
             let (x, subscripts) = (self.resolve(&self.builder)?, subscripts.resolve(&self.builder)?);
-            library::index(builder, &x, subscripts.tuple_items())?.tensor(builder)
+            library::index(builder, &x, subscripts.tuple_items())
         }))
     }
 
@@ -69,7 +74,8 @@ impl Value {
         cast(dtype);
         /// `x @ y`.
         matmul(y);
-        /// The sum along an axis or a list of them, which are not in the result.
+        /// The sum along an axis or a list of them, which are not in the result. Bools and integers of 8 and 16
+        /// bits give 64 bits, here and in `product` and `cumsum`.
         sum(axes);
         /// The product along `axes`.
         product(axes);
@@ -144,8 +150,9 @@ impl Value {
     #[track_caller]
     pub fn step_by(&self, step: i64, axis: i64) -> Value {
         self.builder.value(self.builder.step(|builder| {
-            let x = self.resolve(&self.builder)?.tensor(builder)?;
-            builder.slice_axis(x, axis, wavefuse_ir::ops::Subscript::Range { start: None, end: None, step })
+            let range = wavefuse_ir::ops::Subscript::Range { start: None, end: None, step };
+            self.resolve(&self.builder)?
+                .moved(builder, |builder, x| builder.slice_axis(x, axis, range.clone()))
         }))
     }
 }
@@ -191,7 +198,7 @@ operators!(&Value);
 
 impl Clone for Value {
     fn clone(&self) -> Self {
-        self.builder.value(self.id)
+        self.builder.value(self.tensor.clone())
     }
 }
 

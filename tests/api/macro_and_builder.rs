@@ -54,6 +54,23 @@ fn the_builder_gives_the_graph_that_text_gives() {
 }
 
 #[test]
+fn the_builder_keeps_constants_precise_and_widens_sums_of_bytes() {
+    let builder = Builder::new("f");
+    let (x, bytes) =
+        (builder.input("x", wavefuse::DType::F64, [2]), builder.input("bytes", wavefuse::DType::U8, [2]));
+    let taps = builder.stack([0.1, 0.7], 0).step_by(-1, 0).unsqueeze(0).slice(0);
+    assert_eq!(taps.dtype().unwrap(), F32);
+    let chosen = x.greater(1).select(0.1, builder.call("sqrt", &[&2.0]));
+    let graph =
+        builder.finish([("taps", &x * taps), ("chosen", &x * chosen), ("sum", bytes.sum(0))]).unwrap();
+    let inputs = [Tensor::new(&[2], &[1.0, 2.0]).unwrap(), Tensor::new(&[2], &[200_u8, 100]).unwrap()];
+    let outputs = Device::open("cpu").unwrap().compile(&graph).unwrap().run(&inputs).unwrap();
+    assert_eq!(outputs[0].as_slice::<f64>().unwrap(), [0.7, 0.2]);
+    assert_eq!(outputs[1].as_slice::<f64>().unwrap(), [2_f64.sqrt(), 0.2]);
+    assert_eq!(outputs[2].as_slice::<u64>().unwrap(), [300]);
+}
+
+#[test]
 fn a_rust_loop_applies_a_graph_many_times() {
     let (builder, step) = (Builder::new("tower"), step(F32).unwrap());
     let mut x = builder.input("x", F32, ["batch"]) + builder.constant(Tensor::new(&[], &[1_f32]).unwrap());

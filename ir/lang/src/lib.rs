@@ -10,6 +10,7 @@ mod parse;
 mod report;
 mod syntax;
 mod token;
+mod untyped;
 mod value;
 
 use proc_macro2::{Span, TokenStream};
@@ -17,6 +18,7 @@ use wavefuse_ir::{DType, Graph, comma_separated};
 
 pub use number::Number;
 pub use report::SourceError;
+pub use untyped::Untyped;
 pub use value::Value;
 
 use evaluate::Budget;

@@ -179,7 +179,7 @@ fn on_constants(function: Function, operands: &[Number], dtype: DType) -> Outcom
     scalar_result(function, operands, dtype).map(literal_of)
 }
 
-fn literal_of(value: Scalar) -> Literal {
+pub(crate) fn literal_of(value: Scalar) -> Literal {
     match value.dtype() {
         DType::Bool => Literal::Bool(value.bits() != 0),
         dtype if dtype.is_float() => Literal::Float(value.to_f64()),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use wavefuse_ir::ops::{Built, Literal, Subscript};
 use wavefuse_ir::{Builder, DType, Expr, GraphError, NodeId, Tensor, comma_separated};
 
-use crate::Number;
+use crate::{Number, Untyped};
 
 /// The most values in a list, with those of the lists in it.
 const MAX_LIST_SIZE: usize = 1 << 20;
@@ -23,6 +23,7 @@ pub(crate) fn fail<T>(message: impl ToString) -> Outcome<T> {
 #[expect(missing_docs, reason = "the names say it")]
 pub enum Value {
     Tensor(NodeId),
+    Untyped(Untyped),
     Number(Number),
     DType(DType),
     Text(Rc<str>),
@@ -87,15 +88,20 @@ impl Value {
         }
     }
 
-    /// How many values it is made of.
-    pub(crate) fn size(&self) -> usize {
-        if let Value::List(list) = self { list.size } else { 1 }
+    /// How many of a program's steps it is worth: a list counts each value in it.
+    pub(crate) fn steps(&self, builder: &Builder) -> usize {
+        match self {
+            Value::List(list) => list.size,
+            Value::Untyped(untyped) => untyped.steps(builder),
+            _ => 1,
+        }
     }
 
     /// The value, for an error.
     pub(crate) fn describe(&self, builder: &Builder) -> String {
         match self {
             Value::Tensor(id) => builder.ty(*id).to_string(),
+            Value::Untyped(untyped) => untyped.ty(builder).to_string(),
             Value::Number(number) => number.literal().map_or("a float".into(), Literal::to_string),
             Value::DType(dtype) => format!("the type {dtype}"),
             Value::Text(text) => format!("{text:?}"),
@@ -164,6 +170,11 @@ impl Value {
         leaves.into_iter().any(test)
     }
 
+    /// Whether it is a tensor that has a type, or a list with one in it.
+    pub(crate) fn has_type(&self) -> bool {
+        self.has_leaf(|leaf| matches!(leaf, Value::Tensor(_)))
+    }
+
     /// The type for the numbers among `values`: that of the first tensor, else the one that holds them all.
     pub(crate) fn common_dtype(builder: &Builder, values: &[Value]) -> DType {
         let mut leaves = Vec::new();
@@ -172,6 +183,7 @@ impl Value {
         for leaf in leaves {
             match leaf {
                 Value::Tensor(id) => return builder.ty(*id).dtype,
+                Value::Untyped(untyped) => widest = widest.max(Some(untyped.default_dtype)),
                 Value::Number(number) => widest = widest.max(Some(number.default_dtype())),
                 _ => {}
             }
@@ -182,7 +194,14 @@ impl Value {
     /// The tensors for values that are operands of one function.
     pub(crate) fn tensors(builder: &mut Builder, values: &[Value]) -> Outcome<Vec<NodeId>> {
         let dtype = Value::common_dtype(builder, values);
-        values.iter().map(|value| value.tensor_like(builder, dtype)).collect()
+        let meets_type = values.iter().any(Value::has_type);
+        let tensors = values.iter().map(|value| match value {
+            Value::Untyped(untyped) if !meets_type && untyped.default_dtype == dtype => {
+                untyped.plain(builder)
+            }
+            _ => value.tensor_like(builder, dtype),
+        });
+        tensors.collect()
     }
 
     /// The tensor that it is, or that its numbers make.
@@ -194,6 +213,7 @@ impl Value {
     pub fn tensor_like(&self, builder: &mut Builder, dtype: DType) -> Built {
         match self {
             Value::Tensor(id) => Ok(*id),
+            Value::Untyped(untyped) => untyped.tensor(builder, dtype),
             Value::Number(number) => number.tensor(builder, dtype),
             Value::List(list) if !list.is_tuple => match self.constant(dtype)? {
                 Some(constant) => builder.constant(constant),

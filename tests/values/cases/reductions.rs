@@ -9,6 +9,10 @@ pub fn reduction_types(on: &Rig) {
     let body = "(sum(x, 1), min(x, 1), max(x, 1), product(x / 4 + 1, 1))";
     on.case("x: T[40, 67]", body).of(FLOATS).data(Data::Sprinkled).check();
     on.case("x: T[5, 131]", "(sum(x, 1), min(x, 1), max(x, 1), product(x | 1, 1))").of(INTEGERS).check();
+    let bytes = on.case("x: u8[300]", "(sum(x), cumsum(x, 0)[-1], product(x[..5]))").given("x", &[200.0]);
+    bytes.gives(&[60000.0]).gives(&[60000.0]).gives(&[3.2e11]).check();
+    // Unlike `sum`, `einsum` keeps the type.
+    on.case("x: T[5, 131]", r#"einsum("ij->i", x)"#).of(&[I8, U16]).check();
     on.case("x: i32[40, 67]", "let x = x % 60 == 0; (any(x, 1), all(!x, 1), sum(x, 1))").check();
     // Only the sign of a zero tells these rows apart.
     on.case("x: f32[9, 70]", "let x = copysign(0.0, x + 1.95); (min(x, 1), max(-x, 1))").check();
@@ -46,7 +50,7 @@ pub fn row_lengths(on: &Rig) {
 
 /// A row's last piece is read by few lanes, but its elements may be wanted by all.
 pub fn rows_with_their_own_ends(on: &Rig) {
-    let body = "let y = x * x[.., -1..] + x[.., ..1] - x[0]; y - sum(y, 1, keepdims = true)";
+    let body = "let y = x * x[.., -1..] + x[.., ..1] - x[0]; y - sum(y, 1, keepdims = true) as T";
     on.case("x: T[m, n]", body).of(&[I8, I32]).fixed([[1, 5], [1, 17], [1, 65], [3, 9], [3, 257]]).check();
     let body = r#"let y = resize(x, [3, 5], "linear", true); (all(y), y)"#;
     on.case("x: u32[2, 2]", body).data(Data::Small).check();

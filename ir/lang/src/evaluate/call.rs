@@ -211,9 +211,7 @@ impl<'a> Evaluator<'a> {
             || pairs().filter_map(|(parameter, argument)| Some((parameter.tensor_type()?, argument)));
         // Tensors decide a type parameter before numbers do.
         for is_tensor in [true, false] {
-            for (ty, argument) in
-                tensors().filter(|(_, argument)| matches!(argument, Value::Tensor(_)) == is_tensor)
-            {
+            for (ty, argument) in tensors().filter(|(_, argument)| argument.has_type() == is_tensor) {
                 frame.infer_type(ty, Value::common_dtype(&self.builder, std::slice::from_ref(argument)));
             }
         }

@@ -90,7 +90,7 @@ impl<'a> Evaluator<'a> {
         for (step, span) in code {
             let result = self.step(step, *span, &mut stack, frame)?;
             // Whatever makes or takes a list may do work for each value in it.
-            self.budget.spend(result.as_ref().map_or(1, Value::size), *span)?;
+            self.budget.spend(result.as_ref().map_or(1, |value| value.steps(&self.builder)), *span)?;
             self.builder.check_effort().at(*span)?;
             stack.extend(result);
         }

@@ -15,8 +15,12 @@ pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Resu
             false => fail(format!("{} has no item {position}", value.describe(builder))),
         };
     }
-    let x = value.tensor(builder)?;
-    let holds_indices = |subscript: &Value| matches!(subscript, Value::Tensor(_) | Value::List(_));
+    value.moved(builder, |builder, x| subscripted(builder, x, subscripts))
+}
+
+fn subscripted(builder: &mut Builder, x: NodeId, subscripts: &[Value]) -> Built {
+    let holds_indices =
+        |subscript: &Value| matches!(subscript, Value::Tensor(_) | Value::Untyped(_) | Value::List(_));
     let plain = subscripts.iter().map(|subscript| match subscript {
         // One past the last position, or one before the first, would count from the other end.
         Value::Subscript {
@@ -32,7 +36,7 @@ pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Resu
     });
     let plain = plain.collect::<Outcome<Vec<_>>>()?;
     let sliced = builder.slice(x, &plain)?;
-    let Some(place) = subscripts.iter().position(holds_indices) else { return Ok(Value::Tensor(sliced)) };
+    let Some(place) = subscripts.iter().position(holds_indices) else { return Ok(sliced) };
 
     if subscripts[place + 1..].iter().any(holds_indices) {
         return fail("only one subscript may be a tensor; see `take_along_axis`");
@@ -48,7 +52,7 @@ pub fn index(builder: &mut Builder, value: &Value, subscripts: &[Value]) -> Resu
         false => before.iter().filter(keeps_axes).count() as i64,
     };
     let indices = subscripts[place].tensor_like(builder, DType::I64)?;
-    builder.gather(sliced, indices, axis).map(Value::Tensor)
+    builder.gather(sliced, indices, axis)
 }
 
 /// `start..end;step`, where each part may be `None`.
@@ -72,12 +76,11 @@ pub(crate) fn field(builder: &mut Builder, value: &Value, name: &str) -> Outcome
         let missing = || fail(format!("{dtype} has no `{name}`"));
         return number::type_constant(dtype, name).map_or_else(missing, |constant| Ok(constant.into()));
     }
-    let x = value.tensor(builder)?;
     match name {
-        "T" => transposed(builder, x).map(Value::Tensor),
-        "mT" => builder.transpose(x, -2, -1).map(Value::Tensor),
-        "shape" => shape(builder, x),
-        "dtype" => Ok(Value::DType(builder.ty(x).dtype)),
+        "T" => value.moved(builder, transposed),
+        "mT" => value.moved(builder, |builder, x| builder.transpose(x, -2, -1)),
+        "shape" => super::call(builder, "shape", vec![(None, value.clone())]),
+        "dtype" => value.tensor(builder).map(|x| Value::DType(builder.ty(x).dtype)),
         _ if super::names_and_aliases().any(|function| function == name) => {
             fail(format!("`{name}` is a function; call it as `.{name}()`"))
         }

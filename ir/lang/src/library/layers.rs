@@ -1,7 +1,7 @@
 //! The library's layers: convolution, pooling, resizing, the norms of vision models, and attention.
 
 use wavefuse_ir::ops::{Alignment, Built, Filter, Pooling, Resizing, Rounding, Window};
-use wavefuse_ir::{Expr, NodeId};
+use wavefuse_ir::{DType, Expr, NodeId};
 
 use super::arguments::Arguments;
 use super::table::{Builtin, affine, epsilon, method};
@@ -133,7 +133,13 @@ fn einsum(a: &mut Arguments<'_>) -> Outcome<Value> {
 fn attention(a: &mut Arguments<'_>) -> Outcome<Value> {
     let query = a.tensor(0)?;
     let (key, value) = (a.tensor_beside(1, query)?, a.tensor_beside(2, query)?);
-    let mut masks = Vec::from_iter(a.optional(3, Arguments::tensor)?);
+    let mut masks = Vec::new();
+    if !matches!(a.values[3], Value::None) {
+        // Numbers in a mask are added to the scores, and so take their type.
+        let is_bool = Value::common_dtype(a.builder, &a.values[3..4]) == DType::Bool;
+        let dtype = if is_bool { DType::Bool } else { a.builder.ty(query).dtype.widened() };
+        masks.push(a.values[3].tensor_like(a.builder, dtype)?);
+    }
     if a.flag_or(4, false)? {
         masks.push(causal_mask(a, query, key)?);
     }

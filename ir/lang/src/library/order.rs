@@ -3,7 +3,7 @@
 use wavefuse_ir::ReduceOp;
 
 use super::arguments::Arguments;
-use super::table::{Builtin, method};
+use super::table::{Builtin, method, terms};
 use crate::Value;
 use crate::value::Outcome;
 
@@ -24,8 +24,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
 ];
 
 fn scan(a: &mut Arguments<'_>, op: ReduceOp) -> Outcome<Value> {
-    let (x, axis, is_exclusive, is_reversed) =
-        (a.tensor(0)?, a.integer(1)?, a.flag_or(2, false)?, a.flag_or(3, false)?);
+    let x = if matches!(op, ReduceOp::Sum | ReduceOp::Product) { terms(a)? } else { a.tensor(0)? };
+    let (axis, is_exclusive, is_reversed) = (a.integer(1)?, a.flag_or(2, false)?, a.flag_or(3, false)?);
     a.builder.scan(op, x, axis, is_exclusive, is_reversed).map(Value::Tensor)
 }
 

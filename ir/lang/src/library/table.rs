@@ -32,6 +32,20 @@ pub(super) const ALIASES: &[(&str, &str)] = &[
     ("top_k", "topk"), ("rope", "rotary"), ("mul_add", "fma"),
 ];
 
+/// The names of the parameters that have the type of a function's result, as indices, masks and options do not.
+#[rustfmt::skip]
+pub(super) const OPERANDS: &[&str] = &[
+    "x", "y", "z", "low", "high", "yes", "no", "parts", "operands", "value", "values", "updates", "weight", "bias", "mean",
+    "variance", "query", "key", "cos", "sin",
+];
+
+/// The functions that only move elements, and so give the same in every type.
+#[rustfmt::skip]
+pub(super) const MOVEMENTS: &[&str] = &[
+    "reshape", "flatten", "transpose", "permute", "squeeze", "unsqueeze", "broadcast", "flip", "pad", "concat", "stack",
+    "split", "tril", "triu", "gather", "take_along_axis", "tensor", "full", "select",
+];
+
 pub(super) const REDUCTIONS: &[Reduction] = &[
     Reduction::Sum,
     Reduction::Product,
@@ -123,9 +137,19 @@ pub(super) fn reduce(a: &mut Arguments<'_>, mut reduction: Reduction) -> Outcome
     if let Reduction::Variance { correction } | Reduction::Deviation { correction } = &mut reduction {
         *correction = a.integer_or(3, 0)?;
     }
-    let x = a.tensor(0)?;
+    let x = if matches!(reduction, Reduction::Sum | Reduction::Product) { terms(a)? } else { a.tensor(0)? };
     let (axes, keep_axes) = (a.axes_or_all(1, x)?, a.flag_or(2, false)?);
     a.builder.reduce(reduction, x, &axes, keep_axes).map(Value::Tensor)
+}
+
+/// The first argument of a sum or product. As in NumPy, bools and integers of 8 and 16 bits are taken to 64.
+pub(super) fn terms(a: &mut Arguments<'_>) -> Built {
+    let x = a.tensor(0)?;
+    match a.builder.ty(x).dtype {
+        DType::Bool | DType::I8 | DType::I16 => a.builder.cast(x, DType::I64),
+        DType::U8 | DType::U16 => a.builder.cast(x, DType::U64),
+        _ => Ok(x),
+    }
 }
 
 fn clamp(a: &mut Arguments<'_>) -> Outcome<Value> {
@@ -140,15 +164,20 @@ fn cast(a: &mut Arguments<'_>) -> Outcome<Value> {
     let (dtype, value) = (a.dtype(1)?, &a.values[0]);
     let natural = Value::common_dtype(a.builder, &a.values[..1]);
     // A number must not be rounded or wrapped to its default type on the way.
-    let start = match (value.literal(), natural) {
+    let (start, fallback) = match (value.literal(), natural) {
+        _ if value.has_type() => (natural, natural),
         (Some(literal), DType::I64) if dtype != DType::Bool => {
             return a.builder.literal(literal, dtype).map(Value::Tensor);
         }
-        (None, DType::F32) if matches!(value, Value::Number(_)) => dtype.max(DType::F32),
-        (_, DType::F32) if !value.has_leaf(|leaf| matches!(leaf, Value::Tensor(_))) => DType::F64,
-        _ => natural,
+        // What is worked out in each run goes by way of f64 only if it must, as devices are slow at that.
+        (None, DType::F32) if dtype.is_float() && !matches!(value, Value::List(_)) => (dtype, DType::F64),
+        (_, DType::F32) => (DType::F64, DType::F64),
+        _ => (natural, dtype),
     };
-    let x = value.tensor_like(a.builder, start)?;
+    let x = match value.tensor_like(a.builder, start) {
+        Ok(x) => x,
+        Err(_) => value.tensor_like(a.builder, fallback)?,
+    };
     a.builder.cast(x, dtype).map(Value::Tensor)
 }
 

@@ -7,6 +7,7 @@ mod limits;
 mod math;
 mod mistakes;
 mod movement;
+mod precision;
 mod programs;
 mod reductions;
 

@@ -25,6 +25,23 @@ fn reductions() {
 }
 
 #[test]
+fn sums_and_products_of_narrow_integers_have_64_bits() {
+    assert_values(
+        "let bytes = full(300, 200, u8); let shorts = tensor([-30000, 30000, 30000], i16);",
+        "sum(bytes) => u64[] 60000
+         product(bytes[..5]) => u64[] 320000000000
+         sum(full([2, 300], -128, i8), 1, keepdims = true) => i64[2, 1] -38400 -38400
+         sum(full(70000, 65535, u16)) => u64[] 4587450000
+         cumsum(shorts, 0, reverse = true) => i64[3] 30000 60000 30000
+         cumprod(shorts, 0) => i64[3] -30000 -900000000 -27000000000000
+         product(shorts > 0) => i64[] 0
+         cumprod(shorts < 0, 0) => i64[3] 1 0 0
+         [max(bytes), cummin(bytes, 0)[9]] => u8[2] 200 200
+         sum(shorts as i32) => i32[] 30000",
+    );
+}
+
+#[test]
 fn halves_are_rounded_once() {
     assert_values(
         "",
