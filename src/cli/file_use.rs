@@ -154,7 +154,14 @@ impl<'a> FileUse<'a> {
             sinks.push((what, sink));
         }
         if self.prints_summary {
-            sinks.push(("standard output", Sink::of(Path::new("-"))));
+            let summary = Sink::of(Path::new("-"));
+            if sinks
+                .iter()
+                .any(|(what, sink)| *what == TABLE && sink.identity == summary.identity && !sink.is_device)
+            {
+                return Err(Failure::Usage(format!("standard output would write into {TABLE}")));
+            }
+            sinks.push(("standard output", summary));
         }
         for path in self.read() {
             let identity = Identity::of(&path);

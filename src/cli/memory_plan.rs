@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 use wavefuse_ir::program::{Executable, Role};
+use wavefuse_ir::text::printable;
 use wavefuse_ir::{Bindings, Signature, TensorView, comma_separated};
 use wavefuse_runtime::layout::{Slot, buffer_bytes, default_arena};
 
@@ -79,7 +80,7 @@ impl fmt::Display for MemoryPlan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.sizes.is_empty() {
             let sizes = comma_separated(self.sizes.iter().map(|(name, size)| format!("{name} = {size}")));
-            writeln!(f, "  with {sizes} (--dim chooses others)")?;
+            writeln!(f, "  with {} (--dim chooses others)", printable(sizes))?;
         }
         let totals = [
             ("inputs", self.input_bytes),

@@ -94,6 +94,9 @@ impl ModelFile {
             }
         };
         let tensors = gather(contents.signature())?;
+        if matches!(&contents, Contents::Compiled(program) if !program.0.program.constants.is_empty()) {
+            note_unused(&tensors, contents.signature());
+        }
         Ok((contents, tensors))
     }
 
@@ -113,14 +116,8 @@ impl ModelFile {
             ))
             .into());
         }
-        // Exporters rename some weights, so a checkpoint can replace a part of a model without its user knowing.
-        let unknown = tensors.names().filter(|name| !known.contains(name));
-        let unknown = Vec::from_iter(unknown.map(|name| format!("`{}`", name.escape_debug())));
-        if !unknown.is_empty() && file.model.initializers().any(|(name, _)| tensors.contains(name)) {
-            note(format_args!(
-                "note: not used, as the model has no such input or initializer: {}",
-                abridged(unknown)
-            ));
+        if file.model.initializers().any(|(name, _)| tensors.contains(name)) {
+            note_unused(&tensors, &declared);
         }
         let mut weights = Weights::new();
         for (name, has_default) in file.model.inputs() {
@@ -186,6 +183,17 @@ impl ModelFile {
         });
         let options = rules.into_iter().fold(base.cache(!self.no_cache), Options::rules);
         if self.no_fuse { options.fuse(false) } else { options }
+    }
+}
+
+/// Names the given tensors that the model does not know. A model with weights of its own runs without them, so
+/// nothing else would tell the user that a weight has another name there, as exporters often give it.
+fn note_unused(tensors: &Weights, signature: &Signature) {
+    let known = signature.input_names();
+    let unused = tensors.names().filter(|name| !known.contains(name));
+    let unused = Vec::from_iter(unused.map(|name| format!("`{}`", name.escape_debug())));
+    if !unused.is_empty() {
+        note(format_args!("note: not used, as the model has no such input or weight: {}", abridged(unused)));
     }
 }
 

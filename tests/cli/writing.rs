@@ -50,9 +50,12 @@ fn a_file_that_is_read_or_written_twice_is_refused_before_any_work() {
         sandbox.fails(&line, 2, cause);
         assert!(contents(&sandbox) == before, "{line}");
     }
-    let appending = File::options().append(true).open(path("affine.wf")).unwrap();
-    assert_eq!(sandbox.command(EMIT).stdout(appending).output().unwrap().status.code(), Some(2));
-    assert!(contents(&sandbox) == before);
+    for (line, file) in [(EMIT, "affine.wf"), ("tune affine.wf --table table.json", "table.json")] {
+        let appending = File::options().append(true).open(path(file)).unwrap();
+        assert_eq!(sandbox.command(line).stdout(appending).output().unwrap().status.code(), Some(2));
+        assert!(contents(&sandbox) == before);
+    }
+    sandbox.fails(&format!("{EMIT} -o absent/."), 1, "Is a directory");
     sandbox.succeeds(&format!("{EMIT} -o /dev/null --report /dev/null"));
 }
 
@@ -71,7 +74,7 @@ fn a_file_that_is_no_tuning_table_is_left_alone() {
             assert!(contents(&sandbox) == before, "{line}: {text}");
         }
     }
-    sandbox.fails("tune rows.csv --device cpu --table /dev/stdout", 1, "not a regular file");
+    sandbox.fails("tune rows.csv --device cpu --table /dev/stderr", 1, "not a regular file");
 }
 
 #[test]

@@ -65,11 +65,23 @@ fn one_that_is_an_input_too() {
 }
 
 #[test]
+fn one_that_is_an_input_too_stays_an_input_with_the_option_for_inputs() {
+    let sandbox = Sandbox::new();
+    sandbox.write_model("m.onnx", graph("x:f32[2] w:f32[1]", "w := f32[1] 0; y = Add x w", "y"));
+    sandbox.write("w.npz", npz(&[("w", floats("1,", &[1.0]))]));
+    for (option, signature) in [("--inputs", "fn m(x: f32[2], w: f32[1])"), ("--weights", "fn m(x: f32[2])")]
+    {
+        let text = sandbox.succeeds(&format!("compile m.onnx {option} w.npz --emit graph"));
+        assert!(text.starts_with(signature), "{text}");
+    }
+}
+
+#[test]
 fn one_that_only_a_subgraph_reads_or_has() {
     for (outer, inner) in [("w := f32[1] 3", ""), ("", "w := f32[1] 3")] {
         let model = graph("x:f32[2]", &format!("{outer}; c := bool[] 1; y = If c"), "y");
         let model = with_subgraph(model, "then_branch", graph("", &format!("{inner}; a = Mul x w"), "a"));
-        let model = with_subgraph(model, "else_branch", graph("", "b = Neg x", "b"));
+        let model = with_subgraph(model, "else_branch", graph("", &format!("{inner}; b = Add x w"), "b"));
         assert_replaced(model, "f32[1] 4", ["f32[2] 3 6", "f32[2] 4 8"]);
     }
 }
@@ -99,7 +111,7 @@ fn a_tensor_that_cannot_replace_one_is_refused_and_one_that_is_not_used_is_named
     sandbox.fails(
         &format!("run m.onnx --inputs other.npz --input w=w.npy {RUN}"),
         0,
-        "initializer: `fc.weight`",
+        "or weight: `fc.weight`",
     );
 
     let integers = Weights::from_iter([("w", Tensor::new(&[3], &[1_i32; 3]).unwrap())]);

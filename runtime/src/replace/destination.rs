@@ -27,9 +27,10 @@ impl Destination {
     /// Follows the path's links one by one, as the last of them may be a descriptor's in `/proc`. To follow
     /// that too would lead to the file that a shell has opened, such as the log of `>> log`.
     pub fn of(path: &Path) -> io::Result<Self> {
-        let mut path = std::path::absolute(path)?;
+        let mut path = Path::new(".").join(path);
         for _ in 0..MAX_LINKS {
-            let names_folder = path.as_os_str().as_bytes().ends_with(b"/");
+            let names_folder =
+                ["/", "/."].iter().any(|end| path.as_os_str().as_bytes().ends_with(end.as_bytes()));
             let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), names_folder) else {
                 return Err(Errno::ISDIR.into());
             };

@@ -50,7 +50,9 @@ fn replacement(path: &Path) -> io::Result<TemporaryFile> {
     };
     protection::refuse_read_only(path, &old)?;
     // Nobody else may open it before it has the old file's protection.
-    let mut new = TemporaryFile::new(folder, 0o600)?;
+    let mut new = TemporaryFile::new(folder, 0o600).map_err(|error| {
+        io::Error::new(error.kind(), format!("its replacement cannot be made in its folder: {error}"))
+    })?;
     protection::copy(path, &old, new.file())?;
     Ok(new)
 }
