@@ -4,7 +4,6 @@
 //! key and contents. So processes need no lock, and whatever is wrong with an entry only makes it a miss.
 //! The cache is never a cause of failure.
 
-use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
 use std::hash::Hasher;
 use std::io::{self, Write};
@@ -13,11 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-use wavefuse_ir::program::Executable;
-use wavefuse_ir::{Graph, Op, Program, Signature, Target, Tensor};
+use wavefuse_format::{decode_with_tensors, encode_without_tensors};
+use wavefuse_ir::{Graph, Program, Target, Tensor};
 
-use crate::{Error, Options, files};
+use crate::{Error, Options, files, integrity};
 
 /// Past this, the entries that were used longest ago are removed.
 const MAX_BYTES: u64 = 256 << 20;
@@ -33,11 +31,17 @@ pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Res
         wavefuse_compiler::fingerprint(graph, target, &options, &mut key);
         Slot { folder, key: key.0.finalize() }
     });
-    if let Some(program) = slot.as_ref().and_then(|slot| slot.read(graph)) {
+    // An entry holds no weights, but says which of these its code reads.
+    let constants = Vec::from_iter(graph.constants().cloned());
+    if let Some(program) = slot.as_ref().and_then(|slot| slot.read(&constants)) {
         return Ok((program, true));
     }
     let program = wavefuse_compiler::compile(graph, &[target], &options).map_err(Error::compiler)?;
-    if let Some((slot, entry)) = slot.zip(Entry::new(graph, &program)) {
+    // Code that was folded from constants as they changed must not be kept under the key of the old ones.
+    if let Some(slot) = slot
+        && integrity::files_of(&constants).check().is_ok()
+        && let Some(entry) = encode_without_tensors(&program, &constants)
+    {
         _ = slot.write(&entry).and_then(|()| evict(&slot.folder, MAX_BYTES));
     }
     Ok((program, false))
@@ -52,34 +56,6 @@ impl Hasher for Key {
 
     fn finish(&self) -> u64 {
         unreachable!("a key is the whole digest")
-    }
-}
-
-/// A program without its weights.
-#[derive(Serialize, Deserialize)]
-struct Entry {
-    signature: Signature,
-    /// Which of the graph's constants each of the program's is.
-    constants: Vec<usize>,
-    executables: Vec<Executable>,
-}
-
-fn constants(graph: &Graph) -> impl Iterator<Item = &Arc<Tensor>> {
-    graph.nodes().filter_map(|(_, node)| if let Op::Const(tensor) = &node.op { Some(tensor) } else { None })
-}
-
-impl Entry {
-    fn new(graph: &Graph, Program { signature, constants: used, executables }: &Program) -> Option<Self> {
-        let numbers: HashMap<_, _> = constants(graph).zip(0..).collect();
-        let constants = used.iter().map(|tensor| numbers.get(tensor).copied()).collect::<Option<_>>()?;
-        Some(Self { signature: signature.clone(), constants, executables: executables.clone() })
-    }
-
-    fn into_program(self, graph: &Graph) -> Option<Program> {
-        let given = Vec::from_iter(constants(graph));
-        let constants = self.constants.iter().map(|&number| given.get(number).copied().cloned());
-        let constants = constants.collect::<Option<_>>()?;
-        Some(Program { signature: self.signature, constants, executables: self.executables })
     }
 }
 
@@ -98,7 +74,7 @@ impl Slot {
         blake3::keyed_hash(self.key.as_bytes(), contents)
     }
 
-    fn read(&self, graph: &Graph) -> Option<Program> {
+    fn read(&self, constants: &[Arc<Tensor>]) -> Option<Program> {
         // SAFETY: the call takes nothing, and cannot fail.
         let (folder, user) = (fs::metadata(&self.folder).ok()?, unsafe { libc::geteuid() });
         // An entry is native code, so one that another user could have put there is not run.
@@ -109,16 +85,15 @@ impl Slot {
             return None;
         }
         _ = File::open(self.path()).and_then(|file| file.set_modified(SystemTime::now()));
-        postcard::from_bytes::<Entry>(contents).ok()?.into_program(graph)
+        decode_with_tensors(contents, constants).ok()
     }
 
     /// It does not wait for the disk: after a crash the digest tells.
-    fn write(&self, entry: &Entry) -> io::Result<()> {
-        let contents = postcard::to_stdvec(entry).map_err(io::Error::other)?;
+    fn write(&self, contents: &[u8]) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(self.digest(&contents).as_bytes())?;
-        file.write_all(&contents)?;
+        file.write_all(self.digest(contents).as_bytes())?;
+        file.write_all(contents)?;
         file.persist(self.path())?;
         Ok(())
     }

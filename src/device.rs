@@ -16,6 +16,7 @@ use wavefuse_runtime::routing::{self, Libraries, Router, rocm};
 use crate::model::Engine;
 use crate::{
     Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, files,
+    integrity,
 };
 
 type Driver = Arc<dyn wavefuse_runtime::Device>;
@@ -162,9 +163,10 @@ impl Device {
     pub fn compile_with(&self, graph: &Graph, weights: &Weights, options: &Options) -> Result<Model, Error> {
         #[cfg(feature = "onnx")]
         if let Some(graph) = graph.with_initializers(weights)? {
-            return self.compile_graph(&graph.0, Vec::new(), options);
+            return watched(graph.0.constants(), || self.compile_graph(&graph.0, &[], options));
         }
-        self.compile_graph(&graph.0, bind(graph.0.signature(), weights)?, options)
+        let weights = bind(graph.0.signature(), weights)?;
+        watched(graph.0.constants().chain(&weights), || self.compile_graph(&graph.0, &weights, options))
     }
 
     /// Loads a program and binds its weights by name.
@@ -173,12 +175,31 @@ impl Device {
     /// feature `llvm`, it compiles the program's graph; [`Model::report`] tells which it was. Without that
     /// feature it never compiles, so that an application which only loads has no compiler in it.
     pub fn load(&self, program: &Program, weights: &Weights) -> Result<Model, Error> {
-        let (compiled, source) = (&program.0.program, program.source());
-        let weights = bind(&compiled.signature, weights)?;
+        self.load_with_cache(program, weights, true)
+    }
+
+    /// As [`Self::load`]. `cache` says whether to use the cache if the graph must be compiled.
+    pub(crate) fn load_with_cache(
+        &self,
+        program: &Program,
+        weights: &Weights,
+        cache: bool,
+    ) -> Result<Model, Error> {
+        let weights = bind(&program.0.program.signature, weights)?;
+        watched(program.0.tensors().chain(&weights), || self.load_or_compile(program, &weights, cache))
+    }
+
+    fn load_or_compile(
+        &self,
+        program: &Program,
+        weights: &[Arc<Tensor>],
+        cache: bool,
+    ) -> Result<Model, Error> {
+        let compiled = &program.0.program;
         if let Some(driver) = self.driver.as_ref().filter(|driver| driver.select(compiled).is_some()) {
-            return self.load_code(driver, compiled, &weights, Duration::ZERO, false);
+            return self.load_code(driver, compiled, weights, Duration::ZERO, false);
         }
-        let Some((graph, options)) = source else {
+        let Some((graph, options)) = program.source()? else {
             return Err(
                 self.no_code(program, "It was saved without its graph, so it cannot be compiled here")
             );
@@ -189,7 +210,7 @@ impl Device {
         if !cfg!(any(feature = "llvm", feature = "cli")) {
             return Err(self.no_code(program, "Without the feature `llvm`, loading does not compile"));
         }
-        self.compile_graph(graph, weights, options).map_err(|error| match error {
+        self.compile_graph(graph, weights, &options.cache(cache)).map_err(|error| match error {
             Error::Compile(cause) => self.no_code(program, &format!("It cannot be compiled here: {cause}")),
             other => other,
         })
@@ -198,17 +219,21 @@ impl Device {
     fn compile_graph(
         &self,
         graph: &wavefuse_ir::Graph,
-        weights: Vec<Arc<Tensor>>,
+        weights: &[Arc<Tensor>],
         options: &Options,
     ) -> Result<Model, Error> {
         let Some(driver) = &self.driver else { return Ok(self.interpreter(graph, weights)) };
         let start = Instant::now();
         let (compiled, is_cached) = cache::compile(graph, driver.description().isas[0], options)?;
-        self.load_code(driver, &compiled, &weights, start.elapsed(), is_cached)
+        self.load_code(driver, &compiled, weights, start.elapsed(), is_cached)
     }
 
-    fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: Vec<Arc<Tensor>>) -> Model {
-        Model::new(self, graph.signature(), Engine::Reference { graph: graph.clone(), weights })
+    fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: &[Arc<Tensor>]) -> Model {
+        Model::new(
+            self,
+            graph.signature(),
+            Engine::Reference { graph: graph.clone(), weights: weights.to_vec() },
+        )
     }
 
     fn load_code(
@@ -286,6 +311,16 @@ impl fmt::Debug for Device {
 /// The folder that keeps the verdicts of the ROCm libraries' trials.
 pub(crate) fn verdicts() -> Option<PathBuf> {
     files::cached("libraries")
+}
+
+/// The model that `load` makes of these tensors, if they are sound. Each of its runs then checks their files.
+fn watched<'a>(
+    tensors: impl Iterator<Item = &'a Arc<Tensor>> + Clone,
+    load: impl FnOnce() -> Result<Model, Error>,
+) -> Result<Model, Error> {
+    let mut model = integrity::using(tensors.clone(), load)?;
+    model.files = integrity::files_of(tensors);
+    Ok(model)
 }
 
 /// A tensor for each weight, checked before any time goes into compiling.

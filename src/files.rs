@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
 use serde::de::DeserializeOwned;
+use wavefuse_ir::files::{Mapping, check_new_mappings};
 
 use crate::Error;
 
@@ -14,8 +14,8 @@ pub fn cached(name: &str) -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("wavefuse").join(name))
 }
 
-/// The file's bytes. Nobody may change the file in place while they are in use.
-pub fn map(path: &Path) -> Result<Mmap, Error> {
+/// The file's bytes. `integrity` tells whether they have stayed the same.
+pub fn map(path: &Path) -> Result<Mapping, Error> {
     wavefuse_ir::files::map(path).map_err(|error| Error::file(path, error))
 }
 
@@ -41,5 +41,10 @@ pub fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T, Erro
 
 /// Replaces the file with what `fill` writes, in one step. If that fails, the file is as it was.
 pub fn write_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Error> {
+    // The command may have worked out the contents from a file that has changed under it.
+    let fill = |file: &mut File| {
+        fill(file)?;
+        check_new_mappings().map_err(|changed| io::Error::other(Error::changed(changed)))
+    };
     wavefuse_runtime::replace_file(path, fill).map_err(|error| Error::unwritable(path, error))
 }

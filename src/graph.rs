@@ -8,7 +8,7 @@ use std::path::Path;
 
 use wavefuse_ir::{Bindings, GraphError, Node, Op};
 
-use crate::{DType, Dim, Error, Weights, files};
+use crate::{DType, Dim, Error, Weights, files, integrity};
 
 /// A function from tensors to tensors, whose shapes may hold symbols. [`graph!`](crate::graph!) and
 /// [`Builder`](crate::Builder) make one too.
@@ -46,7 +46,7 @@ impl Graph {
     }
 
     /// Reads a `.wf` file, as [`Self::parse`] reads text, or imports a `.onnx` model, which has no `entry`.
-    /// An ONNX model's files must not be changed in place while the graph, or a model made from it, exists.
+    /// An ONNX model's files are mapped: if one is changed in place, every later use of its weights fails.
     pub fn open(path: impl AsRef<Path>, entry: Option<&str>) -> Result<Self, Error> {
         let path = path.as_ref();
         if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
@@ -58,7 +58,7 @@ impl Graph {
                 Some(_) => Err(Error::file(path, "an ONNX model has no entry to choose")),
             };
         }
-        let bytes = files::map(path)?;
+        let bytes = integrity::reading_files(|| Ok(files::map(path)?.to_vec()))?;
         let text = wavefuse_ir::text::decode(&bytes).map_err(|cause| Error::file(path, cause))?;
         wavefuse_lang::from_text(text, &path.to_string_lossy(), entry).map(Self::new).map_err(Error::graph)
     }

@@ -42,6 +42,7 @@ mod error;
 mod fallback;
 mod files;
 mod graph;
+mod integrity;
 mod memory;
 mod model;
 mod operands;

@@ -114,6 +114,7 @@ impl DeviceTensor {
         let copy = Self::unfilled(device, view.dtype(), view.shape())?;
         // SAFETY: the memory is new, and has the tensor's size.
         unsafe { device.placer.upload(copy.raw.bytes.start as u64, view.bytes()) }.map_err(Error::runtime)?;
+        view.check_file()?;
         Ok(copy)
     }
 

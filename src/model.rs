@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wavefuse_ir::Signature;
+use wavefuse_ir::files::Watches;
 use wavefuse_runtime::placement::Decision;
 
 use crate::{Device, Error, Gemm, Parameter, Place, Report, Tensor, TensorPlace};
@@ -27,6 +28,8 @@ pub struct Model {
     pub(crate) device: Device,
     pub(crate) signature: Signature,
     pub(crate) engine: Engine,
+    /// The mapped files that its weights came from.
+    pub(crate) files: Watches,
 }
 
 pub(crate) enum Engine {
@@ -36,7 +39,7 @@ pub(crate) enum Engine {
 
 impl Model {
     pub(crate) fn new(device: &Device, signature: &Signature, engine: Engine) -> Self {
-        Self { device: device.clone(), signature: signature.clone(), engine }
+        Self { device: device.clone(), signature: signature.clone(), engine, files: Watches::default() }
     }
 
     /// Its code on the device, for timing.

@@ -1,6 +1,6 @@
 //! What the compiler may do to a graph.
 
-use serde::{Deserialize, Serialize};
+use wavefuse_format::{CompilerOptions, FormatError};
 
 /// Which algebraic rewrites the compiler may apply. None of them assumes that values are finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,31 +31,18 @@ pub struct Options {
     pub(crate) cache: bool,
 }
 
-/// Options in a `.wfp` file. The types below fix their bytes, whatever becomes of the public ones.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stored(#[serde(with = "OptionsFormat")] pub Options);
+impl RuleSet {
+    const ALL: [RuleSet; 4] = [RuleSet::None, RuleSet::Exact, RuleSet::Accurate, RuleSet::Reassociate];
 
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Options")]
-struct OptionsFormat {
-    #[serde(with = "RuleSetFormat")]
-    rules: RuleSet,
-    fuse: bool,
-    #[serde(skip, default = "caches_by_default")]
-    cache: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "RuleSet")]
-enum RuleSetFormat {
-    None,
-    Exact,
-    Reassociate,
-    Accurate,
-}
-
-fn caches_by_default() -> bool {
-    true
+    /// Its name in a `.wfp` file, which never changes.
+    fn stored_name(self) -> &'static str {
+        match self {
+            RuleSet::None => "none",
+            RuleSet::Exact => "exact",
+            RuleSet::Accurate => "accurate",
+            RuleSet::Reassociate => "reassociate",
+        }
+    }
 }
 
 impl Default for Options {
@@ -85,8 +72,17 @@ impl Options {
     }
 
     /// As a program's file keeps them.
-    pub(crate) fn stored(&self) -> Stored {
-        Stored(self.clone().cache(caches_by_default()))
+    pub(crate) fn stored(&self) -> CompilerOptions {
+        CompilerOptions { rules: self.rules.stored_name().into(), fuse: self.fuse }
+    }
+
+    pub(crate) fn from_stored(
+        CompilerOptions { rules, fuse }: &CompilerOptions,
+    ) -> Result<Self, FormatError> {
+        match RuleSet::ALL.into_iter().find(|known| known.stored_name() == rules) {
+            Some(rules) => Ok(Self::default().rules(rules).fuse(*fuse)),
+            None => Err(FormatError::Unknown(format!("a rule set, `{}`,", rules.escape_debug()))),
+        }
     }
 
     pub(crate) fn for_compiler(&self) -> wavefuse_compiler::Options {
@@ -105,15 +101,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stored_options_keep_their_bytes() {
-        for (rules, fuse, bytes) in [
-            (RuleSet::None, true, [0, 1]),
-            (RuleSet::Exact, false, [1, 0]),
-            (RuleSet::Reassociate, true, [2, 1]),
-        ] {
-            let options = Options::default().rules(rules).fuse(fuse);
-            assert_eq!(postcard::to_stdvec(&options.stored()).unwrap(), bytes);
-            assert_eq!(postcard::from_bytes::<Stored>(&bytes).unwrap().0, options);
+    fn stored_options_keep_their_names_and_an_unknown_rule_set_is_refused() {
+        let stored = |rules: &str| CompilerOptions { rules: rules.into(), fuse: false };
+        for (rules, name) in RuleSet::ALL.into_iter().zip(["none", "exact", "accurate", "reassociate"]) {
+            let options = Options::default().rules(rules).fuse(false);
+            assert_eq!((options.stored(), Options::from_stored(&stored(name))), (stored(name), Ok(options)));
         }
+        assert!(matches!(Options::from_stored(&stored("reckless")), Err(FormatError::Unknown(_))));
     }
 }

@@ -1,14 +1,14 @@
 //! Compiles ahead of time, and keeps the result in a `.wfp` file.
 
 use std::fmt;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use wavefuse_ir::program::ProgramFile;
+use wavefuse_format::{FormatError, ProgramFile, Source};
 use wavefuse_ir::{SharedBytes, Target};
 
-use crate::options::Stored;
-use crate::{Error, Graph, Options, files};
+use crate::{Error, Graph, Options, files, integrity};
 
 /// A graph that was compiled for one or more targets, ready to be saved or [loaded](crate::Device::load).
 ///
@@ -28,7 +28,7 @@ use crate::{Error, Graph, Options, files};
 /// # Ok::<(), wavefuse::Error>(())
 /// ```
 #[derive(Clone, PartialEq)]
-pub struct Program(pub(crate) ProgramFile<Stored>);
+pub struct Program(pub(crate) ProgramFile);
 
 impl Program {
     /// Compiles for targets such as `gfx942`, `gfx11-generic`, `sm_80` and `cpu`, which need not be present.
@@ -44,19 +44,23 @@ impl Program {
         options: &Options,
         observe: &dyn Fn(&Target),
     ) -> Result<Self, Error> {
-        let program =
-            wavefuse_compiler::compile_observed(&graph.0, targets, &options.for_compiler(), observe);
-        let source = Some((graph.0.clone(), options.stored()));
-        Ok(Self(ProgramFile { program: program.map_err(Error::compiler)?, source }))
+        integrity::using(graph.0.constants(), || {
+            let program =
+                wavefuse_compiler::compile_observed(&graph.0, targets, &options.for_compiler(), observe);
+            let source = Some(Source::new(&graph.0, options.stored()));
+            Ok(Self(ProgramFile { program: program.map_err(Error::compiler)?, source }))
+        })
     }
 
-    /// Reads a `.wfp` file, which is mapped into memory: its weights are not copied.
+    /// Opens a `.wfp` file, which is mapped into memory. Its weights are neither copied nor read: whatever first
+    /// uses them, such as [`Device::load`](crate::Device::load), fails if they are damaged.
     ///
-    /// The file must not be changed in place while the program, or a model of it, exists. It may be replaced
-    /// or deleted.
+    /// The file may be replaced or deleted. If it is changed in place, every later use of its weights fails.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::read(Arc::new(files::map(path)?)).map_err(|error| Error::file(path, error))
+        integrity::reading_files(|| {
+            Self::read(Arc::new(files::map(path)?)).map_err(|error| Error::file(path, error))
+        })
     }
 
     /// Reads a copy of the bytes of a `.wfp` file.
@@ -71,17 +75,29 @@ impl Program {
     }
 
     fn read(file: SharedBytes) -> Result<Self, Error> {
-        ProgramFile::read(&file).map(Self).map_err(|error| Error::Program(error.to_string()))
+        ProgramFile::read(&file).map(Self).map_err(unreadable)
     }
 
     /// Writes a `.wfp` file. If that is cut short, the file is as it was before.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        files::write_with(path.as_ref(), |file| self.0.write(file))
+        files::write_with(path.as_ref(), |file| self.write(file))
+    }
+
+    /// Writes the file, and fails if a weight is damaged, which would otherwise get a new, right checksum.
+    pub(crate) fn write(&self, file: &mut dyn Write) -> io::Result<()> {
+        integrity::using(self.0.tensors(), || Ok(self.0.write(file))).map_err(io::Error::other)?
     }
 
     /// The bytes of its `.wfp` file. The same graph, targets and options give the same bytes.
+    ///
+    /// There are none if a weight is damaged, or its file was changed in place. [`Self::try_to_bytes`] says which.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.0.to_bytes()
+        self.try_to_bytes().unwrap_or_default()
+    }
+
+    /// As [`Self::to_bytes`], with an error in the place of no bytes.
+    pub fn try_to_bytes(&self) -> Result<Vec<u8>, Error> {
+        integrity::using(self.0.tensors(), || Ok(self.0.to_bytes()))
     }
 
     /// The targets that it has code for.
@@ -89,13 +105,21 @@ impl Program {
         self.0.program.executables.iter().map(|executable| executable.isa.as_str())
     }
 
-    /// The graph that it was compiled from, unless it was saved without.
+    /// The graph that it was compiled from, unless it was saved without, or with one that only a newer wavefuse
+    /// can read. [`Self::try_graph`] tells the two apart.
     pub fn graph(&self) -> Option<Graph> {
-        self.source().map(|(graph, _)| Graph::new(graph.clone()))
+        self.try_graph().ok()?
     }
 
-    pub(crate) fn source(&self) -> Option<(&wavefuse_ir::Graph, &Options)> {
-        self.0.source.as_ref().map(|(graph, Stored(options))| (graph, options))
+    /// As [`Self::graph`], with an error for a graph that cannot be read.
+    pub fn try_graph(&self) -> Result<Option<Graph>, Error> {
+        Ok(self.0.decode_source().map_err(unreadable)?.map(|(graph, _)| Graph::new(graph.clone())))
+    }
+
+    /// The graph and its options, which the first call decodes.
+    pub(crate) fn source(&self) -> Result<Option<(&wavefuse_ir::Graph, Options)>, Error> {
+        let Some((graph, stored)) = self.0.decode_source().map_err(unreadable)? else { return Ok(None) };
+        Ok(Some((graph, Options::from_stored(stored).map_err(unreadable)?)))
     }
 
     /// The same code without the graph. It runs on its targets alone, and is never compiled again.
@@ -103,6 +127,10 @@ impl Program {
     pub fn without_graph(self) -> Self {
         Self(ProgramFile { source: None, ..self.0 })
     }
+}
+
+fn unreadable(cause: FormatError) -> Error {
+    Error::Program(cause.to_string())
 }
 
 /// Embeds a `.wfp` file in the application, and reads it as a `Result<Program, Error>`.

@@ -3,14 +3,15 @@
 //! A run returns only once the device is done with the memory, however it ends. So the borrows of the
 //! arguments are all that safety needs, and there is no guard that could be forgotten.
 
+use wavefuse_ir::files::Watches;
 use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::interpret::interpret;
 use wavefuse_ir::{Bindings, Parameter, TensorType, comma_separated};
-use wavefuse_runtime::placement::RawTensor;
+use wavefuse_runtime::placement::{Location, RawTensor};
 
 use crate::model::Engine;
 use crate::operands::Lent;
-use crate::{DType, DeviceTensor, Error, Input, Model, Output, Tensor};
+use crate::{DType, DeviceTensor, Error, Input, Model, Output, Tensor, integrity};
 
 impl Model {
     /// Computes the outputs from an [`Input`] for each parameter that is no weight, in order.
@@ -143,9 +144,27 @@ impl Model {
         )))
     }
 
+    /// Computes the outputs, unless a mapped file that holds a weight or an input changes before they are done.
+    ///
     /// # Safety
     /// The tensors must be valid, and have the types that the bindings give. Only an input may share an output.
     unsafe fn execute(
+        &self,
+        inputs: &[RawTensor],
+        outputs: &[RawTensor],
+        bindings: Bindings,
+    ) -> Result<(), Error> {
+        let on_host =
+            inputs.iter().filter(|input| input.location == Location::Host && !input.bytes.is_empty());
+        let input_files = Watches::of(on_host.map(|input| input.bytes.start));
+        // SAFETY: the caller's promise.
+        let run = || unsafe { self.run_engine(inputs, outputs, bindings) };
+        integrity::while_unchanged(&self.files, || integrity::while_unchanged(&input_files, run))
+    }
+
+    /// # Safety
+    /// As for [`Self::execute`].
+    unsafe fn run_engine(
         &self,
         inputs: &[RawTensor],
         outputs: &[RawTensor],

@@ -1,9 +1,7 @@
 //! The types of a tensor's elements.
 
-use serde::{Deserialize, Serialize};
-
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names are Rust's")]
 pub enum DType {

@@ -6,7 +6,6 @@ pub mod files;
 pub mod graph;
 pub mod index;
 pub mod interpret;
-mod nesting;
 mod operator;
 pub mod ops;
 pub mod program;

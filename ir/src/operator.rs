@@ -2,12 +2,10 @@
 //!
 //! [`MapOp::apply`] is the definition that rewrites and back ends are held to.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{DType, Scalar};
 
 /// An element-wise operator. Integers wrap; float results are rounded to the node's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "operators without a note are the usual ones")]
 pub enum MapOp {
     /// Converts as [`Scalar::cast`] does.
@@ -210,7 +208,7 @@ fn fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar {
 }
 
 /// A way to combine many elements into one. Partial results have the [widened](DType::widened) type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "the names say it")]
 pub enum ReduceOp {
     Sum,

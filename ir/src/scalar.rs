@@ -3,12 +3,11 @@
 use std::fmt;
 
 use half::{bf16, f16};
-use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
 /// One element. Equality is by bits, so `-0` differs from `+0` and a NaN equals itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scalar {
     dtype: DType,
     bits: u64,

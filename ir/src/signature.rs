@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::index::{MAX_EXTENT, element_count};
 use crate::{Bindings, DType, Expr, TensorView, comma_separated};
 
 /// An element type and a shape, which may be symbolic.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TensorType {
     /// The type of the elements.
     pub dtype: DType,
@@ -66,7 +64,7 @@ impl TensorType {
 }
 
 /// A named input or output.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     /// The name in tensor files.
     pub name: String,
@@ -77,14 +75,14 @@ pub struct Parameter {
 }
 
 /// An input whose value became part of the graph. It may still be given, but only with that value.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FixedInput {
     /// The name in tensor files.
     pub name: String,
     /// The type that the tensor had.
     pub ty: TensorType,
     /// The CRC-32 of its elements.
-    checksum: u32,
+    pub checksum: u32,
 }
 
 impl FixedInput {
@@ -103,7 +101,7 @@ impl FixedInput {
 }
 
 /// A condition on symbols that the compiler relied on, and that each run checks.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Requirement {
     /// Must be 0 or more.
     pub non_negative: Expr,
@@ -112,7 +110,7 @@ pub struct Requirement {
 }
 
 /// What a graph or program takes and gives.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Signature {
     /// The function's name.
     pub name: String,

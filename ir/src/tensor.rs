@@ -4,12 +4,11 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::panic::RefUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use half::{bf16, f16};
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::files::Watches;
 use crate::{DType, Scalar, comma_separated};
 
 mod sealed {
@@ -46,6 +45,8 @@ pub enum TensorError {
     DType { expected: DType, found: DType },
     #[error("the tensor's elements are not aligned in memory, so they are no slice")]
     Misaligned,
+    #[error("{0}")]
+    FileChanged(String),
 }
 
 /// Bytes that neither move nor change, in which many tensors may lie: a mapped file, a `&'static [u8]`.
@@ -57,6 +58,15 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     storage: Storage,
+    checksum: Option<Arc<Checksum>>,
+}
+
+/// The CRC-32 that a tensor's bytes had when they were stored. They are read for it once, on first use.
+struct Checksum {
+    block: SharedBytes,
+    range: Range<usize>,
+    expected: u32,
+    matches: OnceLock<bool>,
 }
 
 #[derive(Clone)]
@@ -95,7 +105,7 @@ impl Tensor {
         let words =
             Tensor::byte_length(dtype, &shape).map(|bytes| bytemuck::try_zeroed_vec(bytes.div_ceil(8)));
         match words {
-            Some(Ok(words)) => Ok(Self { dtype, shape, storage: Storage::Owned(words) }),
+            Some(Ok(words)) => Ok(Self { dtype, shape, storage: Storage::Owned(words), checksum: None }),
             _ => Err(TensorError::OutOfMemory { dtype, shape }),
         }
     }
@@ -113,7 +123,29 @@ impl Tensor {
         if view.bytes.is_empty() || dtype == DType::Bool && view.bytes.iter().any(|&byte| byte > 1) {
             return view.to_tensor();
         }
-        Ok(Self { dtype, shape: view.shape, storage: Storage::Shared(block, range) })
+        Ok(Self { dtype, shape: view.shape, storage: Storage::Shared(block, range), checksum: None })
+    }
+
+    /// The same tensor, which is [intact](Self::is_intact) only if a range of `block` has this CRC-32.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_checksum(self, block: SharedBytes, range: Range<usize>, expected: u32) -> Self {
+        let checksum = Checksum { block, range, expected, matches: OnceLock::new() };
+        Self { checksum: Some(Arc::new(checksum)), ..self }
+    }
+
+    /// Whether it was stored [with a checksum](Self::with_checksum).
+    #[doc(hidden)]
+    pub fn has_checksum(&self) -> bool {
+        self.checksum.is_some()
+    }
+
+    /// Whether it matches its checksum, if it has one. The first call reads all of it.
+    #[doc(hidden)]
+    pub fn is_intact(&self) -> bool {
+        self.checksum.as_deref().is_none_or(|Checksum { block, range, expected, matches }| {
+            *matches.get_or_init(|| crc32fast::hash(&(**block).as_ref()[range.clone()]) == *expected)
+        })
     }
 
     /// The block in which the elements lie, if they are [shared](Self::shared).
@@ -196,7 +228,8 @@ impl Tensor {
 
     /// A copy with each element converted as the graph language's `as` does.
     pub fn cast(&self, dtype: DType) -> Result<Self, TensorError> {
-        Self::from_fn(dtype, &self.shape, |position| self.get(position))
+        let tensor = Self::from_fn(dtype, &self.shape, |position| self.get(position))?;
+        self.view().check_file().map(|()| tensor)
     }
 
     /// The element at a row-major position.
@@ -244,23 +277,6 @@ impl Hash for Tensor {
     }
 }
 
-#[doc(hidden)]
-impl Serialize for Tensor {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.dtype, &self.shape, self.bytes()).serialize(serializer)
-    }
-}
-
-#[doc(hidden)]
-impl<'de> Deserialize<'de> for Tensor {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (dtype, shape, bytes): (DType, Vec<usize>, Vec<u8>) = Deserialize::deserialize(deserializer)?;
-        TensorView::from_bytes(dtype, &shape, &bytes)
-            .and_then(|view| view.to_tensor())
-            .map_err(D::Error::custom)
-    }
-}
-
 impl<'a> TensorView<'a> {
     /// A view of `elements`, which must fill `shape`.
     pub fn new<T: Element>(shape: &[usize], elements: &'a [T]) -> Result<Self, TensorError> {
@@ -298,7 +314,17 @@ impl<'a> TensorView<'a> {
         if self.dtype == DType::Bool {
             tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        Ok(tensor)
+        self.check_file().map(|()| tensor)
+    }
+
+    /// Fails if the elements lie in a mapped file that has been changed in place. A copy no longer knows its
+    /// file, so whoever makes one asks this afterwards.
+    #[doc(hidden)]
+    pub fn check_file(&self) -> Result<(), TensorError> {
+        let address = self.bytes.first().map(|first| std::ptr::from_ref(first).addr());
+        Watches::of(address).check().map_err(|changed| {
+            TensorError::FileChanged(format!("{}: {changed}", changed.path.to_string_lossy().escape_debug()))
+        })
     }
 }
 

@@ -50,8 +50,8 @@ pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
     let (contents, tensors) = execution.read_with_random_inputs()?;
     let (graph, options) = match &contents {
         // Its code is for its graph as that is, whatever `--dim` says.
-        Contents::Compiled(program) if let Some((graph, options)) = program.source() => {
-            (Graph::new(graph.clone()), options.clone())
+        Contents::Compiled(program) if let Some((graph, options)) = program.source()? => {
+            (Graph::new(graph.clone()), options)
         }
         _ => execution.model.source(&contents)?,
     };

@@ -105,7 +105,7 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
         None => {
             let (report, program) = build()?;
             let program = if arguments.no_graph { program.without_graph() } else { program };
-            deliver_with(output, |file| progress::during("writing", || program.0.write(file)))?;
+            deliver_with(output, |file| progress::during("writing", || program.write(file)))?;
             Some(report)
         }
         Some(Stage::Plan) => {

@@ -75,7 +75,7 @@ impl Execution {
                 "a .wfp file is already compiled, so --rules and --no-fuse cannot apply".into(),
             )),
             Contents::Compiled(program) => {
-                let model = device.load(program, tensors)?;
+                let model = device.load_with_cache(program, tensors, !file.no_cache)?;
                 let Report { compile_ms, isa, .. } = model.report();
                 if compile_ms > 0.0 {
                     let path = file.path.display();

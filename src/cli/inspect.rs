@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde::Serialize;
 use wavefuse_compiler::Explanation;
+use wavefuse_compiler::rewrite::MAX_READ_ELEMENTS;
 use wavefuse_ir::program::Executable;
 use wavefuse_ir::{Bindings, Target, comma_separated};
 
@@ -16,7 +17,7 @@ use super::resources::{self, Resources};
 use super::table::{cell, table};
 use super::{Failure, compile, deliver_report, deliver_summary, inputs, progress};
 use crate::program::named_targets;
-use crate::{Device, Error, Program};
+use crate::{Device, Error, Program, integrity};
 
 /// Show a model's signature, targets, kernels and memory plan, and why no more was fused
 #[derive(Args)]
@@ -142,10 +143,16 @@ fn code(program: &Program, executable: &Executable, sizes: &Bindings) -> Result<
         lanes: kernel.workgroup_size,
         resources: resources.remove(&kernel.name).unwrap_or_default(),
     });
-    let source = program.source();
-    let explained =
-        source.map(|(graph, options)| wavefuse_compiler::explain(graph, target, &options.for_compiler()));
-    let explained = explained.transpose().map_err(Error::compiler)?;
+    // A graph that only a newer release can read leaves the fusion unknown, as another build's program does.
+    let source = program.source().ok().flatten();
+    let explained = source.map(|(graph, options)| {
+        // The compiler reads only the small constants, so the others stay unread here too.
+        let read = graph.constants().filter(|tensor| tensor.len() <= MAX_READ_ELEMENTS);
+        integrity::using(read, || {
+            wavefuse_compiler::explain(graph, target, &options.for_compiler()).map_err(Error::compiler)
+        })
+    });
+    let explained = explained.transpose()?;
     Ok(Code {
         isa: isa.clone(),
         cpu_features: cpu_features.clone(),

@@ -33,6 +33,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
+use wavefuse_ir::files::{check_new_mappings, record_new_mappings};
 
 use self::file_use::Sink;
 use self::terminal::note;
@@ -78,7 +79,7 @@ pub fn main() -> ExitCode {
     std::panic::set_hook(Box::new(|panic| {
         terminal::error(format_args!("this is a bug in wavefuse, which {panic}"))
     }));
-    match std::panic::catch_unwind(|| perform(&command)) {
+    match std::panic::catch_unwind(|| perform_on_unchanged_files(&command)) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(failure)) => {
             terminal::error(&failure);
@@ -86,6 +87,13 @@ pub fn main() -> ExitCode {
         }
         Err(_) => ExitCode::FAILURE,
     }
+}
+
+/// If a file changes under the command, that is the failure, whatever else came of it.
+fn perform_on_unchanged_files(command: &Command) -> Result<(), Failure> {
+    let (outcome, mapped) = record_new_mappings(|| perform(command));
+    mapped.check().map_err(Error::changed)?;
+    outcome
 }
 
 fn perform(command: &Command) -> Result<(), Failure> {
@@ -112,6 +120,7 @@ fn deliver_with(path: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>
     if !Sink::of(path).is_standard_output() {
         return files::write_with(path, |file| fill(file));
     }
+    check_new_mappings().map_err(Error::changed)?;
     let mut stdout = io::stdout().lock();
     match fill(&mut stdout).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {

@@ -9,7 +9,7 @@ use wavefuse_ir::{Bindings, Signature, comma_separated};
 use super::{Failure, extension, inputs, note};
 use crate::graph::onnx::OnnxFile;
 use crate::weights::abridged;
-use crate::{Error, Graph, Options, Program, RuleSet, Weights};
+use crate::{Error, Graph, Options, Program, RuleSet, Weights, integrity};
 
 #[derive(Args)]
 pub struct ModelFile {
@@ -82,11 +82,7 @@ impl ModelFile {
                 return Err(Failure::Usage("--entry is for .wf files".into()));
             }
             "onnx" => return self.read_onnx(stored, gather),
-            "wfp" => {
-                let mut program = Program::open(&self.path)?;
-                program.0.source.iter_mut().for_each(|(_, options)| options.0.cache = !self.no_cache);
-                Contents::Compiled(program)
-            }
+            "wfp" => Contents::Compiled(Program::open(&self.path)?),
             _ => {
                 return Err(
                     Error::file(&self.path, "a model is a .wf file, an .onnx file or a .wfp file").into()
@@ -166,8 +162,8 @@ impl ModelFile {
             Contents::Compiled(program) => {
                 let missing =
                     || Error::file(&self.path, "it was saved without its graph, which this command needs");
-                let (graph, options) = program.source().ok_or_else(missing)?;
-                (Graph::new(graph.clone()), options.clone())
+                let (graph, options) = program.source()?.ok_or_else(missing)?;
+                integrity::using(graph.constants(), || Ok((Graph::new(graph.clone()), options)))?
             }
         };
         Ok((self.specialize(graph)?, self.options(options)))

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use wavefuse_ir::files::{Watches, record_new_mappings};
 use wavefuse_ir::{Bindings, comma_separated};
 use wavefuse_onnx::{Obstacle, Replacements};
 
@@ -17,14 +18,15 @@ impl Graph {
     /// is there. If no graph would serve all sizes, the graph is for those of `tensors`. A tensor with the name of
     /// any other initializer replaces that, and must have its type and shape.
     ///
-    /// The model and its external data are mapped into memory, not copied. They must not be changed in
-    /// place while the graph, or a model made from it, exists.
+    /// The model and its external data are mapped into memory, not copied. If one of these files is changed
+    /// in place, every later use of its weights fails.
     pub fn open_onnx(
         path: impl AsRef<Path>,
         sizes: &[(&str, usize)],
         tensors: &Weights,
     ) -> Result<Self, Error> {
-        let file = OnnxFile::open(path.as_ref())?;
+        let (file, mapped) = record_new_mappings(|| OnnxFile::open(path.as_ref()));
+        let file = mapped.check().map_err(Error::changed).and(file)?;
         let symbols = file.model.declared().symbols_bound_by(|_| true);
         let binding = |&(name, size): &(&str, usize)| {
             let unknown =
@@ -36,14 +38,14 @@ impl Graph {
         };
         let sizes = sizes.iter().map(binding).collect::<Result<_, Error>>()?;
         let (inputs, weights) = file.split(tensors)?;
-        Import { file: file.with_weights(&weights)?, sizes, inputs }.into_graph()
+        Import { file: file.with_weights(&weights)?, sizes, inputs, mapped }.into_graph()
     }
 
     /// The model imported again with `weights` in place of its initializers, or `None` if they name none.
     ///
     /// The graph itself cannot take them, as its constants may have been merged, or folded into shapes.
     pub(crate) fn with_initializers(&self, weights: &Weights) -> Result<Option<Self>, Error> {
-        let Some(Import { file, sizes, inputs }) = self.1.import.as_deref() else { return Ok(None) };
+        let Some(Import { file, sizes, inputs, mapped }) = self.1.import.as_deref() else { return Ok(None) };
         let mut replacements = weights.clone();
         for name in inputs.names() {
             replacements.remove(name);
@@ -52,7 +54,8 @@ impl Graph {
             return Ok(None);
         }
         let file = file.with_weights(&replacements)?;
-        let graph = Import { file, sizes: sizes.clone(), inputs: inputs.clone() }.into_graph()?;
+        let graph = Import { file, sizes: sizes.clone(), inputs: inputs.clone(), mapped: mapped.clone() }
+            .into_graph()?;
         // This refuses another value for an input that decided a shape.
         weights.select(graph.0.signature(), |_| false)?;
         Ok(Some(graph))
@@ -65,11 +68,15 @@ pub(super) struct Import {
     sizes: Bindings,
     /// The tensors that were given for the model's inputs.
     inputs: Weights,
+    /// The model's files. An import folds small tensors into the graph, where they no longer know their file.
+    mapped: Watches,
 }
 
 impl Import {
-    fn into_graph(self) -> Result<Graph, Error> {
-        let graph = self.file.import(&self.sizes, &self.inputs)?;
+    fn into_graph(mut self) -> Result<Graph, Error> {
+        let (graph, external_data) = record_new_mappings(|| self.file.import(&self.sizes, &self.inputs));
+        self.mapped.extend(&external_data);
+        let graph = self.mapped.check().map_err(Error::changed).and(graph)?;
         Ok(Graph(graph.0, Origin { import: Some(self.into()) }))
     }
 }

@@ -11,7 +11,7 @@ use safetensors::{Dtype, SafeTensors};
 use wavefuse_ir::{Parameter, Signature};
 
 use self::checkpoint::Checkpoint;
-use crate::{DType, Error, Tensor, TensorView, files};
+use crate::{DType, Error, Tensor, TensorView, files, integrity};
 
 /// How many names an error lists.
 const LISTED_NAMES: usize = 12;
@@ -45,10 +45,9 @@ impl Weights {
     /// For a checkpoint in shards, the path is that of its index, such as `model.safetensors.index.json`, or
     /// of its folder. Without an index, a folder stands for all its `.safetensors` files.
     ///
-    /// The file must not be changed in place while these weights, or a model with them, exist. It may be
-    /// replaced or deleted.
+    /// The file may be replaced or deleted. If it is changed in place, every later use of its tensors fails.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let shards = Checkpoint::find(path.as_ref())?.read()?;
+        let shards = integrity::reading_files(|| Checkpoint::find(path.as_ref())?.read())?;
         let mut all = Self::new();
         for (path, shard) in &shards {
             if let Some(name) = shard.names().find(|name| all.contains(name)) {
@@ -115,7 +114,8 @@ impl Weights {
 
     /// The tensor with this name.
     pub fn get(&self, name: &str) -> Result<TensorView<'_>, Error> {
-        self.shared(name).map(|tensor| tensor.view())
+        let tensor = self.shared(name)?;
+        integrity::while_unchanged(&integrity::files_of([tensor]), || Ok(tensor.view()))
     }
 
     pub(crate) fn shared(&self, name: &str) -> Result<&Arc<Tensor>, Error> {

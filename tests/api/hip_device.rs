@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use wavefuse::{DType, Device, Error, Options, Program, Tensor, Weights};
-use wavefuse_ir::program::{ProgramFile, Step};
+use wavefuse_format::ProgramFile;
+use wavefuse_ir::program::Step;
 
 wavefuse::graph! {
     fn pick(weight table: i32[3], at: i32[n]) -> i32[n] {
@@ -55,7 +56,7 @@ fn running_out_of_memory_gives_the_amounts_and_leaves_the_device_usable() {
 #[test]
 fn a_kernel_that_leaves_its_buffer_is_reported_with_its_instruction() {
     let bytes = Program::compile(&negate(), &["gfx942"], &Options::default()).unwrap().to_bytes();
-    let mut file = ProgramFile::<(u32, bool)>::read(&(Arc::new(bytes) as _)).unwrap();
+    let mut file = ProgramFile::read(&(Arc::new(bytes) as _)).unwrap();
     let [Step::Launch(launch)] = &mut file.program.executables[0].steps[..] else { panic!("one launch") };
     // The kernel is told of more elements than there are.
     let larger = [("n".into(), 100_i64)].into();

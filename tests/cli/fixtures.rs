@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use wavefuse::{DType, Device, Graph, Options, Program, Tensor, Tuning, Weights};
+use wavefuse::{DType, Device, Graph, Options, Program, RuleSet, Tensor, Tuning, Weights};
 
 use crate::sandbox::Sandbox;
 
@@ -68,6 +68,33 @@ fn programs_give_the_values_of_their_source() {
             }
             assert!(model.run(&inputs(0)).is_err(), "{name}: the source slices `v[1..]`");
         }
+    }
+}
+
+#[test]
+fn programs_keep_the_options_that_they_were_compiled_with() {
+    let default = Options::default().rules(RuleSet::Reassociate);
+    let source = Graph::open(fixture("0.1.0", "options/scale.wf"), None).unwrap();
+    let weights = Weights::from_iter([("gain", Tensor::new(&[], &[3_f32]).unwrap())]);
+    for (name, options) in [
+        ("none", Some(default.clone().rules(RuleSet::None))),
+        ("exact", Some(default.clone().rules(RuleSet::Exact))),
+        ("reassociate", Some(default.clone())),
+        ("no-fuse", Some(default.clone().fuse(false))),
+        ("no-graph", None),
+    ] {
+        let (sandbox, path) = (Sandbox::new(), fixture("0.1.0", &format!("options/{name}.wfp")));
+        let program = Program::open(&path).unwrap();
+        assert_eq!(program.graph().is_some(), options.is_some());
+        if cfg!(target_arch = "x86_64") {
+            let model = Device::open("cpu").unwrap().load(&program, &weights).unwrap();
+            assert_eq!(model.run([&[1_f32, 2.0]]).unwrap()[0].as_slice::<f32>().unwrap(), [4.0, 7.0]);
+        }
+        let Some(options) = options else { continue };
+        sandbox.write("old.wfp", fs::read(path).unwrap());
+        sandbox.succeeds("compile old.wfp --target cpu -o new.wfp");
+        let expected = Program::compile(&source, &["cpu"], &options).unwrap();
+        assert!(sandbox.read("new.wfp") == expected.to_bytes(), "{name}");
     }
 }
 

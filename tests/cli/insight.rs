@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use wavefuse_ir::program::{ProgramFile, Step};
+use wavefuse_format::ProgramFile;
+use wavefuse_ir::program::Step;
 
 use crate::sandbox::Sandbox;
 
@@ -78,7 +79,7 @@ fn check_passes_a_right_program_and_names_the_first_wrong_kernel() {
         assert_eq!(sandbox.json("report.json")["passed"], true);
 
         // The first kernel of a run gets x for z and z for x, which spoils all that follows.
-        let mut file = ProgramFile::<(u32, bool)>::read(&(Arc::new(sandbox.read("chain.wfp")) as _)).unwrap();
+        let mut file = ProgramFile::read(&(Arc::new(sandbox.read("chain.wfp")) as _)).unwrap();
         let executable = &mut file.program.executables[0];
         let Step::Launch(first) = &mut executable.steps[0] else { panic!("a launch") };
         first.reads.iter_mut().filter(|buffer| buffer.0 < 2).for_each(|buffer| buffer.0 ^= 1);

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "cli")]
 
+mod changed_files;
 mod doctor;
 mod fixtures;
 mod insight;

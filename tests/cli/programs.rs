@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use wavefuse::Tensor;
-use wavefuse_ir::program::ProgramFile;
+use wavefuse_format::ProgramFile;
 
 use crate::sandbox::{AFFINE, Sandbox, floats, npz};
 use crate::{FILES, check_affine};
@@ -49,7 +49,18 @@ fn weights_are_stored_once_at_the_start_of_a_page_and_under_the_checksum() {
 
     file[start + 5] ^= 1;
     sandbox.write("a.wfp", &file);
-    sandbox.fails("run a.wfp --input x=x.npy --outputs y.npz", 1, "its checksum does not match");
+    for line in [
+        "run a.wfp --input x=x.npy --outputs y.npz",
+        "run a.wfp --device reference --input x=x.npy --outputs y.npz",
+        "check a.wfp --device cpu",
+        "bench a.wfp --device cpu",
+        "compile a.wfp --target cpu -o c.wfp",
+        "compile a.wfp --emit graph",
+    ] {
+        sandbox.fails(line, 1, "a.wfp: the program is damaged: it has a weight of type f32[20000]");
+    }
+    // It shows nothing that depends on a large weight, and so does not wait to read one.
+    sandbox.succeeds("inspect a.wfp");
     file[8] = 99;
     sandbox.write("a.wfp", &file);
     sandbox.fails("run a.wfp --input x=x.npy --outputs y.npz", 1, "version 99");
@@ -77,7 +88,7 @@ fn a_processor_that_lacks_an_extension_takes_generic_code_or_says_so() {
     let sandbox = Sandbox::new();
     let from_a_newer_machine = |options: &str| {
         sandbox.succeeds(&format!("compile affine.wf {options} -o a.wfp"));
-        let mut file = ProgramFile::<(u32, bool)>::read(&(Arc::new(sandbox.read("a.wfp")) as _)).unwrap();
+        let mut file = ProgramFile::read(&(Arc::new(sandbox.read("a.wfp")) as _)).unwrap();
         file.program.executables[0].cpu_features.push("avx1024".into());
         sandbox.write("a.wfp", file.to_bytes());
         format!("run a.wfp --device cpu {FILES} --report report.json")

@@ -1,99 +1,12 @@
-//! Damaged programs, tuning files and tensor files. The front ends have fuzz tests of their own.
-
-use std::sync::Arc;
+//! Damaged tuning files and tensor files. Programs and the front ends have fuzz tests of their own.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use wavefuse::{Graph, Options, Program, Tensor, Weights};
-use wavefuse_ir::index::Atom;
-use wavefuse_ir::interpret::interpret;
-use wavefuse_ir::program::{ProgramFile, Step};
-use wavefuse_ir::{Expr, Requirement};
+use wavefuse::Weights;
 use wavefuse_runtime::routing::Import;
 
 use crate::sandbox::{Sandbox, floats, npy, npz};
-use test_support::fuzz::{EDGES, damaged, fuzz, pick, rewrite, sizes};
-
-/// A `.wfp` file, with the compiler's options as their bytes.
-type File = ProgramFile<(u32, bool)>;
-
-fn read(bytes: &[u8]) -> Result<File, String> {
-    File::read(&(Arc::new(bytes.to_vec()) as _)).map_err(|error| error.to_string())
-}
-
-/// A program with every kind of step, buffer and node. Its machine code, which nothing can verify, is left out.
-fn program() -> File {
-    let text = "pub fn f(x: f32[n, 4], at: i32[k], weight w: f32[4, 4], weight b: f32[4]) {
-        let y = softmax(x @ exp(w) + b)[at] * [1.0, 2.0, 3.0, 4.0];
-        (scatter(x, at, y), pad(cumsum(y, 0), 1)[::2], argsort(x[0]) + iota(4))
-    }";
-    let program = Program::compile(&Graph::parse(text, None).unwrap(), &["cpu"], &Options::default());
-    let mut file = read(&program.unwrap().to_bytes()).unwrap();
-    file.program.executables[0].modules.iter_mut().for_each(Vec::clear);
-    file
-}
-
-#[test]
-fn any_damage_to_a_program_is_noticed() {
-    let whole = program().to_bytes();
-    let is_read = |bytes: &Vec<u8>, _: &mut Rng| {
-        assert_eq!(Program::from_bytes(bytes).is_ok(), *bytes == whole);
-        *bytes == whole
-    };
-    fuzz(1_000, |rng| damaged(rng, &whole), is_read);
-}
-
-#[test]
-fn damage_under_a_right_checksum_meets_the_verifiers() {
-    let whole = program().to_bytes();
-    let (header, body) = whole.split_at(24);
-    // The tensors follow a run of zeros, from the start of a page.
-    let tensors = whole.len() / 4096 * 4096 - header.len();
-    let contents = &body[..=body[..tensors].iter().rposition(|&byte| byte != 0).unwrap()];
-    let make = |rng: &mut Rng| {
-        let mut changed = damaged(rng, contents);
-        changed.resize((changed.len() + header.len()).next_multiple_of(4096) - header.len(), 0);
-        changed.extend(&body[tensors..]);
-        let length = (header.len() + changed.len()) as u64;
-        let file = [&header[..12], &crc32fast::hash(&changed).to_le_bytes(), &length.to_le_bytes(), &changed]
-            .concat();
-        Unshown(file)
-    };
-    fuzz(1_000, make, |Unshown(bytes), rng| {
-        let Ok(File { program, source }) = read(bytes) else { return false };
-        assert!(program.to_string().starts_with("fn "));
-        let Some((graph, _)) = source else { return true };
-        let sizes = sizes(&graph, rng);
-        assert!(graph.to_string().starts_with("fn "));
-        if graph.nodes().all(|(_, node)| node.ty.elements().evaluate(&sizes) < 1_000) {
-            let zeros = |ty: &wavefuse_ir::TensorType| Tensor::zeros(ty.dtype, &ty.bound_shape(&sizes));
-            let inputs = Vec::from_iter(graph.signature().inputs.iter().flat_map(|input| zeros(&input.ty)));
-            _ = interpret(&graph, &Vec::from_iter(inputs.iter().map(Tensor::view)));
-        }
-        true
-    });
-}
-
-/// Bytes that would say nothing in a failure's message.
-struct Unshown(Vec<u8>);
-
-impl std::fmt::Debug for Unshown {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} bytes", self.0.len())
-    }
-}
-
-#[test]
-fn a_program_that_nests_without_end_is_refused() {
-    let (mut file, mut steps) = (program(), program());
-    let deep = (0..300).fold(Expr::symbol("n"), |inner, _| Atom::Max(inner, 1.into()).into());
-    file.program.signature.requirements.push(Requirement { non_negative: deep, message: String::new() });
-    let choose = |then, _| vec![Step::Choose { non_negative: 0.into(), then, otherwise: Vec::new() }];
-    steps.program.executables[0].steps.extend((0..300).fold(Vec::new(), choose));
-    for file in [file, steps] {
-        assert!(read(&file.to_bytes()).unwrap_err().contains("damaged"));
-    }
-}
+use test_support::fuzz::{EDGES, damaged, fuzz, pick, rewrite};
 
 #[test]
 fn tunableop_files() {

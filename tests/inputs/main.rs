@@ -10,6 +10,7 @@ mod initializers;
 mod large;
 mod limits;
 mod names;
+mod programs;
 
 use test_support::{onnx, sandbox};
 use wavefuse_onnx::proto;

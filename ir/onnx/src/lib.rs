@@ -39,8 +39,7 @@ use wavefuse_ir::{Bindings, Builder, DType, Graph, Parameter, Signature, Tensor,
 /// The tensor that the caller has for the input of a name, if any.
 pub type Given<'a> = &'a dyn Fn(&str) -> Option<TensorView<'a>>;
 
-/// A model's file, decoded. Neither it nor its external data may be changed in place while it, or a graph
-/// from it, exists.
+/// A model's file, decoded. It and its external data are mapped: `wavefuse_ir::files` tells if they change.
 #[derive(Clone)]
 pub struct Model {
     /// Its graph has been moved to `graph`.

@@ -10,8 +10,6 @@ use std::sync::Arc;
 pub use build::{Builder, MAX_INDEX_SIZE};
 pub use verify::{GraphError, verify_shape};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{Expr, MapOp, ReduceOp, Scalar, Signature, Tensor, TensorType};
 
 /// The most nodes that a graph may have.
@@ -24,7 +22,7 @@ pub const MAX_SHAPE_TERMS: usize = 1 << 10;
 pub const MAX_EXPRESSION_DEPTH: usize = 128;
 
 /// A node's place in its graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(u32);
 
 impl NodeId {
@@ -40,7 +38,7 @@ impl NodeId {
 }
 
 /// What a node computes. In its expressions, variable `k` is the position along the node's axis `k`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Op {
     /// The signature's input of this number.
@@ -152,7 +150,7 @@ pub struct Graph {
 
 impl Graph {
     /// The graph that was taken apart into these, if it is well formed.
-    pub(crate) fn from_parts(
+    pub fn from_parts(
         signature: Signature,
         nodes: Vec<Node>,
         outputs: Vec<NodeId>,
@@ -174,6 +172,14 @@ impl Graph {
     /// Every node, after its operands.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId::new(index), node))
+    }
+
+    /// The tensor of each constant node, in order.
+    pub fn constants(&self) -> impl Iterator<Item = &Arc<Tensor>> + Clone {
+        self.nodes.iter().filter_map(|node| match &node.op {
+            Op::Const(tensor) => Some(tensor),
+            _ => None,
+        })
     }
 
     /// For each node, whether it is known once the weights are, before any run.

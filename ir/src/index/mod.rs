@@ -15,7 +15,6 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use std::sync::Arc;
 
 pub use layout::{axes, element_count, flatten, unflatten};
-use serde::{Deserialize, Serialize};
 
 /// The greatest value of a symbol, and the most elements that a tensor may have.
 pub const MAX_EXTENT: i64 = 1 << 46;
@@ -24,7 +23,7 @@ pub const MAX_EXTENT: i64 = 1 << 46;
 pub type Bindings = BTreeMap<Arc<str>, i64>;
 
 /// A factor that polynomial arithmetic cannot take apart.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[expect(missing_docs, reason = "the operators are the usual ones")]
 pub enum Atom {
     /// A dimension that is bound at run time, from 0 to [`MAX_EXTENT`].
@@ -38,10 +37,9 @@ pub enum Atom {
 }
 
 /// A product of atoms and a number.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Term {
     /// Sorted; empty in the constant term.
-    #[serde(deserialize_with = "crate::nesting::limited")]
     pub atoms: Vec<Atom>,
     /// Never zero.
     pub coefficient: i64,
@@ -57,8 +55,7 @@ struct Polynomial {
 }
 
 /// An integer expression over symbols and index variables.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(from = "Vec<Term>", into = "Vec<Term>")]
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Expr(Arc<Polynomial>);
 
 impl Atom {

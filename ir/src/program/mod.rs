@@ -2,7 +2,6 @@
 //!
 //! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
 
-mod file;
 mod product;
 mod text;
 mod verify;
@@ -10,9 +9,7 @@ mod verify;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use file::{FileError, ProgramFile};
 pub use product::{Activation, Gemm, GemmShape, Operand, Product, Route};
-use serde::{Deserialize, Serialize};
 pub use verify::MalformedProgram;
 
 use crate::{Expr, Signature, Tensor, TensorType};
@@ -29,7 +26,7 @@ pub struct Program {
 }
 
 /// The code and steps for one instruction set.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Executable {
     /// The name of its [`Target`](crate::Target).
     pub isa: String,
@@ -51,7 +48,7 @@ pub struct Executable {
 
 /// An output that is an input with some elements changed. The first launch to write the output copies the input,
 /// whose elements no later step loads. So the two may be the same memory, if that launch is left out.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the type's note explains them")]
 pub struct Update {
     pub input: BufferId,
@@ -63,7 +60,7 @@ pub struct Update {
 /// Its arguments are 8-byte words: a launch's `reads`, `writes` and `scalars`, in that order. On the CPU
 /// the module is one `extern "C" fn(arguments: *const u64, first: i64, end: i64)`, which runs the
 /// workgroups `first..end` of a grid whose second extent is 1.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct EntryPoint {
     /// Its symbol.
     pub name: String,
@@ -76,14 +73,14 @@ pub struct EntryPoint {
 }
 
 /// A buffer's place in its executable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(pub usize);
 
 /// Memory for one dense, row-major tensor.
 ///
 /// It must start at a multiple of 16 bytes, or only of its element's size where the target has
 /// [`unaligned_vectors`](crate::Target::unaligned_vectors). An empty one is never accessed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Buffer {
     /// Who fills it, and how long it lives.
     pub role: Role,
@@ -92,7 +89,7 @@ pub struct Buffer {
 }
 
 /// Who fills a buffer, and how long it lives.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Role {
     /// The signature's input of this number, which may be a weight. Never written.
     Input(usize),
@@ -109,7 +106,7 @@ pub enum Role {
 }
 
 /// One thing that the device does. Steps run in order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Runs a kernel.
     Launch(Launch),
@@ -118,10 +115,8 @@ pub enum Step {
         /// The steps of `then` run when this is 0 or more.
         non_negative: Expr,
         /// What runs when the test holds.
-        #[serde(deserialize_with = "crate::nesting::limited")]
         then: Vec<Step>,
         /// What runs when it does not.
-        #[serde(deserialize_with = "crate::nesting::limited")]
         otherwise: Vec<Step>,
     },
     /// Takes one of several routes with the same results, whichever the runtime finds fastest.
@@ -156,7 +151,7 @@ impl Step {
 }
 
 /// A run of one kernel over a grid of workgroups.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
     /// Which of the executable's kernels runs.
     pub kernel: usize,

@@ -3,13 +3,11 @@
 //! A library call forfeits fusion, so a program holds both our fused kernels and "prologue, library,
 //! epilogue". Which is faster depends on the chip, the library's build and the sizes, so the runtime chooses.
 
-use serde::{Deserialize, Serialize};
-
 use super::{BufferId, Step};
 use crate::{DType, Expr};
 
 /// The shape of `batch` products of an `m` by `k` matrix and a `k` by `n` one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the type's note explains the extents")]
 pub struct GemmShape {
     /// The type of the operands.
@@ -28,7 +26,7 @@ impl GemmShape {
 }
 
 /// Matrix products with the work that was fused around them, and the ways to compute all that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Product {
     /// The shape of its widest contraction.
     pub shape: GemmShape,
@@ -53,14 +51,13 @@ impl Product {
 }
 
 /// One way to compute a [`Product`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Route {
     /// Tells it from the product's other routes, in reports and in the tuning table.
     pub name: String,
     /// It is a candidate at the sizes that make none of these negative.
     pub conditions: Vec<Expr>,
     /// They hold no product.
-    #[serde(deserialize_with = "crate::nesting::limited")]
     pub steps: Vec<Step>,
 }
 
@@ -81,7 +78,7 @@ impl Route {
 
 /// A library call: `result = activation(left @ right + bias)`, worked out in the widened type and rounded
 /// once. The result fills its buffer, as `[batch, m, n]`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gemm {
     /// No extent is 0.
     pub shape: GemmShape,
@@ -105,7 +102,7 @@ impl Gemm {
 }
 
 /// Where a batch of matrices lies in a buffer. All distances count elements.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Operand {
     /// What holds them.
     pub buffer: BufferId,
@@ -120,7 +117,7 @@ pub struct Operand {
 }
 
 /// A function that a library may apply to a product. ReLU is none: the libraries' turns NaN into 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {
     /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.
     GeluTanh,

@@ -1,11 +1,9 @@
-//! Small programs of the mock's one kernel, and tests of the verifier and the file format on them.
+//! Small programs of the mock's one kernel, and tests of the verifier on them.
 
 use std::sync::Arc;
 
-use wavefuse_ir::program::{
-    Buffer, BufferId, EntryPoint, Executable, FileError, Launch, ProgramFile, Role, Step,
-};
-use wavefuse_ir::{Builder, DType, Expr, Parameter, Program, Signature, Tensor, TensorType};
+use wavefuse_ir::program::{Buffer, BufferId, EntryPoint, Executable, Launch, Role, Step};
+use wavefuse_ir::{DType, Expr, Parameter, Program, Signature, Tensor, TensorType};
 
 fn vector(length: impl Into<Expr>) -> TensorType {
     TensorType::new(DType::I32, [length])
@@ -124,39 +122,4 @@ fn the_verifier_names_each_broken_rule() {
 #[test]
 fn a_program_prints_its_buffers_and_steps() {
     insta::assert_snapshot!(chain());
-}
-
-#[test]
-fn a_file_holds_a_shared_constant_once_and_reads_back() {
-    let constant = Tensor::new(&[1000], &[0x1234_5678; 1000]).unwrap();
-    let mut builder = Builder::new("f");
-    let x = builder.input("x", vector(Expr::symbol("n")), false).unwrap();
-    let table = builder.constant(constant.clone()).unwrap();
-    let picked = builder.gather(table, x, 0).unwrap();
-    let file = ProgramFile {
-        program: Program { constants: vec![Arc::new(constant)], ..chain() },
-        source: Some((builder.finish([("y", picked)]).unwrap(), 7_u8)),
-    };
-    let bytes = file.to_bytes();
-    assert!(bytes.len() == 4096 + 4000, "{}", bytes.len());
-    assert_eq!(ProgramFile::read(&(Arc::new(bytes) as _)), Ok(file));
-}
-
-#[test]
-fn every_cut_and_every_changed_byte_is_refused() {
-    let bytes = ProgramFile::<()> { program: weighted(), source: None }.to_bytes();
-    let read = |bytes: &[u8]| ProgramFile::<()>::read(&(Arc::new(bytes.to_vec()) as _)).unwrap_err();
-    for position in 0..bytes.len() {
-        assert!(matches!(read(&bytes[..position]), FileError::Truncated { .. }));
-        let mut changed = bytes.clone();
-        changed[position] ^= 0x10;
-        let message = read(&changed).to_string();
-        let expected = match position {
-            0..8 => "not a wavefuse program",
-            8..12 => "a newer wavefuse wrote it",
-            16..24 => "bytes",
-            _ => "checksum",
-        };
-        assert!(message.contains(expected), "{position}: {message}");
-    }
 }

@@ -145,7 +145,7 @@ struct Approved {
 impl Approved {
     /// The library, if it passed with the problem's type.
     fn load_for(&self, problem: &Problem) -> Result<Option<&dyn Provider>> {
-        if !self.approval.dtypes.contains(&problem.dtype) {
+        if !self.approval.dtype_names.iter().any(|name| name == problem.dtype.name()) {
             return Ok(None);
         }
         let Installation { library, file, .. } = &self.installation;

@@ -28,8 +28,8 @@ pub struct Approval {
     pub build: String,
     /// The size of the index of its kernels.
     pub index_bytes: u64,
-    /// The types that it multiplied. It refused the others.
-    pub dtypes: Vec<DType>,
+    /// The names of the types that it multiplied. It refused the others.
+    pub dtype_names: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,19 +106,21 @@ pub fn serve(request: &str, send: &dyn Fn(&str)) {
 
 fn examine(Request { library, file, index, .. }: &Request, hip: &Arc<Hip>, stream: &Resource) -> Verdict {
     let provider = library.open(file, hip).map_err(|error| error.to_string())?;
-    let (mut dtypes, mut refusal) = (Vec::new(), None);
+    let (mut dtype_names, mut refusal) = (Vec::new(), None);
     for (dtype, result_dtype) in [(F32, F32), (F16, F16), (BF16, BF16), (F64, F64), (I8, I32)] {
         match multiplies_rightly(&*provider, hip, stream, dtype, result_dtype) {
-            Ok(true) => dtypes.push(dtype),
+            Ok(true) => dtype_names.push(dtype.name().into()),
             Ok(false) => return Err(format!("it gave wrong values for a product of {dtype} in its trial")),
             Err(error) => _ = refusal.get_or_insert(error),
         }
     }
     match refusal {
-        Some(error) if dtypes.is_empty() => Err(format!("it refused every product in its trial: {error}")),
+        Some(error) if dtype_names.is_empty() => {
+            Err(format!("it refused every product in its trial: {error}"))
+        }
         _ => {
             let index_bytes = fs::metadata(index).map_or(0, |index| index.len());
-            Ok(Approval { build: provider.build(), index_bytes, dtypes })
+            Ok(Approval { build: provider.build(), index_bytes, dtype_names })
         }
     }
 }
