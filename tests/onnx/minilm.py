@@ -1,6 +1,6 @@
 """Compiles all-MiniLM-L6-v2 once, and holds the program against onnxruntime on padded batches.
 
-minilm.py WAVEFUSE
+minilm.py WAVEFUSE DEVICE...      of cpu, emu:mi300a and emu:gfx1152
 """
 
 import json
@@ -30,14 +30,14 @@ def padded_batch(batch, length):
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
 
 
-def main(wavefuse, folder):
+def main(wavefuse, devices, folder):
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     program, inputs, outputs = (folder / name for name in ["model.wfp", "in.npz", "out.npy"])
     subprocess.run([wavefuse, "compile", model, "--target", TARGETS, "--no-graph", "-o", program], check=True)
     failures = 0
-    for device, sizes in SIZES.items():
-        for batch, length in sizes:
+    for device in devices:
+        for batch, length in SIZES[device]:
             tokens = padded_batch(batch, length)
             np.savez(inputs, **tokens)
             subprocess.run(
@@ -65,4 +65,4 @@ def is_lean(wavefuse, model, folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(main(sys.argv[1], Path(temporary)))
+        sys.exit(main(sys.argv[1], sys.argv[2:], Path(temporary)))
