@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use wavefuse_ir::{Signature, comma_separated};
 use wavefuse_runtime::RuntimeError;
-use wavefuse_runtime::cpu::{self, Cpu};
-use wavefuse_runtime::cuda::Cuda;
-use wavefuse_runtime::hip::Hip;
-use wavefuse_runtime::placement::Placer;
-use wavefuse_runtime::routing::{self, Libraries, Router, rocm};
+use wavefuse_runtime::blas::{self, Libraries, rocm};
+use wavefuse_runtime::device::cpu::{self, Cpu};
+use wavefuse_runtime::device::cuda::Cuda;
+use wavefuse_runtime::device::hip::Hip;
+use wavefuse_runtime::memory::Placer;
+use wavefuse_runtime::tune::Router;
 
 use crate::model::Engine;
 use crate::{
@@ -63,18 +64,16 @@ impl Device {
         let ordinal = detail.map_or(Some(0), |number| number.parse::<i32>().ok().filter(|&n| n >= 0));
         match (kind, detail, ordinal) {
             ("auto", None, _) => Self::auto(fallback::warn),
-            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default()), routing::cpu::providers),
+            ("cpu", None, _) => Self::with_driver(lower, Ok(Cpu::default()), blas::cpu::providers),
             ("reference", None, _) => Ok(Self::new(lower, None)),
             ("hip", _, Some(ordinal)) => {
                 Self::with_driver(format!("hip:{ordinal}"), Hip::open(ordinal), |hip| {
                     rocm::providers(hip, verdicts().as_deref())
                 })
             }
-            ("cuda", _, Some(ordinal)) => Self::with_driver(
-                format!("cuda:{ordinal}"),
-                Cuda::open(ordinal),
-                routing::cublaslt::providers,
-            ),
+            ("cuda", _, Some(ordinal)) => {
+                Self::with_driver(format!("cuda:{ordinal}"), Cuda::open(ordinal), blas::cublaslt::providers)
+            }
             ("emu", Some(chip), _) => Self::emulate(chip),
             _ => Err(Error::Device(format!(
                 "`{name}` is no device; the devices are auto, hip[:N], cuda[:N], cpu, reference and \

@@ -6,7 +6,7 @@ use wavefuse_ir::interpret::InterpretError;
 use wavefuse_ir::text::printable;
 use wavefuse_ir::{BindError, TensorError};
 use wavefuse_runtime::RuntimeError;
-use wavefuse_runtime::routing::TuneError;
+use wavefuse_runtime::tune::TuneError;
 
 /// Why something could not be built, compiled, loaded or run. Each message names the cause.
 ///

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::sync::Once;
 
 use wavefuse_runtime::Machine;
+use wavefuse_runtime::device::hip::Survey;
 use wavefuse_runtime::diagnosis::Diagnosis;
-use wavefuse_runtime::hip::Survey;
 
 use crate::{Device, Error};
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use wavefuse_runtime::placement::{Location, RawTensor};
+use wavefuse_runtime::memory::{Location, RawTensor};
 use wavefuse_runtime::{Resource, RuntimeError};
 
 use crate::{DType, Device, Element, Error, Tensor, TensorError, TensorView};

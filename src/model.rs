@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use wavefuse_ir::Signature;
 use wavefuse_ir::files::Watches;
-use wavefuse_runtime::placement::Decision;
+use wavefuse_runtime::memory::Decision;
 
 use crate::{Device, Error, Gemm, Parameter, Place, Report, Tensor, TensorPlace};
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use wavefuse_runtime::placement::RawTensor;
+use wavefuse_runtime::memory::RawTensor;
 
 use crate::{DType, Device, DeviceTensor, Element, Error, HostBuffer, Tensor, TensorView};
 

@@ -1,6 +1,6 @@
 //! What the user can choose and ask about where tensors lie while a device works on them.
 
-use wavefuse_runtime::placement::{Policy, Sharing};
+use wavefuse_runtime::memory::{Policy, Sharing};
 
 use crate::{Device, Input};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Serialize, Serializer};
-use wavefuse_runtime::placement;
+use wavefuse_runtime::memory;
 
 use crate::DType;
 
@@ -82,12 +82,12 @@ pub enum Place {
 }
 
 impl Place {
-    pub(crate) fn of(place: placement::Place) -> Self {
+    pub(crate) fn of(place: memory::Place) -> Self {
         match place {
-            placement::Place::Aliased => Place::Aliased,
-            placement::Place::Staged => Place::Staged,
-            placement::Place::Uploaded => Place::Uploaded,
-            placement::Place::Device => Place::Device,
+            memory::Place::Aliased => Place::Aliased,
+            memory::Place::Staged => Place::Staged,
+            memory::Place::Uploaded => Place::Uploaded,
+            memory::Place::Device => Place::Device,
         }
     }
 }
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_report_and_a_plan_name_a_place_alike() {
-        use placement::Place::*;
+        use memory::Place::*;
         for place in [Aliased, Staged, Uploaded, Device] {
             assert_eq!(Place::of(place).to_string(), place.name());
         }

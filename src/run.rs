@@ -7,7 +7,7 @@ use wavefuse_ir::files::Watches;
 use wavefuse_ir::index::MAX_EXTENT;
 use wavefuse_ir::interpret::interpret;
 use wavefuse_ir::{Bindings, Parameter, TensorType, comma_separated};
-use wavefuse_runtime::placement::{Location, RawTensor};
+use wavefuse_runtime::memory::{Location, RawTensor};
 
 use crate::model::Engine;
 use crate::operands::Lent;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use wavefuse_runtime::routing::{Outcome, Settings, read_shipped_table};
+use wavefuse_runtime::tune::{Outcome, Settings, read_shipped_table};
 
 use crate::{Device, Error, Model, Tensor, TensorView, files};
 

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use wavefuse_ir::{Program, Target, Tensor};
-use wavefuse_runtime::cpu::Cpu;
-use wavefuse_runtime::placement::Placer;
-use wavefuse_runtime::routing::{
-    self, Addresses, Call, Import, Libraries, Problem, Provider, Router, Search, Settings,
-};
+use wavefuse_runtime::blas::{self, Addresses, Call, Libraries, Problem, Provider, Search};
+use wavefuse_runtime::device::cpu::Cpu;
+use wavefuse_runtime::memory::Placer;
+use wavefuse_runtime::tune::{Import, Router, Settings};
 use wavefuse_runtime::{Device, Model, Resource, RuntimeError};
 
 const DEPTH: usize = 64;
@@ -115,7 +114,7 @@ impl Bench {
         solutions: &'static [&'static str],
         settings: Settings,
     ) -> Arc<Router> {
-        let real = routing::cpu::providers(&Arc::default()).providers.remove(0);
+        let real = blas::cpu::providers(&Arc::default()).providers.remove(0);
         let library = Box::new(Fickle { real, build, solutions, calls: self.calls.clone() });
         Arc::new(Router::new(
             || Libraries { providers: vec![library], ..Libraries::default() },

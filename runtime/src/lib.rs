@@ -2,34 +2,22 @@
 //!
 //! A [`Device`] does little: it allocates, copies and launches. All else is written once, in [`Model`].
 
-mod arena;
-pub mod cpu;
-pub mod cuda;
-mod device;
+pub mod blas;
+pub mod device;
 pub mod diagnosis;
 mod error;
-mod foreign;
-pub mod hip;
-pub mod layout;
+pub mod execute;
 mod machine;
-mod model;
-mod pass;
-pub mod placement;
-mod plan;
-mod planner;
-pub mod profile;
+pub mod memory;
+pub mod plan;
 mod replace;
-mod replay;
-pub mod routing;
-mod timing;
+pub mod tune;
 
 pub use device::{Description, Device, Function, Resource};
 pub use error::RuntimeError;
+pub use execute::{Model, Planner, Usage};
 pub use machine::Machine;
-pub use model::Model;
-pub use pass::Usage;
 pub use plan::Gemm;
-pub use planner::Planner;
 pub use replace::{Destination, TemporaryFile, check_replaceable, remove_temporary_files_and, replace_file};
 
 /// Locks a mutex even after a panic: each of this crate's is whole between any two statements.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use serde::Serialize;
 use serde_json::{Value, json};
-use wavefuse_runtime::profile::StepTime;
+use wavefuse_runtime::execute::profile::StepTime;
 
 use super::execution::{Execution, arguments};
 use super::outputs::OutputFile;

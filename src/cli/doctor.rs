@@ -7,9 +7,9 @@ use clap::Args;
 use serde::Serialize;
 use wavefuse_ir::text::printable;
 use wavefuse_runtime::Machine;
+use wavefuse_runtime::blas::rocm::{self, Tried};
+use wavefuse_runtime::device::hip::{Hip, Survey};
 use wavefuse_runtime::diagnosis::{Diagnosis, Finding, Gpu, Severity};
-use wavefuse_runtime::hip::{Hip, Survey};
-use wavefuse_runtime::routing::rocm::{self, Tried};
 
 use super::self_check::{self, Check};
 use super::{Failure, deliver_report, deliver_summary};

@@ -6,7 +6,7 @@ use serde::Serialize;
 use wavefuse_ir::program::{Executable, Role};
 use wavefuse_ir::text::printable;
 use wavefuse_ir::{Bindings, Signature, TensorView, comma_separated};
-use wavefuse_runtime::layout::{Slot, buffer_bytes, default_arena};
+use wavefuse_runtime::plan::sizes::{Slot, buffer_bytes, default_arena};
 
 use super::table::table;
 use crate::Error;

@@ -2,7 +2,7 @@
 
 use wavefuse_ir::Target;
 use wavefuse_ir::target::Vendor;
-use wavefuse_runtime::placement::{Rules, Sharing};
+use wavefuse_runtime::memory::{Rules, Sharing};
 
 use crate::Device;
 

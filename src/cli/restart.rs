@@ -8,7 +8,7 @@ const PRELOAD: &str = "LD_PRELOAD";
 
 /// Returns if there is no need or no way. Opening HIP then says what it lacks.
 pub fn if_hip_needs_it() {
-    let Some(library) = wavefuse_runtime::hip::newer_cpp_library() else { return };
+    let Some(library) = wavefuse_runtime::device::hip::newer_cpp_library() else { return };
     let (library, others) = (library.to_string_lossy(), env::var(PRELOAD).unwrap_or_default());
     // The loader splits its list at spaces and colons.
     if !library.contains([' ', ':'])

@@ -6,7 +6,7 @@ use clap::Args;
 use serde_json::json;
 use wavefuse_ir::text::printable;
 use wavefuse_ir::{Bindings, Signature, comma_separated};
-use wavefuse_runtime::routing::{Import, check_table, read_bytes};
+use wavefuse_runtime::tune::{Import, check_table, read_bytes};
 
 use super::execution::{Execution, Routing, arguments};
 use super::model_file::Contents;

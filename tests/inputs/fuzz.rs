@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use wavefuse::Weights;
-use wavefuse_runtime::routing::Import;
+use wavefuse_runtime::tune::Import;
 
 use crate::sandbox::{Sandbox, floats, npy, npz};
 use test_support::fuzz::{EDGES, damaged, fuzz, pick, rewrite};

@@ -10,7 +10,7 @@ use wavefuse_compiler::kernel::{
 };
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Scalar, Target};
-use wavefuse_runtime::hip::Hip;
+use wavefuse_runtime::device::hip::Hip;
 use wavefuse_runtime::{Device, Function};
 
 use crate::cases::{ARGUMENT, Case, ROW_LENGTH, ROWS, SLOTS, Slot, operand};

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use super::Severity::{Note, Problem};
 use super::{Finding, Gpu, Kind, Machine};
-use crate::hip::Survey;
+use crate::device::hip::Survey;
 
 const PASS_IN: &str = "Start the container with `--device /dev/kfd --device /dev/dri`";
 

@@ -3,8 +3,8 @@
 use super::Severity::Problem;
 use super::variables::Offered;
 use super::{Finding, Kind, Severity};
+use crate::device::hip::Survey;
 use crate::error::{Result, RuntimeError};
-use crate::hip::Survey;
 
 pub fn unusable(severity: Severity, error: &RuntimeError) -> Finding {
     let cure = "Install the HIP runtime of ROCm 6.2 or newer. wavefuse needs no other part of ROCm";

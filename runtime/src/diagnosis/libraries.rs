@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Severity::{Note, Problem};
 use super::{Finding, Kind, Machine};
-use crate::hip::Survey;
-use crate::routing::rocm::files::{self, Installation};
+use crate::blas::rocm::files::{self, Installation};
+use crate::device::hip::Survey;
 
 /// It looks for files only: a library that has no kernels aborts the process that asks it.
 pub fn check_blas(machine: &Machine, hip: &Survey) -> Vec<Finding> {

@@ -14,8 +14,8 @@ pub use gpus::{Gpu, Node};
 use serde::Serialize;
 
 use crate::Machine;
+use crate::device::hip::Survey;
 use crate::error::{Result, RuntimeError};
-use crate::hip::Survey;
 
 /// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

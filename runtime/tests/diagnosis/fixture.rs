@@ -4,8 +4,8 @@ use std::fs;
 
 use wavefuse_runtime::Machine;
 use wavefuse_runtime::RuntimeError;
+use wavefuse_runtime::device::hip::{Survey, SurveyedGpu};
 use wavefuse_runtime::diagnosis::{Diagnosis, Kind, Severity};
-use wavefuse_runtime::hip::{Survey, SurveyedGpu};
 
 pub const GIB: u64 = 1 << 30;
 

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use mock::Mock;
 use wavefuse_ir::{DType, Program, Tensor, TensorView};
-use wavefuse_runtime::cpu::Cpu;
-use wavefuse_runtime::placement::Placer;
+use wavefuse_runtime::device::cpu::Cpu;
+use wavefuse_runtime::memory::Placer;
 use wavefuse_runtime::{Device, Model, RuntimeError, Usage};
 
 fn vector(elements: impl IntoIterator<Item = i32>) -> Tensor {

@@ -1,4 +1,4 @@
-// Holds the runtime's tables against HIP's headers. `table.inc` is written from runtime/src/hip/api.rs.
+// Holds the runtime's tables against HIP's headers. `table.inc` is written from runtime/src/device/hip/api.rs.
 
 #define __HIP_DISABLE_CPP_FUNCTIONS__
 #include <hip/hip_runtime_api.h>

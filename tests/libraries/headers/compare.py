@@ -35,7 +35,7 @@ def rust_width(of: str) -> int:
 
 
 def provider(library: str) -> Facts:
-    text = (ROOT / f"runtime/src/routing/rocm/{library}.rs").read_text()
+    text = (ROOT / f"runtime/src/blas/rocm/{library}.rs").read_text()
     facts: Facts = {name: int(value) for value, name in re.findall(r"^const \w+: \w+ = (\d+); // (\w+)", text, re.MULTILINE)}
     for name, arguments in re.findall(r"^ +(\w+)\(([^()]*)\) -> i32;", text, re.MULTILINE):
         facts[name] = [rust_width(argument.strip()) for argument in arguments.split(",")]

@@ -1,0 +1,355 @@
+//! AMD GPUs, through HIP's C interface: the machine's own library, or anything else that has its symbols.
+
+pub(crate) mod api;
+mod host;
+pub(crate) mod library;
+mod survey;
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use api::Resolver;
+use api::{Api, Properties, Version};
+pub use library::{OVERRIDE, newer_cpp_library};
+pub use survey::{Survey, SurveyedGpu};
+use wavefuse_ir::Target;
+
+use crate::device::{Description, Device, Function, Resource, insist, terminated};
+use crate::error::{Result, RuntimeError};
+use crate::memory::{Pinning, Sharing};
+
+/// Chips that are no target, but that LLVM's AMDGPUUsage ("Generic Processors") lists in a family.
+const GENERIC_ONLY: [(&str, &[&str]); 2] = [
+    ("gfx9-generic", &["gfx902", "gfx904", "gfx909"]),
+    ("gfx10-1-generic", &["gfx1011", "gfx1012", "gfx1013"]),
+];
+
+/// Tells more of a failure on the device of this ordinal than HIP's status does.
+pub type FaultDetail = fn(i32) -> Option<String>;
+
+/// An AMD GPU.
+pub struct Hip {
+    context: Arc<Context>,
+    description: Description,
+    pinning: Pinning,
+}
+
+struct Context {
+    api: Api,
+    ordinal: i32,
+    diagnose: FaultDetail,
+}
+
+/// Calls a HIP function on the context's device. It is as unsafe as that function.
+macro_rules! call {
+    ($context:expr, $name:ident($($argument:expr),*)) => {
+        $context.activate().and_then(|()| $context.check(stringify!($name), ($context.api.$name)($($argument),*)))
+    };
+}
+
+use call;
+
+impl Context {
+    fn check(&self, call: &'static str, status: i32) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let detail = (self.diagnose)(self.ordinal).map(|detail| format!(": {detail}")).unwrap_or_default();
+        Err(RuntimeError::Driver { call, cause: self.api.explain(status) + &detail })
+    }
+
+    /// HIP's current device belongs to the thread.
+    fn activate(&self) -> Result<()> {
+        // SAFETY: it takes any number.
+        self.check("hipSetDevice", unsafe { (self.api.hipSetDevice)(self.ordinal) })
+    }
+
+    /// Takes charge of a handle. `kept` lives until `release` has been called on it.
+    fn own(
+        self: &Arc<Self>,
+        handle: u64,
+        release: unsafe extern "C" fn(u64) -> i32,
+        kept: Vec<u8>,
+    ) -> Resource {
+        let context = self.clone();
+        Resource::new(handle, move || {
+            // SAFETY: the handle is HIP's, and a release that fails has not released it.
+            let release = || context.check("a release", unsafe { release(handle) });
+            // Nobody is left to hear of a failure.
+            _ = insist(|| context.activate().and_then(|()| release()));
+            drop(kept);
+        })
+    }
+}
+
+impl Hip {
+    /// Opens a GPU of this machine.
+    pub fn open(ordinal: i32) -> Result<Self> {
+        // SAFETY: the functions are HIP's, which is never unloaded.
+        unsafe { Self::with_symbols(library::load()?, ordinal, |_| None) }
+    }
+
+    /// Opens a GPU of whatever stands behind `resolve`.
+    ///
+    /// # Safety
+    /// `resolve` must give functions that act as HIP's of the same names, for the rest of the process.
+    pub unsafe fn with_symbols(resolve: Resolver<'_>, ordinal: i32, diagnose: FaultDetail) -> Result<Self> {
+        let (mut count, mut version, mut properties) = (0, Version(0), Properties::EMPTY);
+        // SAFETY: the caller's promise; each pointer is to a local of the type that HIP fills.
+        let context = unsafe {
+            let context = Context { api: Api::new(resolve)?, ordinal, diagnose };
+            (context.check("hipInit", (context.api.hipInit)(0)))
+                .and_then(|()| {
+                    context.check("hipGetDeviceCount", (context.api.hipGetDeviceCount)(&mut count))
+                })
+                .map_err(|error| RuntimeError::Unavailable(format!("HIP finds no GPU: {error}")))?;
+            if !(0..count).contains(&ordinal) {
+                return Err(RuntimeError::Unavailable(format!("HIP finds {count} GPUs, numbered from 0")));
+            }
+            call!(context, hipRuntimeGetVersion(&mut version.0))?;
+            version.require_supported()?;
+            call!(context, hipGetDevicePropertiesR0600(&mut properties, ordinal))?;
+            context
+        };
+        let description = Description {
+            compute_units: properties.multiprocessors(),
+            sharing: if properties.integrated() { Sharing::Integrated } else { Sharing::Discrete },
+            ..describe(properties.name(), &properties.chip(), version)?
+        };
+        let context = Arc::new(context);
+        let pinning = Pinning::new(context.clone(), context.api.hipHostRegister as usize);
+        Ok(Self { context, description, pinning })
+    }
+
+    /// Makes it this thread's current device, as a library's calls need.
+    pub fn activate(&self) -> Result<()> {
+        self.context.activate()
+    }
+
+    /// HIP's number for it.
+    pub fn ordinal(&self) -> i32 {
+        self.context.ordinal
+    }
+
+    /// The file of the HIP library.
+    pub fn library_file(&self) -> Option<PathBuf> {
+        self.context.api.file()
+    }
+}
+
+fn describe(product: String, chip: &str, version: Version) -> Result<Description> {
+    let exact = Target::named(chip).ok();
+    let listed = GENERIC_ONLY.iter().find(|(_, chips)| chips.contains(&chip)).map(|&(generic, _)| generic);
+    let generic = exact.and_then(|exact| exact.generic).or(listed).and_then(|name| Target::named(name).ok());
+    let caveat = generic.filter(|_| version < Version::FIRST_WITH_GENERICS).map(|generic| {
+        format!("{generic} code needs HIP {}, and this is HIP {version}", Version::FIRST_WITH_GENERICS)
+    });
+    let isas: Vec<_> = exact.into_iter().chain(generic.filter(|_| caveat.is_none())).collect();
+    if isas.is_empty() {
+        let cause = caveat.unwrap_or("wavefuse has no target for it".into());
+        return Err(RuntimeError::Unavailable(format!("{product} is a {chip}: {cause}")));
+    }
+    // The dispatch packet counts lanes along each axis in 32 bits.
+    let (max_grid, max_lanes) = ([i32::MAX as u64, 65535], u32::MAX.into());
+    let (chip, compute_units, driver_version, sharing) = (chip.into(), 0, version.0, Sharing::Discrete);
+    Ok(Description {
+        product,
+        chip,
+        compute_units,
+        driver_version,
+        sharing,
+        isas,
+        caveat,
+        max_grid,
+        max_lanes,
+    })
+}
+
+impl Device for Hip {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Resource> {
+        let (context, mut address) = (&self.context, 0);
+        context.activate()?;
+        // SAFETY: HIP fills the local.
+        let status = unsafe { (context.api.hipMalloc)(&mut address, bytes as usize) };
+        let checked = context.check("hipMalloc", status);
+        if status == api::OUT_OF_MEMORY {
+            let free_bytes = self.free_and_total_bytes().map(|[free, _]| free);
+            return Err(RuntimeError::OutOfMemory { requested_bytes: bytes, free_bytes });
+        }
+        checked.map(|()| self.context.own(address, context.api.hipFree, Vec::new()))
+    }
+
+    fn free_and_total_bytes(&self) -> Option<[u64; 2]> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: HIP fills the locals.
+        unsafe { call!(self.context, hipMemGetInfo(&mut free, &mut total)) }.ok()?;
+        Some([free as u64, total as u64])
+    }
+
+    fn pinning(&self) -> Option<&Pinning> {
+        Some(&self.pinning)
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {
+        // The loader keeps the pointer that it is given.
+        let (image, mut module) = (image.to_vec(), 0);
+        // SAFETY: the caller promises a whole code object, from whose header HIP takes the length.
+        unsafe { call!(self.context, hipModuleLoadData(&mut module, image.as_ptr()))? };
+        Ok(self.context.own(module, self.context.api.hipModuleUnload, image))
+    }
+
+    unsafe fn function(&self, module: &Resource, name: &str, _shared_bytes: u32) -> Result<u64> {
+        let (name, mut function) = (terminated(name.as_bytes()), 0);
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipModuleGetFunction(&mut function, module.handle, name.as_ptr()))? };
+        Ok(function)
+    }
+
+    fn create_stream(&self) -> Result<Resource> {
+        let mut stream = 0;
+        // SAFETY: HIP fills the local.
+        unsafe { call!(self.context, hipStreamCreateWithFlags(&mut stream, api::STREAM_NON_BLOCKING))? };
+        Ok(self.context.own(stream, self.context.api.hipStreamDestroy, Vec::new()))
+    }
+
+    unsafe fn upload(&self, stream: &Resource, to: u64, from: &[u8]) -> Result<()> {
+        let (from, bytes) = (from.as_ptr() as u64, from.len());
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipMemcpyAsync(to, from, bytes, api::HOST_TO_DEVICE, stream.handle)) }
+    }
+
+    unsafe fn download(&self, stream: &Resource, to: *mut [u8], from: u64) -> Result<()> {
+        let (to, bytes) = (to.cast::<u8>() as u64, to.len());
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipMemcpyAsync(to, from, bytes, api::DEVICE_TO_HOST, stream.handle)) }
+    }
+
+    unsafe fn copy(&self, stream: &Resource, to: u64, from: u64, bytes: u64) -> Result<()> {
+        let (bytes, kind) = (bytes as usize, api::DEVICE_TO_DEVICE);
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipMemcpyAsync(to, from, bytes, kind, stream.handle)) }
+    }
+
+    unsafe fn zero(&self, stream: &Resource, to: u64, bytes: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipMemsetAsync(to, 0, bytes as usize, stream.handle)) }
+    }
+
+    unsafe fn launch(
+        &self,
+        stream: &Resource,
+        function: Function,
+        grid: [u64; 2],
+        arguments: &[u64],
+    ) -> Result<()> {
+        let (bytes, [buffer, size, end]) = (size_of_val(arguments), api::LAUNCH_MARKERS);
+        let extra = [buffer, arguments.as_ptr() as usize, size, &raw const bytes as usize, end];
+        let (Function { handle, workgroup_size: lanes, shared_bytes }, [x, y]) =
+            (function, grid.map(|extent| extent as u32));
+        let (stream, none) = (stream.handle, std::ptr::null());
+        // SAFETY: the caller's promise. HIP copies the arguments before it returns.
+        unsafe {
+            call!(
+                self.context,
+                hipModuleLaunchKernel(
+                    handle,
+                    x,
+                    y,
+                    1,
+                    lanes,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    none,
+                    extra.as_ptr()
+                )
+            )
+        }
+    }
+
+    unsafe fn capture(&self, stream: &Resource, queue: &dyn Fn() -> Result<()>) -> Option<Resource> {
+        let (context, graph, mut executable) = (&self.context, Cell::new(0), 0);
+        // SAFETY: the caller's promise; HIP fills the locals.
+        unsafe {
+            call!(context, hipStreamBeginCapture(stream.handle, api::CAPTURE_THREAD_LOCAL)).ok()?;
+            let queued = queue();
+            // The stream does no work until the capture has ended.
+            insist(|| call!(context, hipStreamEndCapture(stream.handle, graph.as_ptr()))).ok()?;
+            let graph = context.own(graph.get(), context.api.hipGraphDestroy, Vec::new());
+            queued.ok()?;
+            call!(context, hipGraphInstantiate(&mut executable, graph.handle, null_mut(), null_mut(), 0))
+                .ok()?;
+            Some(context.own(executable, context.api.hipGraphExecDestroy, Vec::new()))
+        }
+    }
+
+    unsafe fn replay(&self, stream: &Resource, graph: &Resource) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipGraphLaunch(graph.handle, stream.handle)) }
+    }
+
+    unsafe fn timestamp(&self, stream: &Resource) -> Result<Resource> {
+        let mut event = 0;
+        // SAFETY: HIP fills the local.
+        unsafe { call!(self.context, hipEventCreateWithFlags(&mut event, 0))? };
+        let event = self.context.own(event, self.context.api.hipEventDestroy, Vec::new());
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipEventRecord(event.handle, stream.handle))? };
+        Ok(event)
+    }
+
+    unsafe fn wait(&self, stream: &Resource) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipStreamSynchronize(stream.handle)) }
+    }
+
+    unsafe fn elapsed(&self, start: &Resource, end: &Resource) -> Result<Duration> {
+        let mut time_ms = 0.0;
+        // SAFETY: the caller's promise.
+        unsafe { call!(self.context, hipEventElapsedTime(&mut time_ms, start.handle, end.handle))? };
+        Ok(Duration::try_from_secs_f32(time_ms / 1e3).unwrap_or_default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::c_void;
+
+    use super::*;
+
+    fn isas(chip: &str, version: i32) -> std::result::Result<Vec<&'static str>, String> {
+        let description =
+            describe("A GPU".into(), chip, Version(version)).map_err(|error| error.to_string())?;
+        Ok(description.isas.iter().map(|isa| isa.name).collect())
+    }
+
+    #[test]
+    fn generics_follow_the_exact_isa_from_hip_6_4() {
+        assert_eq!(isas("gfx1152", 60_400_000).unwrap(), ["gfx1152", "gfx11-generic"]);
+        assert_eq!(isas("gfx1152", 60_342_134).unwrap(), ["gfx1152"]);
+        assert_eq!(isas("gfx90a", 70_100_000).unwrap(), ["gfx90a"]);
+        assert_eq!(isas("gfx902", 70_100_000).unwrap(), ["gfx9-generic"]);
+        assert!(isas("gfx902", 60_300_000).unwrap_err().contains("needs HIP 6.4, and this is HIP 6.3"));
+        assert!(isas("gfx803", 70_100_000).unwrap_err().contains("no target"));
+    }
+
+    #[test]
+    fn a_library_that_lacks_functions_is_explained_by_its_version() {
+        extern "C" fn version(version: &mut i32) -> i32 {
+            *version = 50_221_153;
+            0
+        }
+        let resolve = |name: &str| (name == "hipRuntimeGetVersion").then_some(version as *const c_void);
+        // SAFETY: the one function has HIP's type.
+        let error = unsafe { Hip::with_symbols(&resolve, 0, |_| None) }.err().unwrap();
+        assert!(error.to_string().starts_with("HIP 5.2 is too old: wavefuse needs 6.2"), "{error}");
+    }
+}

@@ -1,0 +1,299 @@
+//! The executor: a program that is loaded on a device with its weights, and run from any thread.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use wavefuse_ir::program::{BufferId, Executable, Role, Step};
+use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, TensorView};
+
+use crate::device::{Function, Resource};
+use crate::error::{Result, RuntimeError};
+use crate::execute::planner::Planner;
+use crate::execute::run::{Pass, Placed, Usage, Workspace};
+use crate::lock;
+use crate::memory::{Decision, Location, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads};
+use crate::plan::{Gemm, Plan};
+use crate::tune::Router;
+
+/// A program on a device, with its weights bound.
+pub struct Model {
+    planner: Planner,
+    placer: Placer,
+    signature: Signature,
+    /// For each of the signature's inputs, how many before it are no weights.
+    positions: Vec<usize>,
+    /// How often a run reads each buffer.
+    reads: Vec<u64>,
+    residents: BTreeMap<BufferId, Resident>,
+    load: (Usage, Vec<Placed>),
+    /// As many as there have been runs at one time.
+    idle_workspaces: Mutex<Vec<Workspace>>,
+    latest_run: Mutex<(Usage, Vec<Placed>, Arc<Plan>)>,
+    _modules: Vec<Resource>,
+}
+
+impl Model {
+    /// Loads one of the program's executables, binds a tensor to each weight in order, and runs `prepare`.
+    ///
+    /// # Safety
+    /// The machine code must do what the program says of it, as it does when wavefuse's compiler made it.
+    pub unsafe fn load(
+        placer: Placer,
+        router: Arc<Router>,
+        program: &Program,
+        executable: &Executable,
+        weights: &[Arc<Tensor>],
+    ) -> Result<Self> {
+        program.verify()?;
+        let device = placer.device.clone();
+        if !device.runs(executable) {
+            let product = &device.description().product;
+            return Err(RuntimeError::Unavailable(format!(
+                "{product} cannot run this {} code",
+                executable.isa
+            )));
+        }
+        let (signature, bindings) = bind_weights(&program.signature, weights)?;
+        // SAFETY: the caller's promise.
+        let modules = executable.modules.iter().map(|image| unsafe { device.load_module(image) });
+        let modules = modules.collect::<Result<Vec<_>>>()?;
+        let functions = executable.kernels.iter().map(|kernel| {
+            let (workgroup_size, shared_bytes) = (kernel.workgroup_size, kernel.launch_shared_bytes);
+            // SAFETY: the module is this device's.
+            let handle = unsafe { device.function(&modules[kernel.module], &kernel.name, shared_bytes)? };
+            Ok(Function { handle, workgroup_size, shared_bytes })
+        });
+        let functions = functions.collect::<Result<_>>()?;
+        let positions = signature
+            .inputs
+            .iter()
+            .scan(0, |count, input| Some(std::mem::replace(count, *count + usize::from(!input.is_weight))));
+        let mut model = Model {
+            positions: positions.collect(),
+            planner: Planner::new(device, router, executable, functions, bindings),
+            placer,
+            signature,
+            reads: count_reads(executable),
+            residents: BTreeMap::new(),
+            load: Default::default(),
+            idle_workspaces: Mutex::default(),
+            latest_run: Mutex::default(),
+            _modules: modules,
+        };
+        let source = |buffer: &wavefuse_ir::program::Buffer| match buffer.role {
+            Role::Input(number) if model.signature.inputs[number].is_weight => {
+                Some(weights[number - model.positions[number]].clone())
+            }
+            Role::Constant(number) => Some(program.constants[number].clone()),
+            _ => None,
+        };
+        let sources: Vec<_> = executable.buffers.iter().map(source).collect();
+        model.prepare(&sources)?;
+        Ok(model)
+    }
+
+    /// Fills the resident buffers, from each one's source on the host or by the steps of `prepare`. What
+    /// only those steps read is on the device no longer than they need it.
+    fn prepare(&mut self, sources: &[Option<Arc<Tensor>>]) -> Result<()> {
+        let (executable, placer, residents) = (&self.planner.executable, &self.placer, &mut self.residents);
+        let (plan, kept) = (Arc::new(self.planner.for_load()?), Step::reads(&executable.steps));
+        // SAFETY: the sources outlive this function.
+        let _files = unsafe { placer.register_files(kept.iter().filter_map(|id| sources[id.0].as_ref())) };
+        let mut workspace = Workspace::new(&*placer.device)?;
+        let mut pass = Pass::begin(placer, &plan, &mut workspace, vec![0; sources.len()])?;
+        let make_resident = |pass: &mut Pass<'_>, residents: &mut BTreeMap<_, Resident>, id: BufferId| {
+            let (resident, upload) = match (&sources[id.0], plan.lifetimes.get(&id)) {
+                _ if residents.contains_key(&id) => return Ok(()),
+                (Some(weight), _) if !weight.view().bytes().is_empty() => {
+                    let (resident, decision) = placer.place_weight(weight, kept.contains(&id))?;
+                    let upload =
+                        (decision.place == Place::Uploaded).then(|| RawTensor::reading(&weight.view()));
+                    pass.record(id, resident.bytes, decision);
+                    (resident, upload)
+                }
+                (None, Some(lifetime)) if executable.buffers[id.0].role == Role::Prepared => {
+                    (placer.allocate_resident(lifetime.bytes)?, None)
+                }
+                _ => return Ok(()),
+            };
+            pass.addresses[id.0] = residents.entry(id).or_insert(resident).address();
+            // SAFETY: the memory has the weight's size, and leaves `residents` only after a wait.
+            upload.map_or(Ok(()), |weight| unsafe { pass.upload(pass.addresses[id.0], weight.bytes) })
+        };
+        for (step, launch) in plan.steps.iter().enumerate() {
+            launch.buffers.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
+            // SAFETY: the arena and `residents` hold its buffers, and lose them only after a wait.
+            unsafe { pass.launch(launch)? };
+            for id in launch.buffers.iter().filter(|id| !kept.contains(id)) {
+                if residents.contains_key(id) && plan.lifetimes[id].last == step {
+                    pass.wait()?;
+                    residents.remove(id);
+                }
+            }
+        }
+        kept.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
+        let (usage, placed) = pass.finish()?;
+        placer.share(residents.iter().filter_map(|(id, resident)| Some((sources[id.0].as_ref()?, resident))));
+        let device_bytes = residents.values().map(Resident::device_bytes).sum();
+        self.load = (Usage { device_bytes, arena_bytes: 0, ..usage }, placed);
+        Ok(())
+    }
+
+    /// The outputs for one tensor for each input that is no weight.
+    pub fn run(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe { pass.launch_all() }).map(|(outputs, ())| outputs)
+    }
+
+    /// Computes the outputs into the caller's tensors.
+    ///
+    /// # Safety
+    /// `bindings` must be what [`Self::bind`] gave for `inputs`, and `outputs` must have the types that follow.
+    /// All must be valid until it returns. Nothing else may use an output, but an input may overlap it.
+    pub unsafe fn run_into(
+        &self,
+        bindings: Bindings,
+        inputs: &[RawTensor],
+        outputs: &[RawTensor],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise; `execute_into` has placed every buffer.
+        unsafe {
+            self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |pass| pass.launch_all())
+        }
+    }
+
+    /// Places every buffer, has `work` launch the kernels, and collects the outputs.
+    pub(crate) fn execute<T>(
+        &self,
+        inputs: &[TensorView<'_>],
+        work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
+    ) -> Result<(Vec<Tensor>, T)> {
+        let plan = self.planner.for_run(self.bind(inputs)?)?;
+        let types = self.signature.outputs.iter().map(|output| &output.ty);
+        let outputs = types.map(|ty| Ok(Tensor::zeros(ty.dtype, &ty.bound_shape(&plan.bindings))?));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let reading = Vec::from_iter(inputs.iter().map(RawTensor::reading));
+        let writing = Vec::from_iter(outputs.iter_mut().map(RawTensor::writing));
+        // SAFETY: the inputs are borrowed, and the outputs were made to fit.
+        let result = unsafe { self.execute_into(plan, &reading, &writing, work)? };
+        Ok((outputs, result))
+    }
+
+    /// # Safety
+    /// As for [`Self::run_into`].
+    unsafe fn execute_into<T>(
+        &self,
+        plan: Arc<Plan>,
+        inputs: &[RawTensor],
+        outputs: &[RawTensor],
+        work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut addresses = vec![0; self.reads.len()];
+        self.residents.iter().for_each(|(id, resident)| addresses[id.0] = resident.address());
+        // A failed run does not hand its workspace back, which frees the memory.
+        let idle = lock(&self.idle_workspaces).pop();
+        let mut workspace = idle.map_or_else(|| Workspace::new(&*self.placer.device), Ok)?;
+
+        let mut pass = Pass::begin(&self.placer, &plan, &mut workspace, addresses)?;
+        for &id in plan.lifetimes.keys() {
+            let role = &self.planner.executable.buffers[id.0].role;
+            let (need, tensor) = match (Need::of(role, &self.signature, self.reads[id.0]), role) {
+                (Ok(need @ Need::Input { .. }), &Role::Input(number)) => {
+                    (need, &inputs[self.positions[number]])
+                }
+                (Ok(need), &Role::Output(number)) => (need, &outputs[number]),
+                _ => continue,
+            };
+            let is_in_place = self.is_updated_in_place(id, tensor, inputs);
+            if is_in_place {
+                pass.skip_copy(id);
+            }
+            // SAFETY: the caller's promise. No step loads an input once its update has begun.
+            unsafe { pass.place(id, need, tensor, if is_in_place { &[] } else { inputs })? };
+        }
+        let result = work(&mut pass)?;
+        let (usage, placed) = pass.finish()?;
+        lock(&self.idle_workspaces).push(workspace);
+        *lock(&self.latest_run) = (usage, placed, plan);
+        Ok(result)
+    }
+
+    /// Whether a buffer is an output on the device that is the input which it updates, and no other.
+    fn is_updated_in_place(&self, id: BufferId, tensor: &RawTensor, inputs: &[RawTensor]) -> bool {
+        let Executable { updates, buffers, .. } = self.executable();
+        updates.iter().filter(|update| update.output == id).any(|update| {
+            let Role::Input(number) = buffers[update.input.0].role else { return false };
+            let mut overlapping = inputs.iter().enumerate().filter(|(_, input)| input.overlaps(tensor));
+            let is_own = |(position, input): (usize, &RawTensor)| {
+                !self.signature.inputs[number].is_weight
+                    && position == self.positions[number]
+                    && input.bytes == tensor.bytes
+            };
+            tensor.location == Location::Device
+                && overlapping.next().is_some_and(is_own)
+                && overlapping.next().is_none()
+        })
+    }
+
+    /// The sizes that the weights bind.
+    pub fn weight_bindings(&self) -> &Bindings {
+        &self.planner.bindings
+    }
+
+    /// The sizes of a run with one tensor for each input that is no weight.
+    pub fn bind(&self, inputs: &[impl Shaped]) -> Result<Bindings> {
+        let mut bindings = self.planner.bindings.clone();
+        self.signature.bind_some(|input| !input.is_weight, inputs, &mut bindings)?;
+        Ok(bindings)
+    }
+
+    /// Its code, through which its products are tuned.
+    pub fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
+    /// What it runs, without the modules.
+    pub fn executable(&self) -> &Executable {
+        &self.planner.executable
+    }
+
+    /// What loading took. Its memory is what stays on the device.
+    pub fn load_usage(&self) -> Usage {
+        self.load.0
+    }
+
+    /// What the latest run to succeed took on top of that, and its matrix products.
+    pub fn latest_run(&self) -> (Usage, Vec<Gemm>) {
+        let (usage, _, plan) = &*lock(&self.latest_run);
+        (*usage, plan.gemms.clone())
+    }
+
+    /// The name, size and place of each tensor of the host's that loading or the latest run used.
+    pub fn placements(&self) -> Vec<(String, u64, Decision)> {
+        let name = |id: &BufferId| buffer_name(&self.planner.executable.buffers[id.0].role, &self.signature);
+        let named = |(id, bytes, decision): &Placed| Some((name(id)?, *bytes, decision.clone()));
+        self.load.1.iter().chain(&lock(&self.latest_run).1).filter_map(named).collect()
+    }
+}
+
+/// The symbols that the weights bind, and the signature that runs must then meet: a weight's extent that
+/// depends on another input can only be checked there.
+fn bind_weights(signature: &Signature, weights: &[Arc<Tensor>]) -> Result<(Signature, Bindings)> {
+    let views: Vec<_> = weights.iter().map(|weight| weight.view()).collect();
+    let (mut checked, mut bindings) = (signature.clone(), Bindings::new());
+    signature.bind_some(|input| input.is_weight, &views, &mut bindings)?;
+    for (weight, view) in signature.inputs.iter().filter(|input| input.is_weight).zip(&views) {
+        for (extent, &found) in weight.ty.shape.iter().zip(view.shape()) {
+            if !extent.symbols().iter().all(|symbol| bindings.contains_key(symbol)) {
+                let message =
+                    format!("the weight `{}` is {view:?}, which must be {}", weight.name, weight.ty);
+                let excess = extent - found as i64;
+                let bounds = [-excess.clone(), excess];
+                checked.requirements.extend(
+                    bounds.map(|non_negative| Requirement { non_negative, message: message.clone() }),
+                );
+            }
+        }
+    }
+    Ok((checked, bindings))
+}

@@ -1,0 +1,165 @@
+//! A run under observation: how long it and each of its steps take, and what each step writes.
+
+use std::time::Duration;
+
+use memmap2::MmapMut;
+use rayon::prelude::*;
+use wavefuse_ir::program::{BufferId, Role};
+use wavefuse_ir::target::Vendor;
+use wavefuse_ir::{Tensor, TensorView};
+
+use crate::error::{Result, RuntimeError};
+use crate::execute::model::Model;
+use crate::execute::run::Pass;
+use crate::execute::timing;
+
+/// One launch or library call of a run.
+#[derive(Clone, Debug)]
+pub struct StepTime {
+    /// The kernel's, or the library's.
+    pub name: String,
+    /// The median, by the device's clock.
+    pub time: Duration,
+    /// The size of its buffers. The launches of one split reduction have the same, and share them by time.
+    pub bytes: u64,
+}
+
+/// What a buffer held once it was complete.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    /// Which buffer.
+    pub buffer: BufferId,
+    /// The number and name of each step that wrote it; none if it was prepared at load.
+    pub writers: Vec<(usize, String)>,
+    /// Its elements.
+    pub bytes: Vec<u8>,
+}
+
+impl Model {
+    /// As [`Self::run`], many times over, with the median time of the launches alone, as a steady run replays them.
+    pub fn time(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe { time_replay(pass) })
+    }
+
+    /// As [`Self::time`], for a run that updates each output in place that can be.
+    pub fn time_in_place(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
+        // SAFETY: `execute` has placed every buffer.
+        self.execute(inputs, |pass| unsafe {
+            let launch_plainly =
+                |pass: &mut Pass<'_>| pass.plan.steps.iter().try_for_each(|step| pass.launch(step));
+            launch_plainly(pass)?;
+            self.executable().updates.iter().for_each(|update| pass.skip_copy(update.output));
+            let time = time_replay(pass)?;
+            // The rounds have updated the outputs over and over, so they are computed afresh.
+            launch_plainly(pass).map(|()| time)
+        })
+    }
+
+    /// As [`Self::time`], with a timestamp between each two steps. Then it times a copy of `copied_bytes`
+    /// within the device's memory in the same way, if there is room.
+    pub fn time_steps(
+        &self,
+        inputs: &[TensorView<'_>],
+        copied_bytes: Option<u64>,
+    ) -> Result<(Vec<StepTime>, Option<Duration>)> {
+        let timed = self.execute(inputs, |pass| {
+            let plan = pass.plan;
+            // SAFETY: `execute` has placed every buffer.
+            let times =
+                timing::medians(pass, plan.steps.len(), |pass, k| unsafe { pass.launch(&plan.steps[k]) })?;
+            let steps = Vec::from_iter(plan.steps.iter().zip(times));
+            let shares = steps.chunk_by(|(a, _), (b, _)| a.buffers == b.buffers).flat_map(|run| {
+                let sizes = run[0].0.buffers.iter().filter_map(|id| Some(plan.lifetimes.get(id)?.bytes));
+                let (bytes, whole) = (sizes.sum::<u64>() as f64, run.iter().map(|(_, time)| time).sum());
+                run.iter().map(move |&(step, time)| {
+                    let part = if time == whole { 1.0 } else { time.div_duration_f64(whole) };
+                    StepTime { name: step.name.clone(), time, bytes: (bytes * part) as u64 }
+                })
+            });
+            let copy = match copied_bytes.map(|bytes| time_copy(pass, bytes)) {
+                Some(Err(RuntimeError::OutOfMemory { .. })) => None,
+                timed => timed.transpose()?,
+            };
+            Ok((shares.collect(), copy))
+        });
+        timed.map(|(_, times)| times)
+    }
+
+    /// Runs once, and copies each buffer that was computed before another takes its memory, in that order.
+    pub fn snapshots(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Snapshot>> {
+        let buffers = &self.executable().buffers;
+        let (outputs, mut snapshots) = self.execute(inputs, |pass| {
+            let (plan, mut snapshots) = (pass.plan, Vec::new());
+            for &buffer in plan.lifetimes.keys().filter(|id| buffers[id.0].role == Role::Prepared) {
+                snapshots.push(Snapshot { buffer, writers: Vec::new(), bytes: read(pass, buffer)? });
+            }
+            let mut writers = vec![Vec::new(); buffers.len()];
+            for (number, step) in plan.steps.iter().enumerate() {
+                step.buffers[step.reads..]
+                    .iter()
+                    .for_each(|id| writers[id.0].push((number, step.name.clone())));
+            }
+            for (number, step) in plan.steps.iter().enumerate() {
+                // SAFETY: `execute` has placed every buffer.
+                unsafe { pass.launch(step)? };
+                for &buffer in step.buffers[step.reads..].iter().filter(|id| plan.lifetimes.contains_key(id))
+                {
+                    if writers[buffer.0].last().is_some_and(|&(last, _)| last == number) {
+                        let writers = std::mem::take(&mut writers[buffer.0]);
+                        let is_output = matches!(buffers[buffer.0].role, Role::Output(_));
+                        let bytes = if is_output { Vec::new() } else { read(pass, buffer)? };
+                        snapshots.push(Snapshot { buffer, writers, bytes });
+                    }
+                }
+            }
+            Ok(snapshots)
+        })?;
+        // An output may lie in the host's memory, from which nothing downloads.
+        for snapshot in &mut snapshots {
+            if let Role::Output(number) = buffers[snapshot.buffer.0].role {
+                snapshot.bytes = outputs[number].bytes().to_vec();
+            }
+        }
+        Ok(snapshots)
+    }
+}
+
+/// # Safety
+/// Every buffer of the plan must have its memory until the pass ends.
+unsafe fn time_replay(pass: &mut Pass<'_>) -> Result<Duration> {
+    // SAFETY: the caller's promise.
+    let launch_all = |pass: &mut Pass<'_>| unsafe { pass.launch_all() };
+    // With this round, the one that is captured is among those that the timing leaves out.
+    launch_all(pass).and_then(|()| timing::median(pass, launch_all))
+}
+
+fn time_copy(pass: &mut Pass<'_>, bytes: u64) -> Result<Duration> {
+    let device = pass.device;
+    let (source, target) = (device.allocate(bytes)?, device.allocate(bytes)?);
+    // The CPU copies on the thread that asks, and one core cannot use all of the memory's bandwidth.
+    let is_cpu = device.description().isas[0].vendor == Vendor::Cpu;
+    let part_bytes = bytes.div_ceil(if is_cpu { rayon::current_num_threads() as u64 } else { 1 });
+    // SAFETY: the memory is this device's and has that size, and `median` waits however it ends. Without the
+    // fill, pages that were never written could all be one page.
+    unsafe {
+        device.zero(pass.stream(), source.handle, bytes).and_then(|()| pass.wait())?;
+        timing::median(pass, |pass| {
+            let stream = pass.stream();
+            let copy =
+                |at| device.copy(stream, target.handle + at, source.handle + at, part_bytes.min(bytes - at));
+            (0..bytes.div_ceil(part_bytes)).into_par_iter().try_for_each(|part| copy(part * part_bytes))
+        })
+    }
+}
+
+/// What a buffer in the device's own memory holds once the work so far is done.
+fn read(pass: &Pass<'_>, buffer: BufferId) -> Result<Vec<u8>> {
+    let length = pass.plan.lifetimes[&buffer].bytes;
+    // HIP refuses a copy to memory that is registered in part, as the heap's may be.
+    let mut pages = MmapMut::map_anon(length as usize)
+        .map_err(|_| RuntimeError::OutOfMemory { requested_bytes: length, free_bytes: None })?;
+    // SAFETY: both ends have this length, and outlive the wait.
+    let queued = unsafe { pass.device.download(pass.stream(), &raw mut pages[..], pass.addresses[buffer.0]) };
+    queued.and(pass.wait()).map(|()| pages.to_vec())
+}

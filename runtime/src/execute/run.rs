@@ -1,0 +1,249 @@
+//! One pass through a plan on a device: gives each buffer an address, launches, and collects the
+//! outputs and fault flags. However a pass ends, the device is done with its memory by then.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use wavefuse_ir::program::BufferId;
+
+use crate::device::{Device, Resource};
+use crate::error::{Result, RuntimeError};
+use crate::execute::replay::{Launches, Replays};
+use crate::memory::{Decision, Location, Need, Place, Placer, RawTensor, Staging};
+use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
+
+/// What a device did and held.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// Kernel launches.
+    pub launches: u64,
+    /// Bytes of tensors that were copied to or from the device.
+    pub copied_bytes: u64,
+    /// Bytes of tensors that it used where they lie in host memory.
+    pub aliased_bytes: u64,
+    /// Memory that was allocated on it.
+    pub device_bytes: u64,
+    /// The part of that which intermediate results need.
+    pub arena_bytes: u64,
+}
+
+/// A tensor of the host's: its buffer, its size, and where it was put.
+pub type Placed = (BufferId, u64, Decision);
+
+/// A stream and device memory that serve one pass at a time, and grow to fit the largest.
+pub struct Workspace {
+    /// The copy of an input or output, or for `None` the arena, with its size.
+    memory: BTreeMap<Option<BufferId>, (Resource, u64)>,
+    staging: Staging,
+    replays: Replays,
+    stream: Resource,
+}
+
+impl Workspace {
+    pub fn new(device: &dyn Device) -> Result<Self> {
+        let (memory, staging, replays) = Default::default();
+        Ok(Self { memory, staging, replays, stream: device.create_stream()? })
+    }
+
+    fn reserve(&mut self, placer: &Placer, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
+        // The old memory goes first, since both may not fit.
+        let kept = self.memory.remove(&owner).filter(|&(_, size)| size >= bytes);
+        let memory = kept.map_or_else(|| placer.allocate(bytes).map(|memory| (memory, bytes)), Ok)?;
+        Ok(self.memory.entry(owner).or_insert(memory).0.handle)
+    }
+}
+
+pub struct Pass<'a> {
+    pub device: &'a dyn Device,
+    pub plan: &'a Arc<Plan>,
+    placer: &'a Placer,
+    workspace: &'a mut Workspace,
+    /// For each of the executable's buffers; 0 while it has no memory.
+    pub addresses: Vec<u64>,
+    arena: u64,
+    aliases: Vec<Resource>,
+    /// Each output that is not computed in place, and where it is computed.
+    deliveries: Vec<(RawTensor, u64)>,
+    overwrites_inputs: bool,
+    /// The steps that would copy an input onto itself, in order.
+    pub skipped: Vec<usize>,
+    flags: Vec<u8>,
+    usage: Usage,
+    placed: Vec<Placed>,
+    is_finished: bool,
+}
+
+impl<'a> Pass<'a> {
+    /// Places the plan's temporaries and clears its flags. `addresses` has the buffers that outlive it.
+    pub fn begin(
+        placer: &'a Placer,
+        plan: &'a Arc<Plan>,
+        workspace: &'a mut Workspace,
+        mut addresses: Vec<u64>,
+    ) -> Result<Self> {
+        let device = &*placer.device;
+        let arena =
+            if plan.arena_bytes > 0 { workspace.reserve(placer, None, plan.arena_bytes)? } else { 0 };
+        plan.offsets.iter().for_each(|&(id, offset)| addresses[id.0] = arena + offset);
+        let pass = Pass {
+            device,
+            plan,
+            placer,
+            workspace,
+            addresses,
+            arena,
+            aliases: Vec::new(),
+            deliveries: Vec::new(),
+            overwrites_inputs: false,
+            skipped: Vec::new(),
+            flags: vec![0; plan.faults.len() * FLAG_STRIDE],
+            usage: Usage::default(),
+            placed: Vec::new(),
+            is_finished: false,
+        };
+        if !pass.flags.is_empty() {
+            // SAFETY: the flags lie at the start of the arena, which outlives the pass.
+            unsafe { device.zero(pass.stream(), arena, pass.flags.len() as u64)? };
+        }
+        Ok(pass)
+    }
+
+    pub fn stream(&self) -> &Resource {
+        &self.workspace.stream
+    }
+
+    /// Notes where a tensor of the host's was put.
+    pub fn record(&mut self, id: BufferId, bytes: u64, decision: Decision) {
+        match decision.place {
+            Place::Aliased => self.usage.aliased_bytes += bytes,
+            Place::Staged | Place::Uploaded => self.usage.copied_bytes += bytes,
+            Place::Device => {}
+        }
+        self.placed.push((id, bytes, decision));
+    }
+
+    /// Copies host memory to the device.
+    ///
+    /// # Safety
+    /// Both ends must be valid until the next wait.
+    pub unsafe fn upload(&mut self, to: u64, from: Range<usize>) -> Result<()> {
+        let Workspace { staging, stream, .. } = self.workspace;
+        // SAFETY: the caller's promise.
+        unsafe { staging.upload(self.device, stream, to, from) }
+    }
+
+    /// Gives the buffer of an input or output its memory. An output is filled once the pass is finished.
+    ///
+    /// # Safety
+    /// The tensor must have the buffer's size, and outlive the pass. If it is an output, nothing else may use
+    /// it but `inputs`, which must be all of the pass's.
+    pub unsafe fn place(
+        &mut self,
+        id: BufferId,
+        need: Need,
+        tensor: &RawTensor,
+        inputs: &[RawTensor],
+    ) -> Result<()> {
+        let (bytes, is_output) = (tensor.bytes.len() as u64, matches!(need, Need::Output { .. }));
+        let (decision, memory) = if is_output && inputs.iter().any(|input| input.overlaps(tensor)) {
+            self.overwrites_inputs = true;
+            let reason = "it overlaps an input, so it is computed elsewhere and then copied";
+            let place = if tensor.location == Location::Host { Place::Staged } else { Place::Device };
+            (Decision::new(place, reason), None)
+        } else if tensor.location == Location::Device {
+            let memory = Resource::unowned(tensor.bytes.start as u64);
+            (Decision::new(Place::Device, "it is a tensor that stays on the device"), Some(memory))
+        } else {
+            let has_room = self.workspace.memory.get(&Some(id)).is_some_and(|&(_, size)| size >= bytes);
+            // SAFETY: the caller's promise; the pass waits before it drops its aliases.
+            unsafe { self.placer.place(need, tensor, has_room) }
+        };
+        self.record(id, bytes, decision);
+        if let Some(memory) = memory {
+            self.addresses[id.0] = memory.handle;
+            self.aliases.push(memory);
+            return Ok(());
+        }
+        let copy = self.workspace.reserve(self.placer, Some(id), bytes)?;
+        self.addresses[id.0] = copy;
+        if is_output {
+            self.deliveries.push((tensor.clone(), copy));
+            return Ok(());
+        }
+        // SAFETY: the caller's promise; the copy has the tensor's size, and outlives the pass.
+        unsafe { self.upload(copy, tensor.bytes.clone()) }
+    }
+
+    /// # Safety
+    /// Each buffer of the step that is not empty must have memory of its size until the next wait.
+    pub unsafe fn launch(&mut self, step: &PlannedStep) -> Result<()> {
+        // SAFETY: the caller's promise; the arena outlives the pass.
+        unsafe { step.queue(self.device, self.stream(), &self.addresses, self.arena) }
+    }
+
+    /// Launches every step that is not skipped.
+    ///
+    /// # Safety
+    /// Every buffer of the plan must have its memory until the pass ends.
+    pub unsafe fn launch_all(&mut self) -> Result<()> {
+        let Self { plan, ref addresses, arena, ref skipped, .. } = *self;
+        let Workspace { replays, stream, .. } = self.workspace;
+        // SAFETY: the caller's promise. The pass before this one has waited.
+        unsafe { replays.queue(self.device, stream, Launches { plan, addresses, arena, skipped }) }
+    }
+
+    /// Leaves out the copy with which an [`Update`](wavefuse_ir::program::Update) of this output starts.
+    pub fn skip_copy(&mut self, output: BufferId) {
+        self.skipped.extend(self.plan.lifetimes.get(&output).map(|lifetime| lifetime.first));
+        self.skipped.sort_unstable();
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is this device's.
+        unsafe { self.device.settle(self.stream()) }
+    }
+
+    /// Waits for the outputs, and fails if a kernel has set a flag.
+    pub fn finish(mut self) -> Result<(Usage, Vec<Placed>)> {
+        let (device, Workspace { staging, stream, memory, .. }) = (self.device, &mut *self.workspace);
+        let start = self.flags.as_mut_ptr().expose_provenance();
+        let check_flags = || {
+            let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.faults);
+            let raised = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0));
+            raised.map_or(Ok(()), |(_, message)| Err(RuntimeError::Fault(message.clone())))
+        };
+        // SAFETY: both ends of each copy have its size, and live until a wait here or the one in `drop`.
+        unsafe {
+            if !self.flags.is_empty() {
+                staging.download(device, stream, start..start + self.flags.len(), self.arena)?;
+                // A run that fails leaves its inputs as they were.
+                if self.overwrites_inputs {
+                    staging.finish(device, stream).and_then(|()| check_flags())?;
+                }
+            }
+            for (RawTensor { location, bytes, .. }, from) in self.deliveries.drain(..) {
+                match location {
+                    Location::Host => staging.download(device, stream, bytes, from)?,
+                    Location::Device => device.copy(stream, bytes.start as u64, from, bytes.len() as u64)?,
+                }
+            }
+            staging.finish(device, stream)?;
+        }
+        self.is_finished = true;
+        check_flags()?;
+        let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
+        let (launches, arena_bytes) =
+            ((self.plan.steps.len() - self.skipped.len()) as u64, self.plan.arena_bytes);
+        Ok((Usage { launches, device_bytes, arena_bytes, ..self.usage }, std::mem::take(&mut self.placed)))
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            // The error that cut the pass short is the one to report.
+            _ = self.wait();
+        }
+    }
+}

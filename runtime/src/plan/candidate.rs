@@ -1,0 +1,163 @@
+//! A product at real sizes, and the candidates that could compute it.
+//!
+//! A candidate is named by words: `wavefuse ROUTE` for a kernel of ours, `LIBRARY ROUTE` for a library's
+//! first choice at whatever the sizes are, and `LIBRARY ROUTE SOLUTION` for one solution of a library.
+
+use std::sync::Arc;
+
+use wavefuse_ir::program::{Gemm, Operand, Product, Route};
+use wavefuse_ir::target::Vendor;
+use wavefuse_ir::{Bindings, Expr};
+
+use crate::blas::{Call, Layout, Problem, Provider, Search};
+use crate::error::{Result, RuntimeError};
+use crate::execute::planner::Planner;
+use crate::plan::sizes::open_routes;
+
+/// The provider that our own kernels are.
+pub const OURS: &str = "wavefuse";
+
+/// One way to compute a product, ready to be planned.
+pub struct Candidate<'a> {
+    pub name: String,
+    pub route: &'a Route,
+    /// One for each of the route's gemms.
+    pub calls: Vec<Arc<dyn Call>>,
+}
+
+/// The first word of a candidate's name, and the rest.
+pub fn split(name: &str) -> (&str, &str) {
+    name.split_once(' ').unwrap_or((name, ""))
+}
+
+/// A product of a loaded executable, at real sizes.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub planner: &'a Planner,
+    pub product: &'a Product,
+    pub bindings: &'a Bindings,
+}
+
+impl<'a> Site<'a> {
+    pub fn count(&self, expression: &Expr) -> u64 {
+        expression.evaluate(self.bindings).max(0) as u64
+    }
+
+    /// The batch, m, n and k.
+    pub fn extents(&self) -> [u64; 4] {
+        self.product.shape.extents().map(|extent| self.count(extent))
+    }
+
+    /// What the table calls it.
+    pub fn name(&self) -> String {
+        crate::tune::key::describe(self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.extents()[..3].contains(&0)
+    }
+
+    pub fn is_on_cpu(&self) -> bool {
+        self.planner.device.description().isas[0].vendor == Vendor::Cpu
+    }
+
+    /// The routes whose conditions hold.
+    pub fn routes(self) -> impl Iterator<Item = &'a Route> {
+        open_routes(self.product, self.bindings)
+    }
+
+    /// The device's libraries. They are not opened for a product that has no route for them.
+    pub fn providers(&self) -> &'a [Box<dyn Provider>] {
+        if self.product.routes.iter().any(Route::needs_library) {
+            &self.planner.router.libraries().providers
+        } else {
+            &[]
+        }
+    }
+
+    pub fn problem(&self, gemm: &Gemm) -> Problem {
+        let layout = |operand: &Operand| Layout {
+            is_transposed: operand.is_transposed,
+            leading: self.count(&operand.leading),
+            batch_stride: self.count(&operand.batch_stride),
+            offset: self.count(&operand.offset),
+        };
+        let [batch, m, n, k] = gemm.shape.extents().map(|extent| self.count(extent));
+        Problem {
+            dtype: gemm.shape.dtype,
+            result_dtype: self.planner.executable.buffers[gemm.result.0].ty.dtype,
+            batch,
+            m,
+            n,
+            k,
+            left: layout(&gemm.left),
+            right: layout(&gemm.right),
+            has_bias: gemm.bias.is_some(),
+            activation: gemm.activation,
+        }
+    }
+
+    /// Each route for a library, with the problem of its first call.
+    pub fn problems(self) -> impl Iterator<Item = (&'a Route, Problem)> {
+        self.routes().filter_map(move |route| Some((route, self.problem(route.gemms().next()?))))
+    }
+
+    /// The names of our own kernels, the default first.
+    pub fn kernels(&self) -> Vec<String> {
+        self.routes()
+            .filter(|route| !route.needs_library())
+            .map(|route| format!("{OURS} {}", route.name))
+            .collect()
+    }
+
+    /// The names of each library's first choice on each route. A library may decline some.
+    pub fn first_choices(&self) -> Vec<String> {
+        let names = self.problems().flat_map(|(route, _)| {
+            self.providers().iter().map(|provider| format!("{} {}", provider.name(), route.name))
+        });
+        names.collect()
+    }
+
+    /// The names of the libraries' solutions besides their first choices.
+    pub fn other_solutions(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for (route, problem) in self.problems() {
+            for provider in self.providers() {
+                // A library that cannot list its solutions still has its first choice tried.
+                let solutions =
+                    provider.solutions(&problem, Search::All).unwrap_or_default().into_iter().skip(1);
+                names.extend(
+                    solutions.map(|solution| format!("{} {} {solution}", provider.name(), route.name)),
+                );
+            }
+        }
+        names
+    }
+
+    /// Whether the product has the route that the name speaks of, at any sizes.
+    pub fn knows(&self, name: &str) -> bool {
+        let (route, _) = split(split(name).1);
+        self.product.routes.iter().any(|known| known.name == route)
+    }
+
+    /// The candidate of this name, if it suits these sizes.
+    pub fn candidate(&self, name: &str) -> Result<Candidate<'a>> {
+        let missing = || RuntimeError::Unavailable(format!("`{name}` is no candidate at these sizes"));
+        let (provider, rest) = split(name);
+        let (route, solution) = split(rest);
+        let route =
+            self.routes().find(|known| known.name == route && known.needs_library() != (provider == OURS));
+        let route = route.ok_or_else(missing)?;
+        let prepare = |gemm| {
+            let library =
+                self.providers().iter().find(|known| known.name() == provider).ok_or_else(missing)?;
+            self.planner.router.prepare(&**library, self.problem(gemm), solution)
+        };
+        Ok(Candidate { name: name.into(), route, calls: route.gemms().map(prepare).collect::<Result<_>>()? })
+    }
+
+    /// The candidates of those names that suit these sizes.
+    pub fn candidates(self, names: Vec<String>) -> impl Iterator<Item = Candidate<'a>> {
+        names.into_iter().filter_map(move |name| self.candidate(&name).ok())
+    }
+}

@@ -1,0 +1,185 @@
+//! Finds the fastest of a product's candidates.
+//!
+//! Each runs once, and must give what our default kernel gives. Those that are not hopeless then take turns,
+//! so that a change of clock speed meets all alike, and each round drops those that are too far behind.
+
+use std::time::{Duration, Instant};
+
+use wavefuse_ir::program::{BufferId, Role};
+
+use super::samples::{Recipe, Sample};
+use super::table::Thoroughness;
+use super::testbed::Trial;
+use crate::error::Result;
+use crate::plan::Plan;
+use crate::plan::{Candidate, OURS, Site, split};
+
+/// How long the rounds of one product may take, once no more than the finalists are left.
+const FIRST_RUN_BUDGET: Duration = Duration::from_millis(25);
+const FULL_BUDGET: Duration = Duration::from_millis(400);
+/// Each round drops the slower half of a larger field.
+const FINALISTS: usize = 12;
+/// A candidate is dropped after one run if that took this many times the best one's, and was long enough
+/// for no hiccup to explain it.
+const HOPELESS_FACTOR: u32 = 4;
+const HOPELESS_ON_GPU: Duration = Duration::from_millis(2);
+const HOPELESS_ON_CPU: Duration = Duration::from_millis(20);
+/// Other processes disturb a CPU's clock, so there the usual choice wins unless it loses by this factor.
+const CPU_HANDICAP: f64 = 1.15;
+
+/// A library's first choice follows the sizes within a bucket, so a numbered solution must gain this much.
+const SOLUTION_HANDICAP: f64 = 1.02;
+
+/// How a candidate did.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// The provider, the route, and perhaps the library's solution.
+    pub candidate: String,
+    /// Its time in microseconds, or why it is refused.
+    pub time_us: std::result::Result<f64, String>,
+    /// How often it ran.
+    pub runs: usize,
+}
+
+struct Runner {
+    name: String,
+    plan: Plan,
+    /// The least and the most that its first run took, in which a library may have loaded its code.
+    first_run: [Duration; 2],
+    times: Vec<Duration>,
+    handicap: f64,
+}
+
+impl Runner {
+    /// The mean of the faster half, which neither a coarse clock nor a disturbance moves much.
+    fn time_us(&self) -> f64 {
+        let faster = &self.times[..self.times.len().div_ceil(2)];
+        let mean = faster.iter().sum::<Duration>().checked_div(faster.len() as u32);
+        mean.unwrap_or(self.first_run[0]).as_nanos() as f64 / 1e3
+    }
+
+    fn score(&self) -> f64 {
+        self.time_us() / self.handicap
+    }
+}
+
+/// The outcomes, the winner first. The first candidate must be our default kernel, and `usual` names the one
+/// that is taken without a table. `progress` hears what fraction is done.
+pub fn race(
+    site: &Site<'_>,
+    candidates: &[Candidate<'_>],
+    usual: &str,
+    thoroughness: Thoroughness,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Vec<Outcome>> {
+    let budget = if thoroughness == Thoroughness::Full { FULL_BUDGET } else { FIRST_RUN_BUDGET };
+    let mut trial = Trial::new(site)?;
+    let (mut runners, mut refused, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+    let mut spent_on_ours = Duration::ZERO;
+    for (number, candidate) in candidates.iter().enumerate() {
+        let (start, is_ours) = (Instant::now(), split(&candidate.name).0 == OURS);
+        if is_ours && thoroughness == Thoroughness::FirstRun && spent_on_ours > budget {
+            continue;
+        }
+        match check(site, &mut trial, candidate, &mut expected) {
+            Ok(Ok(runner)) => runners.push(runner),
+            Err(error) if number == 0 => return Err(error),
+            Err(error) => refused.push((candidate.name.clone(), error.to_string())),
+            Ok(Err(difference)) => refused.push((candidate.name.clone(), difference)),
+        }
+        spent_on_ours += if is_ours { start.elapsed() } else { Duration::ZERO };
+        progress(0.5 * (number + 1) as f64 / candidates.len() as f64);
+    }
+    if site.is_on_cpu() {
+        runners
+            .iter_mut()
+            .filter(|runner| runner.name == usual)
+            .for_each(|runner| runner.handicap = CPU_HANDICAP);
+    }
+
+    let fastest = runners.iter().map(|runner| runner.first_run[1]).min().unwrap_or_default();
+    let hopeless =
+        (HOPELESS_FACTOR * fastest).max(if site.is_on_cpu() { HOPELESS_ON_CPU } else { HOPELESS_ON_GPU });
+    let mut field =
+        Vec::from_iter(runners.iter_mut().filter(|it| it.first_run[0] <= hopeless || it.handicap > 1.0));
+    let rounds = match thoroughness {
+        // The emulator's clock counts instructions, and gives the same time again.
+        _ if site.planner.router.is_emulated => 1,
+        Thoroughness::FirstRun => 15,
+        Thoroughness::Full => 100,
+    };
+    let mut start = Instant::now();
+    for round in 1..=rounds {
+        let times = trial.time(&Vec::from_iter(field.iter().map(|runner| &runner.plan)))?;
+        for (runner, time) in field.iter_mut().zip(times) {
+            runner.times.insert(runner.times.partition_point(|&other| other < time), time);
+        }
+        field.sort_by(|a, b| a.score().total_cmp(&b.score()));
+        if round > 1 {
+            let limit = field[0].score() * (1.0 + 2.0 / f64::from(round));
+            field.truncate(
+                field.partition_point(|runner| runner.score() <= limit).min(FINALISTS.max(field.len() / 2)),
+            );
+        }
+        if field.len() > FINALISTS {
+            start = Instant::now();
+        }
+        let used = start.elapsed().div_duration_f64(budget);
+        progress(0.5 + 0.5 * used.clamp(f64::from(round) / f64::from(rounds), 1.0));
+        // A few rounds are worth overrunning the budget for.
+        let is_late = used > 4.0 && thoroughness == Thoroughness::FirstRun;
+        if is_late || (round >= 3 && (field.len() == 1 || used > 1.0)) {
+            break;
+        }
+    }
+
+    // Times from different rounds compare badly, so who lasted longer ranks higher.
+    runners.sort_by(|a, b| b.times.len().cmp(&a.times.len()).then(a.score().total_cmp(&b.score())));
+    let timed = runners.into_iter().map(|it| Outcome {
+        time_us: Ok(it.time_us()),
+        runs: 1 + it.times.len(),
+        candidate: it.name,
+    });
+    Ok(timed
+        .chain(refused.into_iter().map(|(candidate, why)| Outcome { candidate, time_us: Err(why), runs: 1 }))
+        .collect())
+}
+
+/// Runs a candidate once, and compares its results with `expected`, or fills that if it is the first.
+fn check(
+    site: &Site<'_>,
+    trial: &mut Trial<'_>,
+    candidate: &Candidate<'_>,
+    expected: &mut Vec<Sample>,
+) -> Result<std::result::Result<Runner, String>> {
+    let plan = Plan::for_candidate(site, candidate)?;
+    let is_first = expected.is_empty();
+    let is_fault = |id: &BufferId| matches!(site.planner.executable.buffers[id.0].role, Role::Fault(_));
+    let recipe = Recipe {
+        depth: site.extents()[3],
+        is_positive: false,
+        has_indices: plan.lifetimes.keys().any(is_fault),
+    };
+    if is_first {
+        trial.fill_inputs(recipe)?;
+    }
+    let (mut found, mut time, mut queueing) = trial.run(&plan)?;
+    if is_first && !found.iter().all(Sample::is_telling) {
+        trial.fill_inputs(Recipe { is_positive: true, ..recipe })?;
+        (found, time, queueing) = trial.run(&plan)?;
+    }
+    let mut differences =
+        expected.iter().zip(&found).filter_map(|(a, b)| a.difference(b, site.product.shape.dtype));
+    if let Some(difference) = differences.next() {
+        return Ok(Err(difference));
+    }
+    if is_first {
+        *expected = found;
+    }
+    // Elsewhere the work is done as it is queued, or the clock is not the host's.
+    let is_asynchronous = !site.is_on_cpu() && !site.planner.router.is_emulated;
+    let is_numbered = !split(split(&candidate.name).1).1.is_empty();
+    let handicap = if is_numbered { 1.0 / SOLUTION_HANDICAP } else { 1.0 };
+    let first_run = [if is_asynchronous { time.saturating_sub(queueing) } else { time }, time];
+    Ok(Ok(Runner { name: candidate.name.clone(), plan, first_run, times: Vec::new(), handicap }))
+}
