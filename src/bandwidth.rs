@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use wavefuse_runtime::Description;
-use wavefuse_runtime::memory::{Bandwidth, Sharing};
+use wavefuse_runtime::device::Sharing;
+use wavefuse_runtime::memory::Bandwidth;
 
 use crate::{
     DType, Device, Error, Graph, HostBuffer, Options, Placement, Tensor, TensorView, Weights, files,

@@ -278,7 +278,7 @@ impl Device {
              `wavefuse compile MODEL --target {} -o FILE.wfp`",
             comma_separated(held),
             self.name,
-            description.product,
+            description.name,
             Vec::from_iter(self.targets()).join(" or "),
             wanted.unwrap_or(&description.isas[0]),
         ))
@@ -296,8 +296,8 @@ impl Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let product = self.driver.as_ref().map_or("interpreter", |driver| &driver.description().product);
-        write!(f, "{} ({product})", self.name)
+        let model = self.driver.as_ref().map_or("interpreter", |driver| &driver.description().name);
+        write!(f, "{} ({model})", self.name)
     }
 }
 

@@ -65,7 +65,7 @@ pub use operands::{Input, Output};
 pub use options::{Options, RuleSet};
 pub use placement::Placement;
 pub use program::Program;
-pub use report::{Gemm, Place, Report, TensorPlace};
+pub use report::{Gemm, Report, TensorPlace};
 pub use tuning::{TunedCandidate, TunedProduct, Tuning};
 /// Elements in host memory, with their type and shape.
 ///
@@ -93,6 +93,7 @@ pub use wavefuse_ir::{DType, Element, TensorError, TensorView};
 /// ```
 ///
 pub use wavefuse_macros::graph;
+pub use wavefuse_runtime::memory::Place;
 pub use weights::Weights;
 
 /// The manual's Rust examples are doctests.

@@ -8,7 +8,7 @@ use wavefuse_ir::Signature;
 use wavefuse_ir::files::Watches;
 use wavefuse_runtime::memory::Decision;
 
-use crate::{Device, Error, Gemm, Parameter, Place, Report, Tensor, TensorPlace};
+use crate::{Device, Error, Gemm, Parameter, Report, Tensor, TensorPlace};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
@@ -79,7 +79,7 @@ impl Model {
         let placed = |(name, bytes, Decision { place, reason, is_fallback })| TensorPlace {
             name,
             bytes,
-            place: Place::of(place),
+            place,
             reason: reason.into(),
             is_fallback,
         };

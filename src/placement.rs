@@ -1,6 +1,7 @@
 //! What the user can choose and ask about where tensors lie while a device works on them.
 
-use wavefuse_runtime::memory::{Policy, Sharing};
+use wavefuse_runtime::device::Sharing;
+use wavefuse_runtime::memory::Policy;
 
 use crate::{Device, Input};
 

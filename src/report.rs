@@ -1,12 +1,10 @@
 //! What a model loaded and did, as `--report` writes it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Serialize, Serializer};
-use wavefuse_runtime::memory;
 
-use crate::DType;
+use crate::{DType, Place};
 
 /// What a [`Model`](crate::Model) loaded, and what loading and its latest successful run took.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -66,38 +64,6 @@ impl TensorPlace {
     }
 }
 
-/// Where a tensor lay while the device worked on it. It prints as its name in lower case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Place {
-    /// In host memory, where it was.
-    Aliased,
-    /// On the device, with a copy in each run.
-    Staged,
-    /// On the device, with one copy at load.
-    Uploaded,
-    /// On the device, where it was.
-    Device,
-}
-
-impl Place {
-    pub(crate) fn of(place: memory::Place) -> Self {
-        match place {
-            memory::Place::Aliased => Place::Aliased,
-            memory::Place::Staged => Place::Staged,
-            memory::Place::Uploaded => Place::Uploaded,
-            memory::Place::Device => Place::Device,
-        }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// A matrix product in a [`Report`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -121,17 +87,4 @@ pub struct Gemm {
 
 fn by_name<S: Serializer>(dtype: &DType, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(dtype.name())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_report_and_a_plan_name_a_place_alike() {
-        use memory::Place::*;
-        for place in [Aliased, Staged, Uploaded, Device] {
-            assert_eq!(Place::of(place).to_string(), place.name());
-        }
-    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Product, Role, Route, Step, Update};
+use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Role, Route, RoutedGemm, Step, Update};
 use wavefuse_ir::{DType, NodeId, Op, Target, Tensor, TensorType};
 
 use crate::codegen::{self, CodegenError};
@@ -167,7 +167,7 @@ impl<'a> Lowerer<'a> {
                 routes.extend(
                     for_libraries.map(|route| self.library_route(route, fused, [reads, writes].concat())),
                 );
-                vec![Step::Product(Box::new(Product {
+                vec![Step::RoutedGemm(Box::new(RoutedGemm {
                     shape: library::shape(fused),
                     count: fused.contractions().count(),
                     key: library::key(fused),

@@ -3,10 +3,10 @@
 use std::fmt;
 
 use serde::Serialize;
-use wavefuse_ir::program::{Executable, Role};
+use wavefuse_ir::program::{BufferId, Executable, Role};
 use wavefuse_ir::text::printable;
 use wavefuse_ir::{Bindings, Signature, TensorView, comma_separated};
-use wavefuse_runtime::plan::sizes::{Slot, buffer_bytes, default_arena};
+use wavefuse_runtime::plan::{BufferPlan, buffer_bytes};
 
 use super::table::table;
 use crate::Error;
@@ -58,19 +58,24 @@ impl MemoryPlan {
             Role::Input(number) => signature.inputs[number].is_weight,
             _ => matches!(role, Role::Constant(_)),
         };
-        let too_large = Error::OutOfMemory { requested_bytes: u64::MAX, free_bytes: None };
-        let (slots, arena_bytes) = default_arena(executable, &sizes).ok_or(too_large)?;
-        let temporary = |Slot { buffer, offset, bytes, launches }| {
-            let r#type = executable.buffers[buffer.0].ty.to_string();
-            Temporary { buffer: buffer.to_string(), r#type, offset, bytes, launches }
+        let plan = BufferPlan::of_default_routes(executable, &sizes).map_err(Error::runtime)?;
+        let temporary = |&(id, offset): &(BufferId, u64)| {
+            let (buffer, lifetime) = (&executable.buffers[id.0], plan.lifetimes[&id]);
+            (buffer.role == Role::Temporary).then(|| Temporary {
+                buffer: id.to_string(),
+                r#type: buffer.ty.to_string(),
+                offset,
+                bytes: lifetime.bytes,
+                launches: [lifetime.first, lifetime.last],
+            })
         };
         Ok(Self {
             input_bytes: bytes(&|role| matches!(role, Role::Input(_)) && !is_weight(role)),
             weight_bytes: bytes(&is_weight),
             prepared_bytes: bytes(&|role| *role == Role::Prepared),
             output_bytes: bytes(&|role| matches!(role, Role::Output(_))),
-            arena_bytes,
-            temporaries: slots.into_iter().map(temporary).collect(),
+            arena_bytes: plan.arena_bytes,
+            temporaries: plan.offsets.iter().filter_map(temporary).collect(),
             sizes,
         })
     }

@@ -2,7 +2,8 @@
 
 use wavefuse_ir::Target;
 use wavefuse_ir::target::Vendor;
-use wavefuse_runtime::memory::{Rules, Sharing};
+use wavefuse_runtime::device::Sharing;
+use wavefuse_runtime::memory::Rules;
 
 use crate::Device;
 

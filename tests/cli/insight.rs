@@ -39,8 +39,8 @@ fn inspect_tells_the_same_of_a_source_and_of_its_program() {
     let totals = ["input", "weight", "prepared", "output"].map(|role| &memory[format!("{role}_bytes")]);
     assert_eq!(json!(totals), json!([12020, 1200, 1200, 6000]));
     sandbox.succeeds("bench chain.wfp --device cpu --bandwidth 1 --report report.json");
-    // A run's arena also has the scatter's fault flag.
-    assert_eq!(sandbox.json("report.json")["arena_bytes"], memory["arena_bytes"].as_u64().unwrap() + 256);
+    // Both count the scatter's fault flag.
+    assert_eq!(sandbox.json("report.json")["arena_bytes"], memory["arena_bytes"]);
 
     let text = sandbox.succeeds("inspect chain.wfp");
     assert!(text.contains("are not fused: a scatter shares its kernel only with"), "{text}");

@@ -2,14 +2,14 @@
 //!
 //! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
 
-mod product;
+mod gemm;
 mod text;
 mod verify;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub use product::{Activation, Gemm, GemmShape, Operand, Product, Route};
+pub use gemm::{Activation, Gemm, GemmShape, Operand, Route, RoutedGemm};
 pub use verify::MalformedProgram;
 
 use crate::{Expr, Signature, Tensor, TensorType};
@@ -120,7 +120,7 @@ pub enum Step {
         otherwise: Vec<Step>,
     },
     /// Takes one of several routes with the same results, whichever the runtime finds fastest.
-    Product(Box<Product>),
+    RoutedGemm(Box<RoutedGemm>),
     /// Calls a library. It stands only in a route.
     Gemm(Box<Gemm>),
 }
@@ -131,7 +131,7 @@ impl Step {
         let all = steps.iter().flat_map(|step| {
             let inner = match step {
                 Step::Choose { then, otherwise, .. } => vec![then, otherwise],
-                Step::Product(product) => product.routes.iter().map(|route| &route.steps).collect(),
+                Step::RoutedGemm(routed) => routed.routes.iter().map(|route| &route.steps).collect(),
                 Step::Launch(_) | Step::Gemm(_) => Vec::new(),
             };
             [step].into_iter().chain(inner.into_iter().flat_map(|steps| Step::all(steps)))
@@ -144,7 +144,7 @@ impl Step {
         let reads = Step::all(steps).into_iter().flat_map(|step| match step {
             Step::Launch(launch) => launch.reads.clone(),
             Step::Gemm(gemm) => gemm.reads(),
-            Step::Choose { .. } | Step::Product(_) => Vec::new(),
+            Step::Choose { .. } | Step::RoutedGemm(_) => Vec::new(),
         });
         reads.collect()
     }

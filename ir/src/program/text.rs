@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    BufferId, Executable, Gemm, GemmShape, Launch, Operand, Product, Program, Role, Route, Signature, Step,
+    BufferId, Executable, Gemm, GemmShape, Launch, Operand, Program, Role, Route, RoutedGemm, Signature, Step,
 };
 use crate::comma_separated;
 
@@ -94,17 +94,22 @@ impl Executable {
                     self.write_block(f, &format!("if {non_negative} >= 0"), then, &inner)?;
                     self.write_block(f, "else", otherwise, &inner)?;
                 }
-                Step::Product(product) => self.write_product(f, product, &inner)?,
+                Step::RoutedGemm(routed) => self.write_routed_gemm(f, routed, &inner)?,
                 Step::Gemm(gemm) => writeln!(f, "{inner}{gemm}")?,
             }
         }
         writeln!(f, "{indent}}}")
     }
 
-    fn write_product(&self, f: &mut fmt::Formatter<'_>, product: &Product, indent: &str) -> fmt::Result {
-        let times = if product.count > 1 { format!("{} x ", product.count) } else { String::new() };
-        writeln!(f, "{indent}product {times}{} {:?} {{", product.shape, product.key)?;
-        for Route { name, conditions, steps } in &product.routes {
+    fn write_routed_gemm(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        routed: &RoutedGemm,
+        indent: &str,
+    ) -> fmt::Result {
+        let times = if routed.count > 1 { format!("{} x ", routed.count) } else { String::new() };
+        writeln!(f, "{indent}product {times}{} {:?} {{", routed.shape, routed.key)?;
+        for Route { name, conditions, steps } in &routed.routes {
             let conditions: String = conditions.iter().map(|test| format!(" if {test} >= 0")).collect();
             self.write_block(f, &format!("route {name}{conditions}"), steps, &format!("{indent}  "))?;
         }

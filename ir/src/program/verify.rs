@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Buffer, BufferId, Executable, Gemm, Launch, Product, Program, Role, Route, Step, Update};
+use super::{Buffer, BufferId, Executable, Gemm, Launch, Program, Role, Route, RoutedGemm, Step, Update};
 use crate::graph::MAX_NODES;
 use crate::{DType, Expr, Target};
 
@@ -60,10 +60,10 @@ impl Program {
         let all = [Step::all(&executable.prepare), Step::all(&executable.steps)].concat();
         let unrouted = all.iter().map(|step| match step {
             Step::Gemm(_) => 1,
-            Step::Product(product) => -(product.routes.iter().flat_map(Route::gemms).count() as i64),
+            Step::RoutedGemm(routed) => -(routed.routes.iter().flat_map(Route::gemms).count() as i64),
             _ => 0,
         });
-        require!(unrouted.sum::<i64>() == 0, "a gemm is no step of a route");
+        require!(unrouted.sum::<i64>() == 0, "a library call is no step of a route");
         let mut walk = Walk {
             program: self,
             executable,
@@ -115,7 +115,7 @@ impl Walk<'_> {
                     self.expression(non_negative)?;
                     self.branch(then)?.intersection(&self.branch(otherwise)?).copied().collect()
                 }
-                Step::Product(product) => self.product(product).map(|()| product.writes.clone())?,
+                Step::RoutedGemm(routed) => self.routed_gemm(routed).map(|()| routed.writes.clone())?,
                 Step::Gemm(gemm) => self.gemm(gemm).map(|()| vec![gemm.result])?,
             };
             added.extend(writes.into_iter().filter(|&id| self.written.insert(id)));
@@ -133,22 +133,22 @@ impl Walk<'_> {
         self.accesses(name, reads, writes)
     }
 
-    fn product(&mut self, product: &Product) -> Result<(), String> {
-        let Product { shape, count, reads, writes, routes, .. } = product;
-        require!((1..=MAX_NODES).contains(count), "a product cannot cover {count} contractions");
+    fn routed_gemm(&mut self, routed: &RoutedGemm) -> Result<(), String> {
+        let RoutedGemm { shape, count, reads, writes, routes, .. } = routed;
+        require!((1..=MAX_NODES).contains(count), "a routed GEMM cannot cover {count} contractions");
         let conditions = routes.iter().flat_map(|route| &route.conditions);
         shape
             .extents()
             .into_iter()
             .chain(conditions)
             .try_for_each(|expression| self.expression(expression))?;
-        self.accesses("a product", reads, writes)?;
-        require!(routes.iter().any(|route| !route.needs_library()), "a product has no kernel of ours");
+        self.accesses("a routed GEMM", reads, writes)?;
+        require!(routes.iter().any(Route::is_own), "a routed GEMM has no kernel of ours");
         let mut names = BTreeSet::new();
         for Route { name, steps, .. } in routes {
-            require!(names.insert(name), "a product has two routes called `{name}`");
-            let is_nested = Step::all(steps).iter().any(|step| matches!(step, Step::Product(_)));
-            require!(!is_nested, "the route `{name}` holds a product");
+            require!(names.insert(name), "a routed GEMM has two routes called `{name}`");
+            let is_nested = Step::all(steps).iter().any(|step| matches!(step, Step::RoutedGemm(_)));
+            require!(!is_nested, "the route `{name}` holds a routed GEMM");
             let added = self.branch(steps)?;
             for id in writes {
                 let is_written = added.contains(id) || self.written.contains(id);

@@ -1,7 +1,7 @@
 //! The `gemm` crate as the CPU's library. It has the wide vectors and the packing that our kernels lack.
 //!
 //! A result is cut into tiles, which the CPU's threads take as they do a kernel's workgroups, so a batch of
-//! small products spreads as well as one large one. f16 and bf16 go through f32, a block at a time.
+//! small GEMMs spreads as well as one large one. f16 and bf16 go through f32, a block at a time.
 
 use std::cell::RefCell;
 use std::ops::AddAssign;
@@ -12,7 +12,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use wavefuse_ir::DType;
 
-use super::{Addresses, Call, Layout, Libraries, Problem, Provider, Search};
+use super::{Addresses, Call, Libraries, MatrixLayout, Problem, Provider, Search};
 use crate::device::cpu::Cpu;
 use crate::device::{Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
@@ -50,7 +50,7 @@ impl Provider for GemmCrate {
     fn prepare(&self, problem: &Problem, solution: &str) -> Result<Box<dyn Call>> {
         if self.solutions(problem, Search::All)? != [solution] {
             return Err(RuntimeError::Unavailable(format!(
-                "the gemm crate has no `{solution}` for this product"
+                "the gemm crate has no `{solution}` for this GEMM"
             )));
         }
         Ok(Box::new(Tiled { cpu: self.0.clone(), problem: *problem, tile: tile(problem) }))
@@ -109,7 +109,7 @@ unsafe extern "C" fn run_tiles(arguments: *const u64, first: i64, end: i64) {
     }
 }
 
-/// A tile as a product of its own.
+/// A tile as a GEMM of its own.
 struct Tile {
     dtype: DType,
     result_dtype: DType,
@@ -126,8 +126,9 @@ impl Tiled {
         let (down, across) = (m.div_ceil(rows), n.div_ceil(columns));
         let (batch, row, column) =
             (number / (down * across), number / across % down * rows, number % across * columns);
-        let steps =
-            |layout: Layout| if layout.is_transposed { [1, layout.leading] } else { [layout.leading, 1] };
+        let steps = |layout: MatrixLayout| {
+            if layout.is_transposed { [1, layout.leading] } else { [layout.leading, 1] }
+        };
         let (bytes, result_bytes) = (dtype.bytes() as u64, result_dtype.bytes() as u64);
         let addresses = Addresses {
             left: whole.left + (batch * left.batch_stride + row * steps(left)[0]) * bytes,

@@ -17,7 +17,7 @@ use libloading::Library;
 use wavefuse_ir::DType;
 use wavefuse_ir::program::Activation;
 
-use super::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, Search};
+use super::{Addresses, BlasMatrix, Call, Libraries, MatrixLayout, Problem, Provider, Search};
 use crate::device::Resource;
 use crate::device::cuda::Cuda;
 use crate::device::foreign::{call, check, function_table, own, set};
@@ -90,7 +90,7 @@ pub fn providers(cuda: &Arc<Cuda>) -> Libraries {
 
 struct Context {
     api: Api,
-    /// Threads and streams may share it. It goes before the device does.
+    /// Threads and streams may share it. It is dropped before the device.
     handle: Resource,
     cuda: Arc<Cuda>,
 }
@@ -122,7 +122,7 @@ impl Provider for CublasLt {
                 return Ok(Box::new(Matmul { chosen, ..matmul }));
             }
         }
-        Err(RuntimeError::Unavailable(format!("cuBLASLt does not offer {solution} for this product")))
+        Err(RuntimeError::Unavailable(format!("cuBLASLt does not offer {solution} for this GEMM")))
     }
 }
 
@@ -151,7 +151,7 @@ impl Context {
 }
 
 struct Matmul {
-    /// Each call puts its bias into it.
+    /// Each call writes the address of its bias into this descriptor.
     descriptor: Mutex<Resource>,
     layouts: [Resource; 3],
     /// The bits of 1 in the type of the sums.
@@ -244,7 +244,7 @@ impl Matmul {
     /// The algorithms that suit the problem, the likeliest first.
     fn heuristics(&self, problem: &Problem, search: Search) -> Result<Vec<Heuristic>> {
         let Context { api, handle, cuda } = &*self.context;
-        let alignment = |layout: Layout| {
+        let alignment = |layout: MatrixLayout| {
             1 << ((layout.offset * problem.dtype.bytes() as u64) | BUFFER_ALIGNMENT).trailing_zeros()
         };
         let wanted = if search == Search::All { MAX_SOLUTIONS } else { 1 };
@@ -258,7 +258,7 @@ impl Matmul {
             })?;
             let setter = api.cublasLtMatmulPreferenceSetAttribute;
             set(setter, &preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES as u32, MAX_WORKSPACE_BYTES)?;
-            // The other ways to join a split sum round its parts to the result's type.
+            // The other reduction schemes of split-K round the partial sums to the result's type.
             let in_order = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
             for (attribute, value) in [
                 (CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, in_order),
@@ -273,7 +273,7 @@ impl Matmul {
             let ask = api.cublasLtMatmulAlgoGetHeuristic;
             ask(handle.handle, descriptor, a, b, d, d, preference.handle, wanted as i32, results, &mut count)
         };
-        // It declines types and sizes with a status.
+        // A status other than success only means that cuBLASLt does not take these types or sizes.
         found.truncate(if status == 0 { count as usize } else { 0 });
         found.retain(|heuristic| heuristic.status == 0);
         Ok(found)

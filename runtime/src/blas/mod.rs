@@ -1,8 +1,10 @@
 //! The libraries that compute a GEMM: rocBLAS and hipBLASLt, cuBLASLt, and the `gemm` crate on the CPU.
 
+mod catalog;
 pub mod cpu;
 pub mod cublaslt;
 mod provider;
 pub mod rocm;
 
-pub use provider::{Addresses, BlasMatrix, Call, Layout, Libraries, Problem, Provider, Search};
+pub(crate) use catalog::Catalog;
+pub use provider::{Addresses, BlasMatrix, Call, Libraries, MatrixLayout, Problem, Provider, Search};

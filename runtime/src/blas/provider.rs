@@ -1,4 +1,4 @@
-//! What the router asks of a library that multiplies matrices.
+//! What wavefuse asks of a GEMM library.
 //!
 //! A [`Problem`] is row-major, as all of wavefuse is. [`Problem::column_major`] restates it for a BLAS.
 
@@ -43,7 +43,7 @@ pub trait Call: Send + Sync {
         0
     }
 
-    /// Queues the product.
+    /// Queues the GEMM.
     ///
     /// # Safety
     /// The stream must be of the provider's device, and the addresses must hold what the problem says,
@@ -77,18 +77,18 @@ pub struct Problem {
     pub m: u64,
     pub n: u64,
     pub k: u64,
-    pub left: Layout,
-    pub right: Layout,
+    pub left: MatrixLayout,
+    pub right: MatrixLayout,
     pub has_bias: bool,
     pub activation: Option<Activation>,
 }
 
 /// How a batch of matrices lies in memory. Distances count elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Layout {
+pub struct MatrixLayout {
     /// Whether a column's elements lie side by side, rather than a row's.
     pub is_transposed: bool,
-    /// From one row to the next, or if it is transposed, from one column to the next. Lines do not overlap.
+    /// BLAS's leading dimension: from one row to the next, or if it is transposed, from one column to the next. Lines do not overlap.
     pub leading: u64,
     /// From one matrix to the next. It may be 0.
     pub batch_stride: u64,
@@ -113,9 +113,9 @@ impl Problem {
     /// `right^T @ left^T`: A is `right`, B is `left`, and BLAS's m and n are our `n` and `m`.
     pub fn column_major(&self) -> [BlasMatrix; 3] {
         let Problem { m, n, k, .. } = *self;
-        let result = Layout { is_transposed: false, leading: n, batch_stride: m * n, offset: 0 };
+        let result = MatrixLayout { is_transposed: false, leading: n, batch_stride: m * n, offset: 0 };
         [(self.right, n, k), (self.left, k, m), (result, n, m)].map(|(layout, rows, columns)| {
-            let Layout { is_transposed, leading, batch_stride, .. } = layout;
+            let MatrixLayout { is_transposed, leading, batch_stride, .. } = layout;
             let (rows, columns) = if is_transposed { (columns, rows) } else { (rows, columns) };
             BlasMatrix { rows, columns, leading, batch_stride, is_transposed }
         })

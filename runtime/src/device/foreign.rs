@@ -5,6 +5,9 @@ use std::ffi::c_void;
 use crate::device::Resource;
 use crate::error::{Result, RuntimeError};
 
+/// Gives the address of a function that a library exports.
+pub type Resolver<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
+
 /// Declares `Api`, which has a field for each function.
 macro_rules! function_table {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
@@ -18,7 +21,7 @@ macro_rules! function_table {
             ///
             /// # Safety
             /// `resolve` must give the library's functions, which must stay loaded.
-            pub(crate) unsafe fn fill(resolve: $crate::device::hip::Resolver<'_>) -> std::result::Result<Self, &'static str> {
+            pub(crate) unsafe fn fill(resolve: $crate::device::Resolver<'_>) -> std::result::Result<Self, &'static str> {
                 Ok(Self {$($name: {
                     let address = resolve(stringify!($name)).ok_or(stringify!($name))?;
                     // SAFETY: the caller promises the function of this name, which has this type.

@@ -4,23 +4,36 @@ pub mod cpu;
 pub mod cuda;
 pub(crate) mod foreign;
 pub mod hip;
+mod host;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use foreign::Resolver;
+pub use host::{Access, HostAccess, HostMemory};
 use wavefuse_ir::program::Executable;
 use wavefuse_ir::{Program, Target};
 
 use crate::error::Result;
 use crate::lock;
-use crate::memory::{Pinning, Sharing};
+
+/// How a device's memory relates to the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// It is the host's processor.
+    Host,
+    /// A GPU on the host's memory, by its driver's `integrated` flag.
+    Integrated,
+    /// A GPU with memory of its own.
+    Discrete,
+}
 
 /// Facts about an open device.
 #[derive(Clone, Debug)]
 pub struct Description {
     /// What the driver calls it.
-    pub product: String,
+    pub name: String,
     /// The silicon, such as `gfx1152`, `sm_90` or a processor's model.
     pub chip: String,
     /// Its compute units (pairs of them on RDNA), multiprocessors or threads.
@@ -113,7 +126,7 @@ pub trait Device: Send + Sync {
     }
 
     /// Its way to host memory, if it is a GPU.
-    fn pinning(&self) -> Option<&Pinning> {
+    fn host_access(&self) -> Option<&HostAccess> {
         None
     }
 

@@ -1,11 +1,11 @@
 //! Loads a program onto a device as a [`Model`], and runs it.
 
-pub(crate) mod model;
-pub(crate) mod planner;
+mod model;
+mod planner;
 pub mod profile;
-pub(crate) mod replay;
-pub(crate) mod run;
-pub(crate) mod timing;
+mod replay;
+mod run;
+mod timing;
 
 pub use model::Model;
 pub use planner::Planner;

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use wavefuse_ir::program::{BufferId, Executable, Role, Step};
 use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, TensorView};
 
+use super::planner::Planner;
+use super::run::{Placed, Run, Usage, Workspace};
 use crate::device::{Function, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::execute::planner::Planner;
-use crate::execute::run::{Pass, Placed, Usage, Workspace};
 use crate::lock;
 use crate::memory::{Decision, Location, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads};
 use crate::plan::{Gemm, Plan};
@@ -47,11 +47,8 @@ impl Model {
         program.verify()?;
         let device = placer.device.clone();
         if !device.runs(executable) {
-            let product = &device.description().product;
-            return Err(RuntimeError::Unavailable(format!(
-                "{product} cannot run this {} code",
-                executable.isa
-            )));
+            let name = &device.description().name;
+            return Err(RuntimeError::Unavailable(format!("{name} cannot run this {} code", executable.isa)));
         }
         let (signature, bindings) = bind_weights(&program.signature, weights)?;
         // SAFETY: the caller's promise.
@@ -95,20 +92,21 @@ impl Model {
     /// Fills the resident buffers, from each one's source on the host or by the steps of `prepare`. What
     /// only those steps read is on the device no longer than they need it.
     fn prepare(&mut self, sources: &[Option<Arc<Tensor>>]) -> Result<()> {
-        let (executable, placer, residents) = (&self.planner.executable, &self.placer, &mut self.residents);
+        let (executable, placer, residents) =
+            (&self.planner.code.executable, &self.placer, &mut self.residents);
         let (plan, kept) = (Arc::new(self.planner.for_load()?), Step::reads(&executable.steps));
         // SAFETY: the sources outlive this function.
         let _files = unsafe { placer.register_files(kept.iter().filter_map(|id| sources[id.0].as_ref())) };
         let mut workspace = Workspace::new(&*placer.device)?;
-        let mut pass = Pass::begin(placer, &plan, &mut workspace, vec![0; sources.len()])?;
-        let make_resident = |pass: &mut Pass<'_>, residents: &mut BTreeMap<_, Resident>, id: BufferId| {
-            let (resident, upload) = match (&sources[id.0], plan.lifetimes.get(&id)) {
+        let mut run = Run::begin(placer, &plan, &mut workspace, vec![0; sources.len()])?;
+        let make_resident = |run: &mut Run<'_>, residents: &mut BTreeMap<_, Resident>, id: BufferId| {
+            let (resident, upload) = match (&sources[id.0], plan.memory.lifetimes.get(&id)) {
                 _ if residents.contains_key(&id) => return Ok(()),
                 (Some(weight), _) if !weight.view().bytes().is_empty() => {
                     let (resident, decision) = placer.place_weight(weight, kept.contains(&id))?;
                     let upload =
                         (decision.place == Place::Uploaded).then(|| RawTensor::reading(&weight.view()));
-                    pass.record(id, resident.bytes, decision);
+                    run.record(id, resident.bytes, decision);
                     (resident, upload)
                 }
                 (None, Some(lifetime)) if executable.buffers[id.0].role == Role::Prepared => {
@@ -116,23 +114,23 @@ impl Model {
                 }
                 _ => return Ok(()),
             };
-            pass.addresses[id.0] = residents.entry(id).or_insert(resident).address();
+            run.addresses[id.0] = residents.entry(id).or_insert(resident).address();
             // SAFETY: the memory has the weight's size, and leaves `residents` only after a wait.
-            upload.map_or(Ok(()), |weight| unsafe { pass.upload(pass.addresses[id.0], weight.bytes) })
+            upload.map_or(Ok(()), |weight| unsafe { run.upload(run.addresses[id.0], weight.bytes) })
         };
         for (step, launch) in plan.steps.iter().enumerate() {
-            launch.buffers.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
+            launch.buffers.iter().try_for_each(|&id| make_resident(&mut run, residents, id))?;
             // SAFETY: the arena and `residents` hold its buffers, and lose them only after a wait.
-            unsafe { pass.launch(launch)? };
+            unsafe { run.launch(launch)? };
             for id in launch.buffers.iter().filter(|id| !kept.contains(id)) {
-                if residents.contains_key(id) && plan.lifetimes[id].last == step {
-                    pass.wait()?;
+                if residents.contains_key(id) && plan.memory.lifetimes[id].last == step {
+                    run.wait()?;
                     residents.remove(id);
                 }
             }
         }
-        kept.iter().try_for_each(|&id| make_resident(&mut pass, residents, id))?;
-        let (usage, placed) = pass.finish()?;
+        kept.iter().try_for_each(|&id| make_resident(&mut run, residents, id))?;
+        let (usage, placed) = run.finish()?;
         placer.share(residents.iter().filter_map(|(id, resident)| Some((sources[id.0].as_ref()?, resident))));
         let device_bytes = residents.values().map(Resident::device_bytes).sum();
         self.load = (Usage { device_bytes, arena_bytes: 0, ..usage }, placed);
@@ -142,7 +140,7 @@ impl Model {
     /// The outputs for one tensor for each input that is no weight.
     pub fn run(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| unsafe { pass.launch_all() }).map(|(outputs, ())| outputs)
+        self.execute(inputs, |run| unsafe { run.launch_all() }).map(|(outputs, ())| outputs)
     }
 
     /// Computes the outputs into the caller's tensors.
@@ -157,16 +155,14 @@ impl Model {
         outputs: &[RawTensor],
     ) -> Result<()> {
         // SAFETY: the caller's promise; `execute_into` has placed every buffer.
-        unsafe {
-            self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |pass| pass.launch_all())
-        }
+        unsafe { self.execute_into(self.planner.for_run(bindings)?, inputs, outputs, |run| run.launch_all()) }
     }
 
     /// Places every buffer, has `work` launch the kernels, and collects the outputs.
     pub(crate) fn execute<T>(
         &self,
         inputs: &[TensorView<'_>],
-        work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
+        work: impl FnOnce(&mut Run<'_>) -> Result<T>,
     ) -> Result<(Vec<Tensor>, T)> {
         let plan = self.planner.for_run(self.bind(inputs)?)?;
         let types = self.signature.outputs.iter().map(|output| &output.ty);
@@ -186,7 +182,7 @@ impl Model {
         plan: Arc<Plan>,
         inputs: &[RawTensor],
         outputs: &[RawTensor],
-        work: impl FnOnce(&mut Pass<'_>) -> Result<T>,
+        work: impl FnOnce(&mut Run<'_>) -> Result<T>,
     ) -> Result<T> {
         let mut addresses = vec![0; self.reads.len()];
         self.residents.iter().for_each(|(id, resident)| addresses[id.0] = resident.address());
@@ -194,9 +190,9 @@ impl Model {
         let idle = lock(&self.idle_workspaces).pop();
         let mut workspace = idle.map_or_else(|| Workspace::new(&*self.placer.device), Ok)?;
 
-        let mut pass = Pass::begin(&self.placer, &plan, &mut workspace, addresses)?;
-        for &id in plan.lifetimes.keys() {
-            let role = &self.planner.executable.buffers[id.0].role;
+        let mut run = Run::begin(&self.placer, &plan, &mut workspace, addresses)?;
+        for &id in plan.memory.lifetimes.keys() {
+            let role = &self.planner.code.executable.buffers[id.0].role;
             let (need, tensor) = match (Need::of(role, &self.signature, self.reads[id.0]), role) {
                 (Ok(need @ Need::Input { .. }), &Role::Input(number)) => {
                     (need, &inputs[self.positions[number]])
@@ -206,13 +202,13 @@ impl Model {
             };
             let is_in_place = self.is_updated_in_place(id, tensor, inputs);
             if is_in_place {
-                pass.skip_copy(id);
+                run.skip_copy(id);
             }
             // SAFETY: the caller's promise. No step loads an input once its update has begun.
-            unsafe { pass.place(id, need, tensor, if is_in_place { &[] } else { inputs })? };
+            unsafe { run.place(id, need, tensor, if is_in_place { &[] } else { inputs })? };
         }
-        let result = work(&mut pass)?;
-        let (usage, placed) = pass.finish()?;
+        let result = work(&mut run)?;
+        let (usage, placed) = run.finish()?;
         lock(&self.idle_workspaces).push(workspace);
         *lock(&self.latest_run) = (usage, placed, plan);
         Ok(result)
@@ -237,24 +233,24 @@ impl Model {
 
     /// The sizes that the weights bind.
     pub fn weight_bindings(&self) -> &Bindings {
-        &self.planner.bindings
+        &self.planner.code.weight_bindings
     }
 
     /// The sizes of a run with one tensor for each input that is no weight.
     pub fn bind(&self, inputs: &[impl Shaped]) -> Result<Bindings> {
-        let mut bindings = self.planner.bindings.clone();
+        let mut bindings = self.planner.code.weight_bindings.clone();
         self.signature.bind_some(|input| !input.is_weight, inputs, &mut bindings)?;
         Ok(bindings)
     }
 
-    /// Its code, through which its products are tuned.
+    /// Its code, through which its GEMMs are tuned.
     pub fn planner(&self) -> &Planner {
         &self.planner
     }
 
     /// What it runs, without the modules.
     pub fn executable(&self) -> &Executable {
-        &self.planner.executable
+        &self.planner.code.executable
     }
 
     /// What loading took. Its memory is what stays on the device.
@@ -262,7 +258,7 @@ impl Model {
         self.load.0
     }
 
-    /// What the latest run to succeed took on top of that, and its matrix products.
+    /// What the latest run to succeed took on top of that, and its GEMMs.
     pub fn latest_run(&self) -> (Usage, Vec<Gemm>) {
         let (usage, _, plan) = &*lock(&self.latest_run);
         (*usage, plan.gemms.clone())
@@ -270,7 +266,8 @@ impl Model {
 
     /// The name, size and place of each tensor of the host's that loading or the latest run used.
     pub fn placements(&self) -> Vec<(String, u64, Decision)> {
-        let name = |id: &BufferId| buffer_name(&self.planner.executable.buffers[id.0].role, &self.signature);
+        let name =
+            |id: &BufferId| buffer_name(&self.planner.code.executable.buffers[id.0].role, &self.signature);
         let named = |(id, bytes, decision): &Placed| Some((name(id)?, *bytes, decision.clone()));
         self.load.1.iter().chain(&lock(&self.latest_run).1).filter_map(named).collect()
     }

@@ -8,10 +8,10 @@ use wavefuse_ir::program::{BufferId, Role};
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{Tensor, TensorView};
 
+use super::model::Model;
+use super::run::Run;
+use super::timing;
 use crate::error::{Result, RuntimeError};
-use crate::execute::model::Model;
-use crate::execute::run::Pass;
-use crate::execute::timing;
 
 /// One launch or library call of a run.
 #[derive(Clone, Debug)]
@@ -39,20 +39,20 @@ impl Model {
     /// As [`Self::run`], many times over, with the median time of the launches alone, as a steady run replays them.
     pub fn time(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
         // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| unsafe { time_replay(pass) })
+        self.execute(inputs, |run| unsafe { time_replay(run) })
     }
 
     /// As [`Self::time`], for a run that updates each output in place that can be.
     pub fn time_in_place(&self, inputs: &[TensorView<'_>]) -> Result<(Vec<Tensor>, Duration)> {
         // SAFETY: `execute` has placed every buffer.
-        self.execute(inputs, |pass| unsafe {
+        self.execute(inputs, |run| unsafe {
             let launch_plainly =
-                |pass: &mut Pass<'_>| pass.plan.steps.iter().try_for_each(|step| pass.launch(step));
-            launch_plainly(pass)?;
-            self.executable().updates.iter().for_each(|update| pass.skip_copy(update.output));
-            let time = time_replay(pass)?;
+                |run: &mut Run<'_>| run.plan.steps.iter().try_for_each(|step| run.launch(step));
+            launch_plainly(run)?;
+            self.executable().updates.iter().for_each(|update| run.skip_copy(update.output));
+            let time = time_replay(run)?;
             // The rounds have updated the outputs over and over, so they are computed afresh.
-            launch_plainly(pass).map(|()| time)
+            launch_plainly(run).map(|()| time)
         })
     }
 
@@ -63,21 +63,22 @@ impl Model {
         inputs: &[TensorView<'_>],
         copied_bytes: Option<u64>,
     ) -> Result<(Vec<StepTime>, Option<Duration>)> {
-        let timed = self.execute(inputs, |pass| {
-            let plan = pass.plan;
+        let timed = self.execute(inputs, |run| {
+            let plan = run.plan;
             // SAFETY: `execute` has placed every buffer.
             let times =
-                timing::medians(pass, plan.steps.len(), |pass, k| unsafe { pass.launch(&plan.steps[k]) })?;
+                timing::medians(run, plan.steps.len(), |run, k| unsafe { run.launch(&plan.steps[k]) })?;
             let steps = Vec::from_iter(plan.steps.iter().zip(times));
-            let shares = steps.chunk_by(|(a, _), (b, _)| a.buffers == b.buffers).flat_map(|run| {
-                let sizes = run[0].0.buffers.iter().filter_map(|id| Some(plan.lifetimes.get(id)?.bytes));
-                let (bytes, whole) = (sizes.sum::<u64>() as f64, run.iter().map(|(_, time)| time).sum());
-                run.iter().map(move |&(step, time)| {
+            let shares = steps.chunk_by(|(a, _), (b, _)| a.buffers == b.buffers).flat_map(|parts| {
+                let sizes =
+                    parts[0].0.buffers.iter().filter_map(|id| Some(plan.memory.lifetimes.get(id)?.bytes));
+                let (bytes, whole) = (sizes.sum::<u64>() as f64, parts.iter().map(|(_, time)| time).sum());
+                parts.iter().map(move |&(step, time)| {
                     let part = if time == whole { 1.0 } else { time.div_duration_f64(whole) };
                     StepTime { name: step.name.clone(), time, bytes: (bytes * part) as u64 }
                 })
             });
-            let copy = match copied_bytes.map(|bytes| time_copy(pass, bytes)) {
+            let copy = match copied_bytes.map(|bytes| time_copy(run, bytes)) {
                 Some(Err(RuntimeError::OutOfMemory { .. })) => None,
                 timed => timed.transpose()?,
             };
@@ -89,10 +90,10 @@ impl Model {
     /// Runs once, and copies each buffer that was computed before another takes its memory, in that order.
     pub fn snapshots(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Snapshot>> {
         let buffers = &self.executable().buffers;
-        let (outputs, mut snapshots) = self.execute(inputs, |pass| {
-            let (plan, mut snapshots) = (pass.plan, Vec::new());
-            for &buffer in plan.lifetimes.keys().filter(|id| buffers[id.0].role == Role::Prepared) {
-                snapshots.push(Snapshot { buffer, writers: Vec::new(), bytes: read(pass, buffer)? });
+        let (outputs, mut snapshots) = self.execute(inputs, |run| {
+            let (plan, mut snapshots) = (run.plan, Vec::new());
+            for &buffer in plan.memory.lifetimes.keys().filter(|id| buffers[id.0].role == Role::Prepared) {
+                snapshots.push(Snapshot { buffer, writers: Vec::new(), bytes: read(run, buffer)? });
             }
             let mut writers = vec![Vec::new(); buffers.len()];
             for (number, step) in plan.steps.iter().enumerate() {
@@ -102,13 +103,14 @@ impl Model {
             }
             for (number, step) in plan.steps.iter().enumerate() {
                 // SAFETY: `execute` has placed every buffer.
-                unsafe { pass.launch(step)? };
-                for &buffer in step.buffers[step.reads..].iter().filter(|id| plan.lifetimes.contains_key(id))
+                unsafe { run.launch(step)? };
+                for &buffer in
+                    step.buffers[step.reads..].iter().filter(|id| plan.memory.lifetimes.contains_key(id))
                 {
                     if writers[buffer.0].last().is_some_and(|&(last, _)| last == number) {
                         let writers = std::mem::take(&mut writers[buffer.0]);
                         let is_output = matches!(buffers[buffer.0].role, Role::Output(_));
-                        let bytes = if is_output { Vec::new() } else { read(pass, buffer)? };
+                        let bytes = if is_output { Vec::new() } else { read(run, buffer)? };
                         snapshots.push(Snapshot { buffer, writers, bytes });
                     }
                 }
@@ -126,16 +128,16 @@ impl Model {
 }
 
 /// # Safety
-/// Every buffer of the plan must have its memory until the pass ends.
-unsafe fn time_replay(pass: &mut Pass<'_>) -> Result<Duration> {
+/// Every buffer of the plan must have its memory until the run ends.
+unsafe fn time_replay(run: &mut Run<'_>) -> Result<Duration> {
     // SAFETY: the caller's promise.
-    let launch_all = |pass: &mut Pass<'_>| unsafe { pass.launch_all() };
+    let launch_all = |run: &mut Run<'_>| unsafe { run.launch_all() };
     // With this round, the one that is captured is among those that the timing leaves out.
-    launch_all(pass).and_then(|()| timing::median(pass, launch_all))
+    launch_all(run).and_then(|()| timing::median(run, launch_all))
 }
 
-fn time_copy(pass: &mut Pass<'_>, bytes: u64) -> Result<Duration> {
-    let device = pass.device;
+fn time_copy(run: &mut Run<'_>, bytes: u64) -> Result<Duration> {
+    let device = run.device;
     let (source, target) = (device.allocate(bytes)?, device.allocate(bytes)?);
     // The CPU copies on the thread that asks, and one core cannot use all of the memory's bandwidth.
     let is_cpu = device.description().isas[0].vendor == Vendor::Cpu;
@@ -143,9 +145,9 @@ fn time_copy(pass: &mut Pass<'_>, bytes: u64) -> Result<Duration> {
     // SAFETY: the memory is this device's and has that size, and `median` waits however it ends. Without the
     // fill, pages that were never written could all be one page.
     unsafe {
-        device.zero(pass.stream(), source.handle, bytes).and_then(|()| pass.wait())?;
-        timing::median(pass, |pass| {
-            let stream = pass.stream();
+        device.zero(run.stream(), source.handle, bytes).and_then(|()| run.wait())?;
+        timing::median(run, |run| {
+            let stream = run.stream();
             let copy =
                 |at| device.copy(stream, target.handle + at, source.handle + at, part_bytes.min(bytes - at));
             (0..bytes.div_ceil(part_bytes)).into_par_iter().try_for_each(|part| copy(part * part_bytes))
@@ -154,12 +156,12 @@ fn time_copy(pass: &mut Pass<'_>, bytes: u64) -> Result<Duration> {
 }
 
 /// What a buffer in the device's own memory holds once the work so far is done.
-fn read(pass: &Pass<'_>, buffer: BufferId) -> Result<Vec<u8>> {
-    let length = pass.plan.lifetimes[&buffer].bytes;
+fn read(run: &Run<'_>, buffer: BufferId) -> Result<Vec<u8>> {
+    let length = run.plan.memory.lifetimes[&buffer].bytes;
     // HIP refuses a copy to memory that is registered in part, as the heap's may be.
     let mut pages = MmapMut::map_anon(length as usize)
         .map_err(|_| RuntimeError::OutOfMemory { requested_bytes: length, free_bytes: None })?;
     // SAFETY: both ends have this length, and outlive the wait.
-    let queued = unsafe { pass.device.download(pass.stream(), &raw mut pages[..], pass.addresses[buffer.0]) };
-    queued.and(pass.wait()).map(|()| pages.to_vec())
+    let queued = unsafe { run.device.download(run.stream(), &raw mut pages[..], run.addresses[buffer.0]) };
+    queued.and(run.wait()).map(|()| pages.to_vec())
 }

@@ -1,4 +1,4 @@
-//! A run's launches as one graph, which the driver replays for much less than they cost one by one.
+//! A run's launches as one HIP or CUDA graph, which the driver replays for much less than they cost one by one.
 //!
 //! A graph holds its sizes and addresses, so it serves only runs that have the same. The first such run
 //! launches plainly, which also lets libraries set themselves up; the second is captured.
@@ -25,7 +25,7 @@ pub struct Launches<'a> {
 enum State {
     Seen,
     Captured(Resource),
-    /// The driver or a library would not have it captured, and is not asked again.
+    /// The driver or a library refused to have it captured, and is not asked again.
     Refused,
 }
 
@@ -72,11 +72,13 @@ impl Replays {
                 && (it.arena, &it.addresses[..], &it.skipped[..]) == (arena, addresses, skipped)
         };
         let Some(position) = self.0.iter().rposition(is_same) else {
-            // For other sizes a library may move scratch memory of its own, whose address a graph holds.
+            // At other sizes a library may reallocate scratch memory of its own. A graph that calls it would
+            // still have the old address, so those of other plans are dropped.
             let calls_library = |plan: &Plan| plan.gemms.iter().any(|gemm| gemm.route != OURS);
             self.0.retain(|it| {
                 Arc::ptr_eq(&it.plan, plan) || !(calls_library(plan) && calls_library(&it.plan))
             });
+            // A graph of one launch saves nothing.
             if plan.steps.len() - skipped.len() < 2 {
                 return plainly();
             }

@@ -1,5 +1,5 @@
-//! One pass through a plan on a device: gives each buffer an address, launches, and collects the
-//! outputs and fault flags. However a pass ends, the device is done with its memory by then.
+//! One run of a plan on a device: gives each buffer an address, launches, and collects the outputs and fault
+//! flags. However a run ends, the device is done with its memory by then. The steps at load are a run too.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use wavefuse_ir::program::BufferId;
 
+use super::replay::{Launches, Replays};
 use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::execute::replay::{Launches, Replays};
 use crate::memory::{Decision, Location, Need, Place, Placer, RawTensor, Staging};
 use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
 
@@ -31,7 +31,7 @@ pub struct Usage {
 /// A tensor of the host's: its buffer, its size, and where it was put.
 pub type Placed = (BufferId, u64, Decision);
 
-/// A stream and device memory that serve one pass at a time, and grow to fit the largest.
+/// A stream and device memory that serve one run at a time, and grow to fit the largest.
 pub struct Workspace {
     /// The copy of an input or output, or for `None` the arena, with its size.
     memory: BTreeMap<Option<BufferId>, (Resource, u64)>,
@@ -54,7 +54,7 @@ impl Workspace {
     }
 }
 
-pub struct Pass<'a> {
+pub struct Run<'a> {
     pub device: &'a dyn Device,
     pub plan: &'a Arc<Plan>,
     placer: &'a Placer,
@@ -74,7 +74,7 @@ pub struct Pass<'a> {
     is_finished: bool,
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Run<'a> {
     /// Places the plan's temporaries and clears its flags. `addresses` has the buffers that outlive it.
     pub fn begin(
         placer: &'a Placer,
@@ -83,10 +83,13 @@ impl<'a> Pass<'a> {
         mut addresses: Vec<u64>,
     ) -> Result<Self> {
         let device = &*placer.device;
-        let arena =
-            if plan.arena_bytes > 0 { workspace.reserve(placer, None, plan.arena_bytes)? } else { 0 };
-        plan.offsets.iter().for_each(|&(id, offset)| addresses[id.0] = arena + offset);
-        let pass = Pass {
+        let arena = if plan.memory.arena_bytes > 0 {
+            workspace.reserve(placer, None, plan.memory.arena_bytes)?
+        } else {
+            0
+        };
+        plan.memory.offsets.iter().for_each(|&(id, offset)| addresses[id.0] = arena + offset);
+        let run = Run {
             device,
             plan,
             placer,
@@ -97,16 +100,16 @@ impl<'a> Pass<'a> {
             deliveries: Vec::new(),
             overwrites_inputs: false,
             skipped: Vec::new(),
-            flags: vec![0; plan.faults.len() * FLAG_STRIDE],
+            flags: vec![0; plan.memory.faults.len() * FLAG_STRIDE],
             usage: Usage::default(),
             placed: Vec::new(),
             is_finished: false,
         };
-        if !pass.flags.is_empty() {
-            // SAFETY: the flags lie at the start of the arena, which outlives the pass.
-            unsafe { device.zero(pass.stream(), arena, pass.flags.len() as u64)? };
+        if !run.flags.is_empty() {
+            // SAFETY: the flags lie at the start of the arena, which outlives the run.
+            unsafe { device.zero(run.stream(), arena, run.flags.len() as u64)? };
         }
-        Ok(pass)
+        Ok(run)
     }
 
     pub fn stream(&self) -> &Resource {
@@ -133,11 +136,11 @@ impl<'a> Pass<'a> {
         unsafe { staging.upload(self.device, stream, to, from) }
     }
 
-    /// Gives the buffer of an input or output its memory. An output is filled once the pass is finished.
+    /// Gives the buffer of an input or output its memory. An output is filled once the run is finished.
     ///
     /// # Safety
-    /// The tensor must have the buffer's size, and outlive the pass. If it is an output, nothing else may use
-    /// it but `inputs`, which must be all of the pass's.
+    /// The tensor must have the buffer's size, and outlive the run. If it is an output, nothing else may use
+    /// it but `inputs`, which must be all of the run's.
     pub unsafe fn place(
         &mut self,
         id: BufferId,
@@ -156,7 +159,7 @@ impl<'a> Pass<'a> {
             (Decision::new(Place::Device, "it is a tensor that stays on the device"), Some(memory))
         } else {
             let has_room = self.workspace.memory.get(&Some(id)).is_some_and(|&(_, size)| size >= bytes);
-            // SAFETY: the caller's promise; the pass waits before it drops its aliases.
+            // SAFETY: the caller's promise; the run waits before it drops its aliases.
             unsafe { self.placer.place(need, tensor, has_room) }
         };
         self.record(id, bytes, decision);
@@ -171,31 +174,31 @@ impl<'a> Pass<'a> {
             self.deliveries.push((tensor.clone(), copy));
             return Ok(());
         }
-        // SAFETY: the caller's promise; the copy has the tensor's size, and outlives the pass.
+        // SAFETY: the caller's promise; the copy has the tensor's size, and outlives the run.
         unsafe { self.upload(copy, tensor.bytes.clone()) }
     }
 
     /// # Safety
     /// Each buffer of the step that is not empty must have memory of its size until the next wait.
     pub unsafe fn launch(&mut self, step: &PlannedStep) -> Result<()> {
-        // SAFETY: the caller's promise; the arena outlives the pass.
+        // SAFETY: the caller's promise; the arena outlives the run.
         unsafe { step.queue(self.device, self.stream(), &self.addresses, self.arena) }
     }
 
     /// Launches every step that is not skipped.
     ///
     /// # Safety
-    /// Every buffer of the plan must have its memory until the pass ends.
+    /// Every buffer of the plan must have its memory until the run ends.
     pub unsafe fn launch_all(&mut self) -> Result<()> {
         let Self { plan, ref addresses, arena, ref skipped, .. } = *self;
         let Workspace { replays, stream, .. } = self.workspace;
-        // SAFETY: the caller's promise. The pass before this one has waited.
+        // SAFETY: the caller's promise. The run before this one has waited.
         unsafe { replays.queue(self.device, stream, Launches { plan, addresses, arena, skipped }) }
     }
 
     /// Leaves out the copy with which an [`Update`](wavefuse_ir::program::Update) of this output starts.
     pub fn skip_copy(&mut self, output: BufferId) {
-        self.skipped.extend(self.plan.lifetimes.get(&output).map(|lifetime| lifetime.first));
+        self.skipped.extend(self.plan.memory.lifetimes.get(&output).map(|lifetime| lifetime.first));
         self.skipped.sort_unstable();
     }
 
@@ -209,7 +212,7 @@ impl<'a> Pass<'a> {
         let (device, Workspace { staging, stream, memory, .. }) = (self.device, &mut *self.workspace);
         let start = self.flags.as_mut_ptr().expose_provenance();
         let check_flags = || {
-            let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.faults);
+            let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.memory.faults);
             let raised = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0));
             raised.map_or(Ok(()), |(_, message)| Err(RuntimeError::Fault(message.clone())))
         };
@@ -234,15 +237,15 @@ impl<'a> Pass<'a> {
         check_flags()?;
         let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
         let (launches, arena_bytes) =
-            ((self.plan.steps.len() - self.skipped.len()) as u64, self.plan.arena_bytes);
+            ((self.plan.steps.len() - self.skipped.len()) as u64, self.plan.memory.arena_bytes);
         Ok((Usage { launches, device_bytes, arena_bytes, ..self.usage }, std::mem::take(&mut self.placed)))
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Run<'_> {
     fn drop(&mut self) {
         if !self.is_finished {
-            // The error that cut the pass short is the one to report.
+            // The error that cut the run short is the one to report.
             _ = self.wait();
         }
     }

@@ -7,37 +7,41 @@ use std::time::{Duration, Instant};
 
 use wavefuse_ir::target::Vendor;
 
+use super::run::Run;
 use crate::device::Resource;
 use crate::error::Result;
-use crate::execute::run::Pass;
 
 /// More than any GPU's L2 cache.
 const FLUSH_BYTES: u64 = 256 << 20;
+/// As in `do_bench`, by which time a GPU's clock has risen.
 const WARM_UP: Duration = Duration::from_millis(25);
+/// Long enough for a steady median, and short enough to time many kernels.
 const MEASUREMENT: Duration = Duration::from_millis(200);
+/// A median of fewer could be a disturbed round.
 const MIN_ROUNDS: usize = 5;
+/// It bounds the timestamps that exist at once, each of which is an object of the driver's.
 const MAX_ROUNDS: usize = 10_000;
 
 /// The median time of what `launch` queues.
-pub fn median(pass: &mut Pass<'_>, launch: impl Fn(&mut Pass<'_>) -> Result<()>) -> Result<Duration> {
-    Ok(medians(pass, 1, |pass, _| launch(pass))?[0])
+pub fn median(run: &mut Run<'_>, launch: impl Fn(&mut Run<'_>) -> Result<()>) -> Result<Duration> {
+    Ok(medians(run, 1, |run, _| launch(run))?[0])
 }
 
 /// The median time of each of the `parts` of a round, which `launch` queues by their number.
 pub fn medians(
-    pass: &mut Pass<'_>,
+    run: &mut Run<'_>,
     parts: usize,
-    launch: impl Fn(&mut Pass<'_>, usize) -> Result<()>,
+    launch: impl Fn(&mut Run<'_>, usize) -> Result<()>,
 ) -> Result<Vec<Duration>> {
-    let is_gpu = pass.device.description().isas[0].vendor != Vendor::Cpu;
-    let flush = is_gpu.then(|| pass.device.allocate(FLUSH_BYTES)).transpose()?;
+    let is_gpu = run.device.description().isas[0].vendor != Vendor::Cpu;
+    let flush = is_gpu.then(|| run.device.allocate(FLUSH_BYTES)).transpose()?;
     let mut measure = |rounds: usize| {
         let queued: Result<Vec<_>> =
-            (0..rounds).map(|_| queue_round(pass, flush.as_ref(), parts, &launch)).collect();
-        let waited = pass.wait();
+            (0..rounds).map(|_| queue_round(run, flush.as_ref(), parts, &launch)).collect();
+        let waited = run.wait();
         let timestamps = queued.and_then(|timestamps| waited.map(|()| timestamps))?;
         // SAFETY: the timestamps are this device's, and were waited for.
-        let elapsed = |pair: &[Resource]| unsafe { pass.device.elapsed(&pair[0], &pair[1]) };
+        let elapsed = |pair: &[Resource]| unsafe { run.device.elapsed(&pair[0], &pair[1]) };
         timestamps.iter().flat_map(|round| round.windows(2)).map(elapsed).collect::<Result<Vec<_>>>()
     };
     // The first round pays for page faults and for loading code, so the second sets the count.
@@ -58,20 +62,20 @@ pub fn medians(
 }
 
 fn queue_round(
-    pass: &mut Pass<'_>,
+    run: &mut Run<'_>,
     flush: Option<&Resource>,
     parts: usize,
-    launch: impl Fn(&mut Pass<'_>, usize) -> Result<()>,
+    launch: impl Fn(&mut Run<'_>, usize) -> Result<()>,
 ) -> Result<Vec<Resource>> {
     // SAFETY: the stream and the memory are this device's, and the caller waits before it frees that.
     unsafe {
         if let Some(flush) = flush {
-            pass.device.zero(pass.stream(), flush.handle, FLUSH_BYTES)?;
+            run.device.zero(run.stream(), flush.handle, FLUSH_BYTES)?;
         }
-        let mut timestamps = vec![pass.device.timestamp(pass.stream())?];
+        let mut timestamps = vec![run.device.timestamp(run.stream())?];
         for part in 0..parts {
-            launch(pass, part)?;
-            timestamps.push(pass.device.timestamp(pass.stream())?);
+            launch(run, part)?;
+            timestamps.push(run.device.timestamp(run.stream())?);
         }
         Ok(timestamps)
     }

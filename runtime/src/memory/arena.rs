@@ -6,14 +6,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Every buffer starts at a multiple of this.
+/// Every buffer starts at a multiple of this, as one from the drivers' own allocators would. Libraries rely on it.
 pub const ALIGNMENT: u64 = 256;
 
 /// A buffer that is not empty, and the steps that first and last use it.
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetime {
+    /// Its size.
     pub bytes: u64,
+    /// The number of the first step that uses it.
     pub first: usize,
+    /// That of the last.
     pub last: usize,
 }
 

@@ -1,9 +1,10 @@
 //! Where tensors lie while a device works on them: in the host's memory, or in its own.
 //!
 //! The [`Rules`] give each buffer a place and a reason. The [`Placer`] carries that out, through the
-//! page table or through staging, and turns whatever keeps a tensor from being aliased into a copy.
+//! page table or through staging, and turns whatever keeps a tensor from being aliased into a copy. Temporaries
+//! share one allocation, the arena.
 
-pub(crate) mod arena;
+pub mod arena;
 mod pages;
 mod placer;
 mod raw_tensor;
@@ -12,11 +13,10 @@ mod rules;
 mod staging;
 mod text;
 
-pub use pages::{Access, HostMemory, Pinning};
 pub use placer::Placer;
 pub use raw_tensor::{Location, RawTensor};
 pub(crate) use resident::Resident;
-pub use rules::{Bandwidth, Decision, Place, Policy, Rules, Sharing};
+pub use rules::{Bandwidth, Decision, Place, Policy, Rules};
 pub(crate) use rules::{Need, count_reads};
 pub(crate) use staging::Staging;
 pub use text::buffer_name;

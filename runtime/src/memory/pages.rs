@@ -6,51 +6,22 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-use crate::device::Resource;
+use crate::device::{Access, Device, HostAccess, HostMemory, Resource};
 use crate::error::Result;
 use crate::lock;
 
 const SCATTERED: &str = "its pages are in several registrations, which lie apart on the device";
 const UNMAPPED: &str = "the driver gave no device address for it";
 
-/// What a device may do to host memory.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Access {
-    /// Read it.
-    Read,
-    /// Read and write it.
-    Write,
-}
-
-/// A driver's functions for host memory. A registration holds for all of the driver's devices.
-pub trait HostMemory: Send + Sync {
-    /// Registers whole pages for at least this access, and tells which it gave.
-    ///
-    /// # Safety
-    /// The pages must be mapped.
-    unsafe fn register(&self, pages: Range<usize>, access: Access) -> Result<Access>;
-
-    /// Ends a registration.
-    ///
-    /// # Safety
-    /// One of ours must start there, and no device may still use it.
-    unsafe fn unregister(&self, start: usize) -> Result<()>;
-
-    /// This device's address for a byte that anybody has registered.
-    fn device_address(&self, host: usize) -> Option<u64>;
-
-    /// Pinned, coarse-grained host memory. `bytes` is not 0.
-    fn allocate(self: Arc<Self>, bytes: usize) -> Result<Resource>;
-}
-
 struct Registration {
     end: usize,
     access: Access,
     /// The bytes for which it was made.
     origin: Range<usize>,
+    /// How many leases use it.
     holders: usize,
     /// The holders that overlap `origin`, and so keep its allocation alive.
     owners: usize,
@@ -104,26 +75,23 @@ pub fn page_bytes() -> usize {
 }
 
 /// One device's way into its driver's page table.
-pub struct Pinning {
-    driver: Arc<dyn HostMemory>,
+pub struct Pinning<'a> {
+    host: &'a HostAccess,
     table: Arc<Mutex<Table>>,
-    /// Whether neighbouring registrations have been seen to lie apart on the device, as under
-    /// `HSA_USE_SVM=0`. Each tensor then needs a single one.
-    scatters: AtomicBool,
 }
 
-impl Pinning {
-    /// All devices with the same `library`, an address in their driver, share one table.
-    pub fn new(driver: Arc<dyn HostMemory>, library: usize) -> Self {
+impl<'a> Pinning<'a> {
+    /// That of a GPU. The CPU has none, and needs none.
+    pub fn of(device: &'a dyn Device) -> Option<Self> {
         // The driver's own record of registrations belongs to the process, so ours must too.
         static TABLES: Mutex<BTreeMap<usize, Arc<Mutex<Table>>>> = Mutex::new(BTreeMap::new());
-        let table = lock(&TABLES).entry(library).or_default().clone();
-        Self { driver, table, scatters: AtomicBool::new(false) }
+        let host = device.host_access()?;
+        Some(Self { host, table: lock(&TABLES).entry(host.library).or_default().clone() })
     }
 
     /// A host buffer: pinned memory that needs no registration. `bytes` is not 0.
     pub fn allocate(&self, bytes: usize) -> Result<Resource> {
-        let memory = self.driver.clone().allocate(bytes)?;
+        let memory = self.host.driver.clone().allocate(bytes)?;
         let (start, table) = (memory.handle as usize, self.table.clone());
         lock(&table).buffers.insert(start, start + bytes);
         Ok(Resource::new(memory.handle, move || {
@@ -144,12 +112,17 @@ impl Pinning {
     pub unsafe fn lease(&self, bytes: Range<usize>, access: Access) -> std::result::Result<Resource, String> {
         let mut table = lock(&self.table);
         if table.is_buffer(&bytes) {
-            return self.driver.device_address(bytes.start).map(Resource::unowned).ok_or(UNMAPPED.into());
+            return self
+                .host
+                .driver
+                .device_address(bytes.start)
+                .map(Resource::unowned)
+                .ok_or(UNMAPPED.into());
         }
         loop {
-            let (mut held, in_parts) = (Vec::new(), !self.scatters.load(Ordering::Relaxed));
+            let (mut held, in_parts) = (Vec::new(), !self.host.lies_apart.load(Ordering::Relaxed));
             let mut request =
-                Request { driver: &self.driver, table: &mut table, bytes: &bytes, access, in_parts };
+                Request { driver: &self.host.driver, table: &mut table, bytes: &bytes, access, in_parts };
             match request.hold_all(&mut held) {
                 Ok(address) => {
                     let table = self.table.clone();
@@ -160,7 +133,7 @@ impl Pinning {
                     if cause != SCATTERED || !in_parts {
                         return Err(cause);
                     }
-                    self.scatters.store(true, Ordering::Relaxed);
+                    self.host.lies_apart.store(true, Ordering::Relaxed);
                 }
             }
         }
@@ -241,7 +214,7 @@ impl Request<'_> {
         Ok(())
     }
 
-    /// Gives the end of the registration.
+    /// Makes the request a holder of the registration at `start`, and gives the end of that.
     fn join(
         &mut self,
         start: usize,

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use wavefuse_ir::DType;
 
+use super::pages::Pinning;
 use super::resident::Uploads;
-use super::{Access, Decision, Location, Need, Place, Policy, RawTensor, Rules, Sharing, Staging};
+use super::{Decision, Location, Need, Place, Policy, RawTensor, Rules, Staging};
 use crate::device::cpu;
-use crate::device::{Device, Resource};
+use crate::device::{Access, Device, Resource, Sharing};
 use crate::error::{Result, RuntimeError};
 
 /// An open device with its rules. Clones share the weights that were uploaded.
@@ -43,7 +44,8 @@ impl Placer {
     fn spill(&self, bytes: u64) -> Option<Resource> {
         let may_spill = self.rules.sharing == Sharing::Integrated && self.rules.policy != Policy::Copy;
         // To pin more than the host can spare would have the kernel end a process.
-        let pinning = self.device.pinning().filter(|_| may_spill && Some(bytes) <= available_host_bytes())?;
+        let pinning =
+            Pinning::of(&*self.device).filter(|_| may_spill && Some(bytes) <= available_host_bytes())?;
         let (memory, spilled) = (pinning.allocate(bytes as usize).ok()?, self.spilled_bytes.clone());
         // SAFETY: a host buffer needs no lease, so this only asks for its address.
         let alias =
@@ -79,7 +81,7 @@ impl Placer {
     ) -> (Decision, Option<Resource>) {
         let mut decision = self.rules.untuned(need);
         if let Some(copy) = self.rules.faster_copy(need) {
-            if self.device.pinning().is_some_and(|pinning| pinning.is_buffer(&tensor.bytes)) {
+            if Pinning::of(&*self.device).is_some_and(|pinning| pinning.is_buffer(&tensor.bytes)) {
                 decision.reason = "it is in a host buffer, which is coarse-grained".into();
             } else if has_room || self.can_spare(tensor.bytes.len() as u64) {
                 return (copy, None);
@@ -116,7 +118,7 @@ impl Placer {
         bytes: Range<usize>,
         access: Access,
     ) -> std::result::Result<Resource, String> {
-        match self.device.pinning() {
+        match Pinning::of(&*self.device) {
             // SAFETY: the caller's promise.
             Some(pinning) => unsafe { pinning.lease(bytes, access) },
             None if self.rules.sharing == Sharing::Host => Ok(Resource::unowned(bytes.start as u64)),
@@ -148,7 +150,7 @@ impl Placer {
 
     /// Zeroed host memory that the device reaches with no further registration. `bytes` is not 0.
     pub fn host_zeros(&self, bytes: usize) -> Result<Resource> {
-        let Some(pinning) = self.device.pinning() else { return cpu::allocate(bytes as u64) };
+        let Some(pinning) = Pinning::of(&*self.device) else { return cpu::allocate(bytes as u64) };
         let memory = pinning.allocate(bytes)?;
         // SAFETY: the memory is new, and has this size.
         unsafe { (memory.handle as *mut u8).write_bytes(0, bytes) };

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use wavefuse_ir::Tensor;
 
-use super::{Access, Decision, Need, Place, Placer, RawTensor};
-use crate::device::Resource;
+use super::{Decision, Need, Place, Placer, RawTensor};
+use crate::device::{Access, Resource};
 use crate::error::Result;
 use crate::lock;
 

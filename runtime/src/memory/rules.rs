@@ -2,26 +2,18 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use wavefuse_ir::program::{BufferId, Executable, Role, Step};
 use wavefuse_ir::{Signature, Target};
 
-/// A product reads each operand once for every tile along the other, so it counts as several reads.
-const READS_BY_A_PRODUCT: u64 = 4;
+use crate::device::Sharing;
+
+/// A GEMM reads each operand once for every tile along the other, so it counts as several reads.
+const READS_BY_A_GEMM: u64 = 4;
 /// Aliased reads count as slower from this share of the device's own rate down, which is clear of noise.
 const SLOWER: f64 = 0.8;
-
-/// How a device's memory relates to the host's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharing {
-    /// It is the host's processor.
-    Host,
-    /// A GPU on the host's memory, by its driver's `integrated` flag.
-    Integrated,
-    /// A GPU with memory of its own.
-    Discrete,
-}
 
 /// What the user asks for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,10 +50,12 @@ impl Bandwidth {
     }
 }
 
-/// Where a buffer lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a tensor lies while a device works on it. It prints as its name in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Place {
-    /// In the host's memory, where it was.
+    /// In host memory, where it was.
     Aliased,
     /// On the device, with a copy in each run.
     Staged,
@@ -71,15 +65,9 @@ pub enum Place {
     Device,
 }
 
-impl Place {
-    /// Its name in plans and reports.
-    pub fn name(self) -> &'static str {
-        match self {
-            Place::Aliased => "aliased",
-            Place::Staged => "staged",
-            Place::Uploaded => "uploaded",
-            Place::Device => "device",
-        }
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -105,9 +93,9 @@ impl Decision {
 pub enum Need {
     /// A weight or constant, which either every run reads, or only the work at load.
     Weight { is_kept: bool },
-    /// An input, which a run reads so often.
+    /// An input, which a run reads `reads` times.
     Input { reads: u64 },
-    /// An output, which a run reads so often after it is written.
+    /// An output, which a run reads `reads` times after writing it.
     Output { reads: u64 },
 }
 
@@ -120,7 +108,8 @@ impl Need {
         )
     }
 
-    /// That of a buffer which a run reads so often, or the decision for one that the host never sees.
+    /// The need of a buffer that a run reads `reads` times. For one that the host never sees there is nothing to
+    /// decide, and the error is its place.
     pub fn of(role: &Role, signature: &Signature, reads: u64) -> Result<Self, Decision> {
         let on_device = |reason| Err(Decision::new(Place::Device, reason));
         match *role {
@@ -201,7 +190,7 @@ fn reads_in(steps: &[Step]) -> BTreeMap<BufferId, u64> {
         let reads = || Step::reads(std::slice::from_ref(step)).into_iter();
         let added: BTreeMap<_, _> = match step {
             Step::Launch(_) => reads().map(|id| (id, 1)).collect(),
-            Step::Product(_) | Step::Gemm(_) => reads().map(|id| (id, READS_BY_A_PRODUCT)).collect(),
+            Step::RoutedGemm(_) | Step::Gemm(_) => reads().map(|id| (id, READS_BY_A_GEMM)).collect(),
             Step::Choose { then, otherwise, .. } => {
                 let mut most = reads_in(then);
                 for (id, reads) in reads_in(otherwise) {

@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::{ptr, slice};
 
+use super::pages::Pinning;
 use crate::device::cpu;
 use crate::device::{Device, Resource};
 use crate::error::Result;
@@ -13,7 +14,9 @@ use crate::error::Result;
 const CHUNK_BYTES: usize = 2 << 20;
 /// One core copies far more slowly than the bus, so threads share a chunk in pieces of this size.
 const PIECE_BYTES: usize = 256 << 10;
+/// The buffer starts small, as pinning is slow, and ends at a few chunks, which keep the bus busy.
 const CAPACITY_BYTES: Range<usize> = 64 << 10..8 << 20;
+/// Each staged chunk is aligned as the device's own allocations are.
 const ALIGNMENT: usize = 256;
 
 /// The copies of one stream.
@@ -105,7 +108,7 @@ impl Staging {
             let capacity = needed.next_power_of_two().clamp(CAPACITY_BYTES.start, CAPACITY_BYTES.end);
             if capacity > self.capacity {
                 // Pages of its own are slower than pinned ones, but are no part of any registration either.
-                let pinned = device.pinning().and_then(|pinning| pinning.allocate(capacity).ok());
+                let pinned = Pinning::of(device).and_then(|pinning| pinning.allocate(capacity).ok());
                 self.memory = Some(pinned.map_or_else(|| cpu::allocate(capacity as u64), Ok)?);
                 self.capacity = capacity;
             }
@@ -127,7 +130,8 @@ unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
             ptr::copy_nonoverlapping((from + start) as *const u8, (to + start) as *mut u8, end - start);
         }
     }
-    // A grid never waits for a thread of rayon's to be free. Those may all be waiting for this run.
+    // A parallel iterator could wait for ever, as rayon's threads may all be waiting for this run. The CPU's grid
+    // needs none of them to be free.
     let (arguments, pieces) =
         ([to, from, bytes].map(|argument| argument as u64), bytes.div_ceil(PIECE_BYTES));
     if pieces > 0 {
@@ -137,7 +141,7 @@ unsafe fn copy_on_host(to: usize, from: usize, bytes: usize) {
 }
 
 fn is_direct(device: &dyn Device, host: &Range<usize>) -> bool {
-    device.pinning().is_none_or(|pinning| pinning.is_buffer(host))
+    Pinning::of(device).is_none_or(|pinning| pinning.is_buffer(host))
 }
 
 /// Each chunk, with its offset.

@@ -26,13 +26,7 @@ impl Rules {
             let Decision { place, reason, .. } =
                 need.map_or_else(|decision| decision, |need| self.decide(need));
             let name = buffer_name(&buffer.role, signature).map(|name| format!(" {}", name.escape_debug()));
-            _ = writeln!(
-                text,
-                "  {}{}: {}, as {reason}",
-                BufferId(id),
-                name.unwrap_or_default(),
-                place.name()
-            );
+            _ = writeln!(text, "  {}{}: {place}, as {reason}", BufferId(id), name.unwrap_or_default());
         }
         text + "}\n"
     }

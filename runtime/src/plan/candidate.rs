@@ -1,27 +1,27 @@
-//! A product at real sizes, and the candidates that could compute it.
+//! A GEMM at real sizes, and the candidates that could compute it.
 //!
 //! A candidate is named by words: `wavefuse ROUTE` for a kernel of ours, `LIBRARY ROUTE` for a library's
 //! first choice at whatever the sizes are, and `LIBRARY ROUTE SOLUTION` for one solution of a library.
 
 use std::sync::Arc;
 
-use wavefuse_ir::program::{Gemm, Operand, Product, Route};
+use wavefuse_ir::program::{BufferId, Gemm, Operand, Route, RoutedGemm};
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{Bindings, Expr};
 
-use crate::blas::{Call, Layout, Problem, Provider, Search};
+use super::LoadedCode;
+use super::sizes::{buffer_bytes, count};
+use crate::blas::{Call, MatrixLayout, Problem, Provider, Search};
 use crate::error::{Result, RuntimeError};
-use crate::execute::planner::Planner;
-use crate::plan::sizes::open_routes;
 
 /// The provider that our own kernels are.
 pub const OURS: &str = "wavefuse";
 
-/// One way to compute a product, ready to be planned.
+/// One way to compute a GEMM, ready to be planned.
 pub struct Candidate<'a> {
     pub name: String,
     pub route: &'a Route,
-    /// One for each of the route's gemms.
+    /// One for each of the route's GEMMs.
     pub calls: Vec<Arc<dyn Call>>,
 }
 
@@ -30,27 +30,32 @@ pub fn split(name: &str) -> (&str, &str) {
     name.split_once(' ').unwrap_or((name, ""))
 }
 
-/// A product of a loaded executable, at real sizes.
+/// Whether the name has a library's number for a solution, and is not that of its first choice.
+pub fn is_numbered(name: &str) -> bool {
+    name.split(' ').count() > 2
+}
+
+/// A GEMM of a loaded executable, at real sizes.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
-    pub planner: &'a Planner,
-    pub product: &'a Product,
+    pub(crate) code: &'a LoadedCode,
+    pub routed: &'a RoutedGemm,
     pub bindings: &'a Bindings,
 }
 
 impl<'a> Site<'a> {
     pub fn count(&self, expression: &Expr) -> u64 {
-        expression.evaluate(self.bindings).max(0) as u64
+        count(expression, self.bindings)
     }
 
     /// The batch, m, n and k.
     pub fn extents(&self) -> [u64; 4] {
-        self.product.shape.extents().map(|extent| self.count(extent))
+        self.routed.shape.extents().map(|extent| self.count(extent))
     }
 
-    /// What the table calls it.
-    pub fn name(&self) -> String {
-        crate::tune::key::describe(self)
+    /// The size of a buffer. It saturates.
+    pub fn bytes(&self, id: BufferId) -> u64 {
+        buffer_bytes(&self.code.executable.buffers[id.0], self.bindings)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,25 +63,25 @@ impl<'a> Site<'a> {
     }
 
     pub fn is_on_cpu(&self) -> bool {
-        self.planner.device.description().isas[0].vendor == Vendor::Cpu
+        self.code.device.description().isas[0].vendor == Vendor::Cpu
     }
 
     /// The routes whose conditions hold.
     pub fn routes(self) -> impl Iterator<Item = &'a Route> {
-        open_routes(self.product, self.bindings)
+        self.routed.open_routes(self.bindings)
     }
 
-    /// The device's libraries. They are not opened for a product that has no route for them.
+    /// The device's libraries. They are not opened for a GEMM that has no route for them.
     pub fn providers(&self) -> &'a [Box<dyn Provider>] {
-        if self.product.routes.iter().any(Route::needs_library) {
-            &self.planner.router.libraries().providers
-        } else {
+        if self.routed.routes.iter().all(Route::is_own) {
             &[]
+        } else {
+            &self.code.catalog.libraries().providers
         }
     }
 
     pub fn problem(&self, gemm: &Gemm) -> Problem {
-        let layout = |operand: &Operand| Layout {
+        let layout = |operand: &Operand| MatrixLayout {
             is_transposed: operand.is_transposed,
             leading: self.count(&operand.leading),
             batch_stride: self.count(&operand.batch_stride),
@@ -85,7 +90,7 @@ impl<'a> Site<'a> {
         let [batch, m, n, k] = gemm.shape.extents().map(|extent| self.count(extent));
         Problem {
             dtype: gemm.shape.dtype,
-            result_dtype: self.planner.executable.buffers[gemm.result.0].ty.dtype,
+            result_dtype: self.code.executable.buffers[gemm.result.0].ty.dtype,
             batch,
             m,
             n,
@@ -104,10 +109,7 @@ impl<'a> Site<'a> {
 
     /// The names of our own kernels, the default first.
     pub fn kernels(&self) -> Vec<String> {
-        self.routes()
-            .filter(|route| !route.needs_library())
-            .map(|route| format!("{OURS} {}", route.name))
-            .collect()
+        self.routes().filter(|route| route.is_own()).map(|route| format!("{OURS} {}", route.name)).collect()
     }
 
     /// The names of each library's first choice on each route. A library may decline some.
@@ -134,10 +136,10 @@ impl<'a> Site<'a> {
         names
     }
 
-    /// Whether the product has the route that the name speaks of, at any sizes.
+    /// Whether the GEMM has the route that the name speaks of, at any sizes.
     pub fn knows(&self, name: &str) -> bool {
         let (route, _) = split(split(name).1);
-        self.product.routes.iter().any(|known| known.name == route)
+        self.routed.routes.iter().any(|known| known.name == route)
     }
 
     /// The candidate of this name, if it suits these sizes.
@@ -145,13 +147,12 @@ impl<'a> Site<'a> {
         let missing = || RuntimeError::Unavailable(format!("`{name}` is no candidate at these sizes"));
         let (provider, rest) = split(name);
         let (route, solution) = split(rest);
-        let route =
-            self.routes().find(|known| known.name == route && known.needs_library() != (provider == OURS));
+        let route = self.routes().find(|known| known.name == route && known.is_own() == (provider == OURS));
         let route = route.ok_or_else(missing)?;
         let prepare = |gemm| {
             let library =
                 self.providers().iter().find(|known| known.name() == provider).ok_or_else(missing)?;
-            self.planner.router.prepare(&**library, self.problem(gemm), solution)
+            self.code.catalog.prepare(&**library, self.problem(gemm), solution)
         };
         Ok(Candidate { name: name.into(), route, calls: route.gemms().map(prepare).collect::<Result<_>>()? })
     }

@@ -1,27 +1,31 @@
-//! An executable's steps at real sizes: what is left once choices are made, products routed and empty grids
-//! dropped, and a place in the arena for each fault flag, temporary and library workspace.
+//! An executable's steps and buffers for one set of sizes.
+//!
+//! The sizes make the program's choices and drop its empty launches. Each GEMM gets one of its candidates, from
+//! whatever the caller hands in to choose. Then each fault flag, temporary and workspace gets a place in the arena.
 
+mod buffers;
 mod candidate;
-pub mod sizes;
+mod code;
+pub(crate) mod sizes;
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub(crate) use candidate::{Candidate, OURS, Site, split};
-use wavefuse_ir::program::{self, BufferId, Launch, Role, Step};
-use wavefuse_ir::{Bindings, DType, Expr};
+pub use buffers::BufferPlan;
+pub(crate) use buffers::FLAG_STRIDE;
+pub(crate) use candidate::{Candidate, OURS, Site, is_numbered, split};
+pub(crate) use code::LoadedCode;
+pub use sizes::buffer_bytes;
+pub(crate) use sizes::no_route;
+use sizes::{count, queued, taken};
+use wavefuse_ir::program::{self, BufferId, Launch, Step};
+use wavefuse_ir::{Bindings, DType};
 
 use crate::blas::{Addresses, Call};
 use crate::device::{Device, Function, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::execute::planner::Planner;
-use crate::memory::arena::{self, Lifetime};
-use crate::plan::sizes::{keep_alive, taken};
 
-/// The distance between fault flags, which are aligned as any buffer is.
-pub(crate) const FLAG_STRIDE: usize = 16;
-
-/// `batch` products of an `m` by `k` matrix and a `k` by `n` one.
+/// `batch` GEMMs of an `m` by `k` matrix and a `k` by `n` one, as a report lists them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the type's note explains the extents")]
 pub struct Gemm {
@@ -31,9 +35,9 @@ pub struct Gemm {
     pub m: u64,
     pub n: u64,
     pub k: u64,
-    /// Who computes it.
+    /// The provider: `wavefuse` or a library.
     pub route: String,
-    /// How they do.
+    /// The rest of the candidate's name: its route, and perhaps the library's solution.
     pub solution: String,
 }
 
@@ -63,6 +67,43 @@ enum Work {
 }
 
 impl PlannedStep {
+    fn new(name: String, reads: &[BufferId], writes: &[BufferId], work: Work) -> Self {
+        Self { name, buffers: [reads, writes].concat(), reads: reads.len(), work }
+    }
+
+    fn launch(code: &LoadedCode, launch: &Launch, bindings: &Bindings) -> Result<Self> {
+        let (kernel, device) = (&code.executable.kernels[launch.kernel], code.device.description());
+        let grid = launch.grid.each_ref().map(|extent| count(extent, bindings));
+        let [max_x, max_y] = device.max_grid;
+        let limit = [max_x.min(device.max_lanes / u64::from(kernel.workgroup_size)), max_y];
+        if grid[0] > limit[0] || grid[1] > limit[1] {
+            return Err(RuntimeError::Grid { kernel: kernel.name.clone(), grid, limit });
+        }
+        let scalars = launch.scalars.iter().map(|scalar| scalar.evaluate(bindings) as u64).collect();
+        let work = Work::Kernel { function: code.functions[launch.kernel], grid, scalars };
+        Ok(Self::new(kernel.name.clone(), &launch.reads, &launch.writes, work))
+    }
+
+    /// Its workspace is yet to get a place.
+    fn library_call(
+        gemm: &program::Gemm,
+        provider: String,
+        call: Arc<dyn Call>,
+        bindings: &Bindings,
+    ) -> Self {
+        let element_bytes = gemm.shape.dtype.bytes() as u64;
+        let offsets_bytes = [&gemm.left, &gemm.right].map(|it| count(&it.offset, bindings) * element_bytes);
+        let work = Work::Library { call, offsets_bytes, workspace_offset: 0 };
+        Self::new(provider, &gemm.reads(), &[gemm.result], work)
+    }
+
+    fn workspace_bytes(&self) -> u64 {
+        match &self.work {
+            Work::Kernel { .. } => 0,
+            Work::Library { call, .. } => call.workspace_bytes(),
+        }
+    }
+
     /// Queues it. `addresses` has one for each of the executable's buffers.
     ///
     /// # Safety
@@ -103,135 +144,88 @@ pub(crate) struct Plan {
     pub bindings: Bindings,
     pub steps: Vec<PlannedStep>,
     pub gemms: Vec<Gemm>,
-    /// The buffers that the steps use, less the empty ones.
-    pub lifetimes: BTreeMap<BufferId, Lifetime>,
-    /// The message of each flag. The flags lie side by side at the start of the arena.
-    pub faults: Vec<String>,
-    /// Where flags and temporaries lie in the arena.
-    pub offsets: Vec<(BufferId, u64)>,
-    pub arena_bytes: u64,
+    pub memory: BufferPlan,
 }
 
-/// Gives the candidate that is to compute a product.
+/// Gives the candidate that is to compute a GEMM.
 type Choose<'a> = dyn for<'site> Fn(&Site<'site>) -> Result<Candidate<'site>> + 'a;
 
-impl Plan {
-    pub fn new(planner: &Planner, steps: &[Step], bindings: &Bindings, choose: &Choose<'_>) -> Result<Self> {
-        let mut plan = Plan { bindings: bindings.clone(), ..Plan::default() };
-        for step in taken(steps, bindings) {
-            match step {
-                Step::Launch(launch) => plan.add_launch(planner, launch)?,
-                Step::Product(product) => {
-                    let site = Site { planner, product, bindings };
-                    plan.add_product(&site, &choose(&site)?)?;
-                }
-                _ => unreachable!("choices are made, and a gemm stands only in a route"),
-            }
-        }
-        plan.lay_out_arena(planner).map(|()| plan)
-    }
+/// What follows from the candidates that were chosen, in the order of the steps.
+#[derive(Default)]
+struct Chosen {
+    gemms: Vec<Gemm>,
+    /// Each library call, with its provider's name.
+    calls: VecDeque<(String, Arc<dyn Call>)>,
+}
 
-    /// The plan of one product alone. It leaves the product's own buffers to the caller.
-    pub fn for_candidate(site: &Site<'_>, candidate: &Candidate<'_>) -> Result<Self> {
-        let mut plan = Plan { bindings: site.bindings.clone(), ..Plan::default() };
-        plan.add_product(site, candidate)?;
-        site.product.reads.iter().chain(&site.product.writes).for_each(|id| _ = plan.lifetimes.remove(id));
-        plan.lay_out_arena(site.planner).map(|()| plan)
-    }
-
-    fn count(&self, expression: &Expr) -> u64 {
-        expression.evaluate(&self.bindings).max(0) as u64
-    }
-
-    fn add_product(&mut self, site: &Site<'_>, candidate: &Candidate<'_>) -> Result<()> {
-        let ([batch, m, _, k], (route, solution)) = (site.extents(), split(&candidate.name));
+impl Chosen {
+    fn add(&mut self, site: &Site<'_>, candidate: &Candidate<'_>) {
+        let ([batch, m, _, k], (provider, solution)) = (site.extents(), split(&candidate.name));
         let gemm = |width| Gemm {
-            dtype: site.product.shape.dtype,
+            dtype: site.routed.shape.dtype,
             batch,
             m,
             n: site.count(width),
             k,
-            route: route.into(),
+            route: provider.into(),
             solution: solution.into(),
         };
-        self.gemms.extend(site.product.widths().into_iter().filter(|_| !site.is_empty()).map(gemm));
-        let mut calls = candidate.calls.iter().cloned();
-        for step in taken(&candidate.route.steps, site.bindings) {
-            match step {
-                Step::Launch(launch) => self.add_launch(site.planner, launch)?,
+        if !site.is_empty() {
+            self.gemms.extend(site.routed.widths().into_iter().map(gemm));
+        }
+        self.calls.extend(candidate.calls.iter().map(|call| (provider.into(), call.clone())));
+    }
+}
+
+impl Plan {
+    pub fn new(code: &LoadedCode, steps: &[Step], bindings: &Bindings, choose: &Choose<'_>) -> Result<Self> {
+        let mut chosen = Chosen::default();
+        let steps = queued(steps, bindings, |routed| {
+            let site = Site { code, routed, bindings };
+            let candidate = choose(&site)?;
+            chosen.add(&site, &candidate);
+            Ok(candidate.route)
+        })?;
+        Self::assemble(code, &steps, bindings, chosen, &[])
+    }
+
+    /// The plan of one GEMM alone. It leaves the buffers that the GEMM takes and gives to the caller.
+    pub fn for_candidate(site: &Site<'_>, candidate: &Candidate<'_>) -> Result<Self> {
+        let mut chosen = Chosen::default();
+        chosen.add(site, candidate);
+        let steps = taken(&candidate.route.steps, site.bindings);
+        let callers = [&site.routed.reads[..], &site.routed.writes].concat();
+        Self::assemble(site.code, &steps, site.bindings, chosen, &callers)
+    }
+
+    /// `queued` has only launches and library calls. The buffers in `callers` get no memory from the plan.
+    fn assemble(
+        code: &LoadedCode,
+        queued: &[&Step],
+        bindings: &Bindings,
+        Chosen { gemms, mut calls }: Chosen,
+        callers: &[BufferId],
+    ) -> Result<Self> {
+        let mut steps = Vec::with_capacity(queued.len());
+        for step in queued {
+            steps.push(match step {
+                Step::Launch(launch) => PlannedStep::launch(code, launch, bindings)?,
                 Step::Gemm(gemm) => {
-                    self.add_call(site.planner, gemm, route, calls.next().expect("each gemm has a call"))
+                    let (provider, call) = calls.pop_front().expect("a candidate has a call for each GEMM");
+                    PlannedStep::library_call(gemm, provider, call, bindings)
                 }
-                _ => unreachable!("choices are made, and a route holds no product"),
-            }
-        }
-        Ok(())
-    }
-
-    fn add_call(&mut self, planner: &Planner, gemm: &program::Gemm, provider: &str, call: Arc<dyn Call>) {
-        let offsets_bytes =
-            [&gemm.left, &gemm.right].map(|it| self.count(&it.offset) * gemm.shape.dtype.bytes() as u64);
-        let work = Work::Library { call, offsets_bytes, workspace_offset: 0 };
-        self.push(planner, provider, &gemm.reads(), &[gemm.result], work);
-    }
-
-    fn add_launch(&mut self, planner: &Planner, launch: &Launch) -> Result<()> {
-        let (executable, device) = (&planner.executable, planner.device.description());
-        let grid = launch.grid.each_ref().map(|extent| self.count(extent));
-        if grid.contains(&0) {
-            return Ok(());
-        }
-        let kernel = &executable.kernels[launch.kernel];
-        let [max_x, max_y] = device.max_grid;
-        let limit = [max_x.min(device.max_lanes / u64::from(kernel.workgroup_size)), max_y];
-        if grid[0] > limit[0] || grid[1] > limit[1] {
-            return Err(RuntimeError::Grid { kernel: kernel.name.clone(), grid, limit });
-        }
-        let scalars = launch.scalars.iter().map(|scalar| scalar.evaluate(&self.bindings) as u64).collect();
-        let work = Work::Kernel { function: planner.functions[launch.kernel], grid, scalars };
-        self.push(planner, &kernel.name, &launch.reads, &launch.writes, work);
-        Ok(())
-    }
-
-    fn push(&mut self, planner: &Planner, name: &str, reads: &[BufferId], writes: &[BufferId], work: Work) {
-        let (step, buffers) = (self.steps.len(), [reads, writes].concat());
-        for &id in &buffers {
-            keep_alive(&mut self.lifetimes, id, planner.bytes(id, &self.bindings), step);
-        }
-        self.steps.push(PlannedStep { name: name.into(), buffers, reads: reads.len(), work });
-    }
-
-    fn lay_out_arena(&mut self, planner: &Planner) -> Result<()> {
-        let mut temporaries = Vec::new();
-        for (&id, &lifetime) in &self.lifetimes {
-            match &planner.executable.buffers[id.0].role {
-                Role::Fault(message) => {
-                    self.offsets.push((id, (self.faults.len() * FLAG_STRIDE) as u64));
-                    self.faults.push(message.clone());
-                }
-                Role::Temporary => temporaries.push((id, lifetime)),
-                _ => {}
-            }
-        }
-        let flags = self.offsets.len();
-        self.offsets.extend(temporaries.iter().map(|&(id, _)| (id, 0)));
-        let places =
-            self.offsets[flags..].iter_mut().zip(temporaries).map(|(place, it)| (&mut place.1, it.1));
-        let workspaces =
-            self.steps.iter_mut().enumerate().filter_map(|(step, planned)| match &mut planned.work {
-                Work::Library { call, workspace_offset, .. } if call.workspace_bytes() > 0 => Some((
-                    workspace_offset,
-                    Lifetime { bytes: call.workspace_bytes(), first: step, last: step },
-                )),
-                _ => None,
+                _ => unreachable!("the choices are made, and a route holds no routed GEMM"),
             });
-        let (places, lifetimes): (Vec<&mut u64>, Vec<Lifetime>) = places.chain(workspaces).unzip();
-        let start = ((flags * FLAG_STRIDE) as u64).next_multiple_of(arena::ALIGNMENT);
-        let (offsets, bytes) = arena::pack(&lifetimes)
-            .filter(|(_, bytes)| bytes.checked_add(start).is_some())
-            .ok_or(RuntimeError::OutOfMemory { requested_bytes: u64::MAX, free_bytes: None })?;
-        places.into_iter().zip(offsets).for_each(|(place, offset)| *place = start + offset);
-        self.arena_bytes = start + bytes;
-        Ok(())
+        }
+        let uses = steps.iter().map(|step| {
+            (step.buffers.iter().copied().filter(|id| !callers.contains(id)), step.workspace_bytes())
+        });
+        let memory = BufferPlan::new(&code.executable, bindings, uses)?;
+        for (&number, &offset) in &memory.workspace_offsets {
+            if let Work::Library { workspace_offset, .. } = &mut steps[number].work {
+                *workspace_offset = offset;
+            }
+        }
+        Ok(Self { bindings: bindings.clone(), steps, gemms, memory })
     }
 }

@@ -1,11 +1,12 @@
-//! What a table's entry is found by: the device, the libraries' builds, and the product.
+//! What a table's entry is found by: the device, the libraries' builds, and the GEMM.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use crate::plan::{OURS, Site};
 
-/// Lines of a multiple of this many elements let kernels use their widest loads.
+/// If the contiguous extent of a matrix is a multiple of this, kernels can use their widest loads. Else the GEMM
+/// is "ragged", and may have another winner.
 const ALIGNED_ELEMENTS: u64 = 8;
 
 /// The build of each provider, by its name.
@@ -14,14 +15,14 @@ pub type Builds = BTreeMap<String, String>;
 pub struct Key {
     pub device: String,
     pub builds: Builds,
-    pub product: String,
+    pub gemm: String,
 }
 
 impl Key {
     pub fn new(site: &Site<'_>) -> Self {
-        let (description, isa) = (site.planner.device.description(), &site.planner.executable.isa);
+        let (description, isa) = (site.code.device.description(), &site.code.executable.isa);
         // The emulator's times must never route a real chip.
-        let emulated = if site.planner.router.is_emulated { "emulated " } else { "" };
+        let emulated = if site.code.is_emulated { "emulated " } else { "" };
         let mut device =
             format!("{emulated}{}, {} compute units", description.chip, description.compute_units);
         if isa != description.isas[0].name {
@@ -29,36 +30,36 @@ impl Key {
         }
         let libraries = site.providers().iter().map(|provider| (provider.name().into(), provider.build()));
         let builds = libraries.chain([(OURS.into(), env!("CARGO_PKG_VERSION").into())]).collect();
-        Self { device, builds, product: site.name() }
+        Self { device, builds, gemm: describe(site) }
     }
 }
 
 /// Such as `f16 m=49..64 n=3072 k=768 nt +add #5b0e1f3a`. A size that may change from run to run is a range.
 pub fn describe(site: &Site<'_>) -> String {
     let varies = |size: &wavefuse_ir::Expr| {
-        !size.symbols().iter().all(|name| site.planner.bindings.contains_key(name))
+        !size.symbols().iter().all(|name| site.code.weight_bindings.contains_key(name))
     };
-    let (shape, mut is_ragged) = (&site.product.shape, false);
+    let (shape, mut is_ragged) = (&site.routed.shape, false);
     let mut text = shape.dtype.to_string();
-    let mut add = |name: &str, size, is_line: bool| {
+    let mut add = |name: &str, size, is_contiguous: bool| {
         let (count, varies) = (site.count(size), varies(size));
-        is_ragged |= is_line && varies && !count.is_multiple_of(ALIGNED_ELEMENTS);
+        is_ragged |= is_contiguous && varies && !count.is_multiple_of(ALIGNED_ELEMENTS);
         _ = match if varies { bucket(count) } else { [count; 2] } {
             [1, 1] if name == "batch" => Ok(()),
             [low, high] if low == high => write!(text, " {name}={low}"),
             [low, high] => write!(text, " {name}={low}..{high}"),
         };
     };
-    let first = site.product.routes.iter().find_map(|route| route.gemms().next());
-    let is_m_a_line = first.is_some_and(|gemm| gemm.left.is_transposed);
+    let first = site.routed.routes.iter().find_map(|route| route.gemms().next());
+    let is_m_contiguous = first.is_some_and(|gemm| gemm.left.is_transposed);
     let sizes =
-        ["batch", "m", "n", "k"].into_iter().zip(shape.extents()).zip([false, is_m_a_line, true, true]);
-    sizes.for_each(|((name, size), is_line)| add(name, size, is_line));
-    site.product
-        .widths()
-        .into_iter()
-        .filter(|&width| *width != shape.n)
-        .for_each(|width| add("+n", width, true));
+        ["batch", "m", "n", "k"].into_iter().zip(shape.extents()).zip([false, is_m_contiguous, true, true]);
+    for ((name, size), is_contiguous) in sizes {
+        add(name, size, is_contiguous);
+    }
+    for width in site.routed.widths().into_iter().filter(|&width| *width != shape.n) {
+        add("+n", width, true);
+    }
     if let Some(gemm) = first {
         for (name, operand, lines) in
             [("lda", &gemm.left, [&shape.k, &shape.m]), ("ldb", &gemm.right, [&gemm.shape.n, &shape.k])]
@@ -68,7 +69,7 @@ pub fn describe(site: &Site<'_>) -> String {
             }
         }
     }
-    format!("{text}{} {}", if is_ragged { " ragged" } else { "" }, site.product.key)
+    format!("{text}{} {}", if is_ragged { " ragged" } else { "" }, site.routed.key)
 }
 
 /// The range that holds `size`. Ranges end at 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.

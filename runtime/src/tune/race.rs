@@ -1,4 +1,4 @@
-//! Finds the fastest of a product's candidates.
+//! Finds the fastest of a GEMM's candidates.
 //!
 //! Each runs once, and must give what our default kernel gives. Those that are not hopeless then take turns,
 //! so that a change of clock speed meets all alike, and each round drops those that are too far behind.
@@ -9,15 +9,15 @@ use wavefuse_ir::program::{BufferId, Role};
 
 use super::samples::{Recipe, Sample};
 use super::table::Thoroughness;
-use super::testbed::Trial;
+use super::testbed::Testbed;
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::plan::{Candidate, OURS, Site, split};
+use crate::plan::{Candidate, OURS, Site, is_numbered, split};
 
-/// How long the rounds of one product may take, once no more than the finalists are left.
+/// How long the rounds of one GEMM may take, once no more than the finalists are left.
 const FIRST_RUN_BUDGET: Duration = Duration::from_millis(25);
 const FULL_BUDGET: Duration = Duration::from_millis(400);
-/// Each round drops the slower half of a larger field.
+/// While more candidates than this are left, each round drops the slower half, and the budget has not begun.
 const FINALISTS: usize = 12;
 /// A candidate is dropped after one run if that took this many times the best one's, and was long enough
 /// for no hiccup to explain it.
@@ -29,6 +29,14 @@ const CPU_HANDICAP: f64 = 1.15;
 
 /// A library's first choice follows the sizes within a bucket, so a numbered solution must gain this much.
 const SOLUTION_HANDICAP: f64 = 1.02;
+
+/// The most rounds, which only a GEMM of microseconds reaches within its budget. More would not change the winner.
+const FIRST_RUN_ROUNDS: u32 = 15;
+const FULL_ROUNDS: u32 = 100;
+/// These rounds are worth overrunning the budget for, as one disturbance could decide fewer.
+const MIN_ROUNDS: u32 = 3;
+/// But a first run, for which a user waits, stops at this many budgets whatever the round.
+const MAX_OVERRUN: f64 = 4.0;
 
 /// How a candidate did.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,6 +55,7 @@ struct Runner {
     /// The least and the most that its first run took, in which a library may have loaded its code.
     first_run: [Duration; 2],
     times: Vec<Duration>,
+    /// What its time is divided by, in the ranking alone.
     handicap: f64,
 }
 
@@ -73,7 +82,7 @@ pub fn race(
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Outcome>> {
     let budget = if thoroughness == Thoroughness::Full { FULL_BUDGET } else { FIRST_RUN_BUDGET };
-    let mut trial = Trial::new(site)?;
+    let mut testbed = Testbed::new(site)?;
     let (mut runners, mut refused, mut expected) = (Vec::new(), Vec::new(), Vec::new());
     let mut spent_on_ours = Duration::ZERO;
     for (number, candidate) in candidates.iter().enumerate() {
@@ -81,7 +90,7 @@ pub fn race(
         if is_ours && thoroughness == Thoroughness::FirstRun && spent_on_ours > budget {
             continue;
         }
-        match check(site, &mut trial, candidate, &mut expected) {
+        match check(site, &mut testbed, candidate, &mut expected) {
             Ok(Ok(runner)) => runners.push(runner),
             Err(error) if number == 0 => return Err(error),
             Err(error) => refused.push((candidate.name.clone(), error.to_string())),
@@ -91,10 +100,9 @@ pub fn race(
         progress(0.5 * (number + 1) as f64 / candidates.len() as f64);
     }
     if site.is_on_cpu() {
-        runners
-            .iter_mut()
-            .filter(|runner| runner.name == usual)
-            .for_each(|runner| runner.handicap = CPU_HANDICAP);
+        for runner in runners.iter_mut().filter(|runner| runner.name == usual) {
+            runner.handicap = CPU_HANDICAP;
+        }
     }
 
     let fastest = runners.iter().map(|runner| runner.first_run[1]).min().unwrap_or_default();
@@ -104,18 +112,19 @@ pub fn race(
         Vec::from_iter(runners.iter_mut().filter(|it| it.first_run[0] <= hopeless || it.handicap > 1.0));
     let rounds = match thoroughness {
         // The emulator's clock counts instructions, and gives the same time again.
-        _ if site.planner.router.is_emulated => 1,
-        Thoroughness::FirstRun => 15,
-        Thoroughness::Full => 100,
+        _ if site.code.is_emulated => 1,
+        Thoroughness::FirstRun => FIRST_RUN_ROUNDS,
+        Thoroughness::Full => FULL_ROUNDS,
     };
     let mut start = Instant::now();
     for round in 1..=rounds {
-        let times = trial.time(&Vec::from_iter(field.iter().map(|runner| &runner.plan)))?;
+        let times = testbed.time(&Vec::from_iter(field.iter().map(|runner| &runner.plan)))?;
         for (runner, time) in field.iter_mut().zip(times) {
             runner.times.insert(runner.times.partition_point(|&other| other < time), time);
         }
         field.sort_by(|a, b| a.score().total_cmp(&b.score()));
         if round > 1 {
+            // Noise shrinks with each round, and so does how far behind the leader a candidate may be.
             let limit = field[0].score() * (1.0 + 2.0 / f64::from(round));
             field.truncate(
                 field.partition_point(|runner| runner.score() <= limit).min(FINALISTS.max(field.len() / 2)),
@@ -126,14 +135,13 @@ pub fn race(
         }
         let used = start.elapsed().div_duration_f64(budget);
         progress(0.5 + 0.5 * used.clamp(f64::from(round) / f64::from(rounds), 1.0));
-        // A few rounds are worth overrunning the budget for.
-        let is_late = used > 4.0 && thoroughness == Thoroughness::FirstRun;
-        if is_late || (round >= 3 && (field.len() == 1 || used > 1.0)) {
+        let is_late = used > MAX_OVERRUN && thoroughness == Thoroughness::FirstRun;
+        if is_late || (round >= MIN_ROUNDS && (field.len() == 1 || used > 1.0)) {
             break;
         }
     }
 
-    // Times from different rounds compare badly, so who lasted longer ranks higher.
+    // Times from different rounds compare badly, so a candidate that lasted more rounds ranks higher.
     runners.sort_by(|a, b| b.times.len().cmp(&a.times.len()).then(a.score().total_cmp(&b.score())));
     let timed = runners.into_iter().map(|it| Outcome {
         time_us: Ok(it.time_us()),
@@ -148,38 +156,38 @@ pub fn race(
 /// Runs a candidate once, and compares its results with `expected`, or fills that if it is the first.
 fn check(
     site: &Site<'_>,
-    trial: &mut Trial<'_>,
+    testbed: &mut Testbed<'_>,
     candidate: &Candidate<'_>,
     expected: &mut Vec<Sample>,
 ) -> Result<std::result::Result<Runner, String>> {
     let plan = Plan::for_candidate(site, candidate)?;
     let is_first = expected.is_empty();
-    let is_fault = |id: &BufferId| matches!(site.planner.executable.buffers[id.0].role, Role::Fault(_));
+    let is_fault = |id: &BufferId| matches!(site.code.executable.buffers[id.0].role, Role::Fault(_));
     let recipe = Recipe {
         depth: site.extents()[3],
         is_positive: false,
-        has_indices: plan.lifetimes.keys().any(is_fault),
+        has_indices: plan.memory.lifetimes.keys().any(is_fault),
     };
     if is_first {
-        trial.fill_inputs(recipe)?;
+        testbed.fill_inputs(recipe)?;
     }
-    let (mut found, mut time, mut queueing) = trial.run(&plan)?;
+    let (mut found, mut time, mut queueing) = testbed.run(&plan)?;
     if is_first && !found.iter().all(Sample::is_telling) {
-        trial.fill_inputs(Recipe { is_positive: true, ..recipe })?;
-        (found, time, queueing) = trial.run(&plan)?;
+        testbed.fill_inputs(Recipe { is_positive: true, ..recipe })?;
+        (found, time, queueing) = testbed.run(&plan)?;
     }
     let mut differences =
-        expected.iter().zip(&found).filter_map(|(a, b)| a.difference(b, site.product.shape.dtype));
+        expected.iter().zip(&found).filter_map(|(a, b)| a.difference(b, site.routed.shape.dtype));
     if let Some(difference) = differences.next() {
         return Ok(Err(difference));
     }
     if is_first {
         *expected = found;
     }
-    // Elsewhere the work is done as it is queued, or the clock is not the host's.
-    let is_asynchronous = !site.is_on_cpu() && !site.planner.router.is_emulated;
-    let is_numbered = !split(split(&candidate.name).1).1.is_empty();
-    let handicap = if is_numbered { 1.0 / SOLUTION_HANDICAP } else { 1.0 };
+    // On a real GPU the device's time may include the host's time in queueing, in which a library loads its
+    // code. The CPU does the work as it is queued, and the emulator's clock does not count the host's time.
+    let is_asynchronous = !site.is_on_cpu() && !site.code.is_emulated;
+    let handicap = if is_numbered(&candidate.name) { 1.0 / SOLUTION_HANDICAP } else { 1.0 };
     let first_run = [if is_asynchronous { time.saturating_sub(queueing) } else { time }, time];
     Ok(Ok(Runner { name: candidate.name.clone(), plan, first_run, times: Vec::new(), handicap }))
 }

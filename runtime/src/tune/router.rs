@@ -1,8 +1,8 @@
-//! Chooses the candidate for each product: by the table, else by a short race, else by rule.
+//! Chooses the candidate for each GEMM: by the table, else by a short race, else by rule.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use wavefuse_ir::comma_separated;
 use wavefuse_ir::program::Step;
@@ -13,22 +13,33 @@ use super::store::{Store, warn};
 use super::table::{Entry, Imported, Ranked, Thoroughness};
 use super::testbed;
 use super::tunableop::{self, Import};
-use crate::blas::{Call, Libraries, Problem, Provider, Search};
+use crate::blas::{Catalog, Libraries, Provider};
 use crate::error::{Result, RuntimeError};
 use crate::lock;
-use crate::plan::{Candidate, OURS, Site, split};
+use crate::plan::{Candidate, OURS, Site, is_numbered, no_route, split};
 
-/// Past this many prepared calls, those that no plan holds are forgotten.
-const CACHED_CALLS: usize = 1024;
-/// The most that a first run takes for one copy of a product's buffers, on a GPU and on the CPU.
-const FIRST_RUN_BYTES: [u64; 2] = [4 << 30, 32 << 20];
+/// A first run does not time a GEMM whose buffers take more than this. On a GPU they must fit beside the model;
+/// on the CPU, filling and copying larger ones would delay the first result more than a better route could gain.
+const MAX_FIRST_RUN_BYTES_ON_GPU: u64 = 4 << 30;
+const MAX_FIRST_RUN_BYTES_ON_CPU: u64 = 32 << 20;
+/// On the CPU, a GEMM of fewer multiply-adds takes some microseconds, and is lost in the clock's noise.
+const MIN_TIMED_WORK: u64 = 1 << 18;
+/// On the CPU, the library's packing pays for a GEMM of more multiply-adds, so there is nothing to find out.
+const MAX_TIMED_WORK: u64 = 1 << 22;
+/// A GEMM with an extent of at most `THIN_EXTENT` uses what is packed so few times that it is in doubt for longer.
+const MAX_TIMED_THIN_WORK: u64 = 1 << 26;
+const THIN_EXTENT: u64 = 16;
+/// Up to so many multiply-adds, calling the CPU's library costs more than our kernel takes.
+const TINY_WORK: u64 = 1 << 12;
+/// A library needs a prologue's result written out, which pays only if each element is then used this often.
+const MIN_USES_OF_A_PROLOGUE: u64 = 8;
 /// How many of a library's numbered solutions an entry keeps, for other sizes than those that were timed.
 const KEPT_SOLUTIONS: usize = 2;
 
-/// How products are routed.
+/// How GEMMs are routed.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// Whether a product that the table lacks is timed before its first run.
+    /// Whether a GEMM that the table lacks is timed before its first run.
     pub times_first_run: bool,
     /// The table that is read and added to.
     pub table: Option<PathBuf>,
@@ -36,7 +47,7 @@ pub struct Settings {
     pub is_users_table: bool,
     /// The name and bytes of a table that is only read.
     pub shipped: Option<(String, Arc<[u8]>)>,
-    /// The provider of every product that it takes.
+    /// The provider of every GEMM that it takes.
     pub provider: Option<String>,
 }
 
@@ -50,26 +61,21 @@ pub enum TuneError {
     Unwritable(PathBuf, std::io::Error),
 }
 
-type Open = Box<dyn FnOnce() -> Libraries + Send>;
-type Calls = HashMap<(&'static str, Problem, String), Arc<dyn Call>>;
-
-/// Chooses the routes of one device's products.
+/// Chooses the routes of one device's GEMMs.
 pub struct Router {
-    /// Opened for the first product that could use one.
-    libraries: Arc<LazyLock<Libraries, Open>>,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) is_emulated: bool,
     settings: Settings,
     /// Held throughout a race, which another on the same device would disturb.
     state: Mutex<State>,
-    calls: Mutex<Calls>,
 }
 
 #[derive(Default)]
 struct State {
     store: Store,
-    /// The products that a first run could not time, or need not.
+    /// The GEMMs that a first run could not time, or need not.
     untimed: BTreeSet<String>,
-    /// The products that were searched fully.
+    /// The GEMMs that were searched fully.
     tuned: BTreeMap<String, Vec<Outcome>>,
 }
 
@@ -87,17 +93,19 @@ impl Router {
         is_emulated: bool,
         settings: Settings,
     ) -> Self {
-        let open: Open = Box::new(|| {
+        let catalog = Catalog::new(|| {
             let libraries = open();
-            libraries.notes.iter().filter(|_| libraries.has_news).for_each(|note| warn(note));
+            for note in libraries.notes.iter().filter(|_| libraries.has_news) {
+                warn(note);
+            }
             libraries
         });
-        Self::sharing(Arc::new(LazyLock::new(open)), is_emulated, settings)
+        Self::sharing(Arc::new(catalog), is_emulated, settings)
     }
 
-    fn sharing(libraries: Arc<LazyLock<Libraries, Open>>, is_emulated: bool, settings: Settings) -> Self {
+    fn sharing(catalog: Arc<Catalog>, is_emulated: bool, settings: Settings) -> Self {
         let state = State { store: Store::new(&settings), ..State::default() };
-        Self { libraries, is_emulated, settings, state: Mutex::new(state), calls: Mutex::default() }
+        Self { catalog, is_emulated, settings, state: Mutex::new(state) }
     }
 
     /// One for the same device and libraries. It fails if the settings name a provider that is not there.
@@ -113,12 +121,12 @@ impl Router {
                 )));
             }
         }
-        Ok(Self::sharing(self.libraries.clone(), self.is_emulated, settings))
+        Ok(Self::sharing(self.catalog.clone(), self.is_emulated, settings))
     }
 
     /// The device's libraries.
     pub fn libraries(&self) -> &Libraries {
-        &self.libraries
+        self.catalog.libraries()
     }
 
     /// Adds TunableOp's solutions to the table, and tells how many of them hold for this chip and its libraries.
@@ -144,31 +152,7 @@ impl Router {
             && self.libraries().providers.iter().any(|provider| is_that_build(&**provider))
     }
 
-    /// A library's call, which the layers of a model share. An empty `solution` is its first choice.
-    pub(crate) fn prepare(
-        &self,
-        provider: &dyn Provider,
-        problem: Problem,
-        solution: &str,
-    ) -> Result<Arc<dyn Call>> {
-        let (mut calls, key) = (lock(&self.calls), (provider.name(), problem, solution.to_owned()));
-        if let Some(call) = calls.get(&key) {
-            return Ok(call.clone());
-        }
-        let first = || {
-            let declined = || RuntimeError::Unavailable(format!("{} declines the product", provider.name()));
-            provider.solutions(&problem, Search::FirstChoice)?.into_iter().next().ok_or_else(declined)
-        };
-        let solution = if solution.is_empty() { &first()? } else { solution };
-        let call: Arc<dyn Call> = provider.prepare(&problem, solution)?.into();
-        if calls.len() >= CACHED_CALLS {
-            calls.clear();
-        }
-        calls.insert(key, call.clone());
-        Ok(call)
-    }
-
-    /// The candidate that computes a product. One that runs only once is not worth timing.
+    /// The candidate that computes a GEMM. One that runs only once is not worth timing.
     pub(crate) fn choose<'a>(&self, site: &Site<'a>, runs_once: bool) -> Result<Candidate<'a>> {
         let mut names = Vec::new();
         if !site.is_empty() && site.routes().nth(1).is_some() {
@@ -177,7 +161,7 @@ impl Router {
             if entry.is_none()
                 && !runs_once
                 && self.is_worth_timing(site)
-                && !state.untimed.contains(&key.product)
+                && !state.untimed.contains(&key.gemm)
             {
                 entry = self.time_first_run(site, &key, &mut state);
             }
@@ -191,9 +175,9 @@ impl Router {
         first_of(site, names)
     }
 
-    /// The names of the imported solutions that hold for the product.
+    /// The names of the imported solutions that hold for the GEMM.
     fn imported(&self, site: &Site<'_>, store: &mut Store) -> Vec<String> {
-        let (chip, mut names) = (&site.planner.device.description().chip, Vec::new());
+        let (chip, mut names) = (&site.code.device.description().chip, Vec::new());
         for table in store.tables().filter(|table| !table.imported.is_empty()) {
             for (route, problem) in site.problems() {
                 let solutions = table.imported.get(&tunableop::name(&problem)).into_iter().flatten();
@@ -207,11 +191,13 @@ impl Router {
     fn is_worth_timing(&self, site: &Site<'_>) -> bool {
         let [batch, m, n, k] = site.extents();
         let work = [batch, m, n, k].into_iter().fold(1, u64::saturating_mul);
-        // On the CPU, a tiny product is lost in the clock's noise, and a large square one is the library's.
-        let is_in_doubt = work >= 1 << 18 && work <= if m.min(n).min(k) <= 16 { 1 << 26 } else { 1 << 22 };
+        let max_work = if m.min(n).min(k) <= THIN_EXTENT { MAX_TIMED_THIN_WORK } else { MAX_TIMED_WORK };
+        let is_in_doubt = (MIN_TIMED_WORK..=max_work).contains(&work);
+        let max_bytes =
+            if site.is_on_cpu() { MAX_FIRST_RUN_BYTES_ON_CPU } else { MAX_FIRST_RUN_BYTES_ON_GPU };
         self.settings.times_first_run
             && self.settings.provider.is_none()
-            && testbed::bytes(site) <= FIRST_RUN_BYTES[usize::from(site.is_on_cpu())]
+            && testbed::bytes(site) <= max_bytes
             && (is_in_doubt || !site.is_on_cpu())
             && !(self.is_emulated && site.providers().is_empty())
     }
@@ -233,10 +219,10 @@ impl Router {
             )),
             // Memory that is short now may be plenty next time, and the run will tell if it is not.
             None | Some(Ok(_) | Err(TuneError::Runtime(RuntimeError::OutOfMemory { .. }))) => {}
-            Some(Err(error)) => state.store.warn(format!("`{}` could not be timed: {error}", key.product)),
+            Some(Err(error)) => state.store.warn(format!("`{}` could not be timed: {error}", key.gemm)),
         }
         state.store.find(key, is_current(site, key)).or_else(|| {
-            state.untimed.insert(key.product.clone());
+            state.untimed.insert(key.gemm.clone());
             None
         })
     }
@@ -261,29 +247,32 @@ impl Router {
     ) -> std::result::Result<Vec<Outcome>, TuneError> {
         let usual = first_of(site, if prefers_library(site) { site.first_choices() } else { Vec::new() })?;
         let outcomes = race(site, candidates, &usual.name, search, progress)?;
-        let mut counts = BTreeMap::new();
-        let ranking = outcomes.iter().filter_map(|Outcome { candidate, time_us, .. }| {
-            let (provider, rest) = split(candidate);
-            let count =
-                counts.entry((provider, split(rest).1.is_empty())).and_modify(|n| *n += 1).or_insert(1);
-            let time_us = (time_us.as_ref().ok()? * 100.0).round() / 100.0;
-            (split(rest).1.is_empty() || *count <= KEPT_SOLUTIONS)
-                .then(|| Ranked { candidate: candidate.clone(), time_us })
-        });
+        let (mut ranking, mut numbered_counts) = (Vec::new(), BTreeMap::new());
+        for Outcome { candidate, time_us, .. } in &outcomes {
+            let Ok(time_us) = time_us else { continue };
+            if is_numbered(candidate) {
+                let count = numbered_counts.entry(split(candidate).0).or_insert(0);
+                *count += 1;
+                if *count > KEPT_SOLUTIONS {
+                    continue;
+                }
+            }
+            ranking.push(Ranked { candidate: candidate.clone(), time_us: (time_us * 100.0).round() / 100.0 });
+        }
         let (device, builds) = (key.device.clone(), key.builds.clone());
-        let entry = Entry { device, builds, search, retired: false, ranking: ranking.collect() };
+        let entry = Entry { device, builds, search, retired: false, ranking };
         state.store.record(key, &entry, is_current(site, key)).map_err(|error| self.unwritable(error))?;
         Ok(outcomes)
     }
 
-    /// Races all of a product's candidates, unless it has before, and gives their outcomes.
+    /// Races all of a GEMM's candidates, unless it has before, and gives their outcomes.
     pub(crate) fn tune(
         &self,
         site: &Site<'_>,
         progress: &mut dyn FnMut(f64),
     ) -> std::result::Result<Vec<Outcome>, TuneError> {
         let (key, mut state) = (Key::new(site), lock(&self.state));
-        let place = format!("{} {}", key.device, key.product);
+        let place = format!("{} {}", key.device, key.gemm);
         if !state.tuned.contains_key(&place) {
             state.store.find(&key, is_current(site, &key));
             let candidates = self.entrants(site, &mut state.store, site.other_solutions());
@@ -302,14 +291,10 @@ fn is_current(site: &Site<'_>, key: &Key) -> impl Fn(&Entry) -> bool {
     }
 }
 
-/// The first of the names that suits the product, or else our default kernel.
+/// The first of the names that suits the GEMM, or else our default kernel.
 fn first_of<'a>(site: &Site<'a>, names: Vec<String>) -> Result<Candidate<'a>> {
     let found = site.candidates(names).next().or_else(|| site.candidates(site.kernels()).next());
-    found.ok_or_else(|| {
-        let (isa, reason) =
-            (site.planner.executable.isa.clone(), "a product has no route at these sizes".into());
-        wavefuse_ir::program::MalformedProgram { isa, reason }.into()
-    })
+    found.ok_or_else(|| no_route(&site.code.executable))
 }
 
 /// Whether a library is the better guess without a table. On a GPU it is not, as any library may be very slow
@@ -317,5 +302,7 @@ fn first_of<'a>(site: &Site<'a>, names: Vec<String>) -> Result<Candidate<'a>> {
 fn prefers_library(site: &Site<'_>) -> bool {
     let [_, m, n, k] = site.extents();
     let has_prologue = || site.problems().any(|(route, _)| !matches!(route.steps[0], Step::Gemm(_)));
-    site.is_on_cpu() && (m * n).saturating_mul(k) > 1 << 12 && (m.min(n) >= 8 || !has_prologue())
+    site.is_on_cpu()
+        && (m * n).saturating_mul(k) > TINY_WORK
+        && (m.min(n) >= MIN_USES_OF_A_PROLOGUE || !has_prologue())
 }

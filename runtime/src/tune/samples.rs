@@ -8,7 +8,7 @@ use wavefuse_ir::{DType, Scalar};
 /// Data repeats after this many elements, a prime, so that gigabytes take no time to make.
 pub const PERIOD: u64 = 65_537;
 
-/// How to fill a product's inputs.
+/// How to fill a GEMM's inputs.
 #[derive(Clone, Copy)]
 pub struct Recipe {
     /// The length of the sums, which should come out near 1 whatever it is.
@@ -20,11 +20,12 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The bytes of `count` elements for the product's input of this number.
+    /// The bytes of `count` elements for the GEMM's input of this number.
     pub fn elements(&self, input: usize, dtype: DType, count: u64) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(input as u64);
         // One operand has more bits than TF32 keeps, which shows up a library that uses that.
         let steps = if input == 0 && dtype.bytes() >= 4 { 1 << 13 } else { 1 << 4 };
+        // A sum of `depth` random terms grows as the square root of `depth`, so each factor shrinks by the fourth.
         let unit = 1.0 / f64::from(steps << (self.depth.max(1).ilog2() / 4));
         let mut element = || match dtype {
             _ if dtype.is_float() => {
@@ -63,7 +64,7 @@ impl Sample {
     }
 
     /// The first element of `found` that is further from this one's than rounding explains, in words.
-    /// `operands` is the type of the product's operands, to which a route may round its sums.
+    /// `operands` is the type of the GEMM's operands, to which a route may round its sums.
     pub fn difference(&self, found: &Sample, operands: DType) -> Option<String> {
         if self.bytes == found.bytes {
             return None;

@@ -13,8 +13,9 @@ const VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 pub struct Table {
     version: u32,
-    /// By product: an entry for each device and set of builds.
-    products: BTreeMap<String, Vec<Entry>>,
+    /// By GEMM: an entry for each device and set of builds.
+    #[serde(rename = "products")]
+    gemms: BTreeMap<String, Vec<Entry>>,
     /// By library problem: what TunableOp found.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub imported: BTreeMap<String, Vec<Imported>>,
@@ -70,7 +71,7 @@ pub enum Unreadable {
 
 impl Default for Table {
     fn default() -> Self {
-        Self { version: VERSION, products: BTreeMap::new(), imported: BTreeMap::new() }
+        Self { version: VERSION, gemms: BTreeMap::new(), imported: BTreeMap::new() }
     }
 }
 
@@ -97,14 +98,14 @@ impl Table {
         serde_json::to_string_pretty(self).expect("a table's keys are strings") + "\n"
     }
 
-    /// The entries for the key's product on its device, whatever their builds.
+    /// The entries for the key's GEMM on its device, whatever their builds.
     pub fn entries<'a>(&'a self, key: &Key) -> impl Iterator<Item = &'a Entry> {
-        self.products.get(&key.product).into_iter().flatten().filter(|entry| entry.device == key.device)
+        self.gemms.get(&key.gemm).into_iter().flatten().filter(|entry| entry.device == key.device)
     }
 
     /// Adds an entry. It replaces one that `is_current`, and retires the device's others.
     pub fn insert(&mut self, key: &Key, entry: Entry, is_current: impl Fn(&Entry) -> bool) {
-        let entries = self.products.entry(key.product.clone()).or_default();
+        let entries = self.gemms.entry(key.gemm.clone()).or_default();
         entries.retain(|old| old.device != key.device || !is_current(old));
         entries.iter_mut().filter(|old| old.device == key.device).for_each(|old| old.retired = true);
         entries.insert(0, entry);

@@ -1,4 +1,4 @@
-//! Runs a product's candidates on buffers of its own, to read their results and to time them.
+//! Runs a GEMM's candidates on buffers of its own, to read their results and to time them.
 //!
 //! A model's weights come from memory, not from a cache that the last call left warm. So timed runs rotate
 //! through copies of the buffers. On a GPU each also follows a fill, which empties the caches further and
@@ -26,7 +26,7 @@ const FILL_BYTES_PER_UNIT: u64 = 1 << 20;
 const WINDOWS: u64 = 32;
 const WINDOW_BYTES: u64 = 32 << 10;
 
-/// The copies of one of the product's buffers, side by side.
+/// The copies of one of the GEMM's buffers, side by side.
 struct Rotating {
     id: BufferId,
     dtype: DType,
@@ -40,7 +40,8 @@ impl Rotating {
     }
 }
 
-pub struct Trial<'a> {
+/// The buffers and the stream on which one GEMM's candidates run.
+pub struct Testbed<'a> {
     device: &'a dyn Device,
     inputs: Vec<Rotating>,
     outputs: Vec<Rotating>,
@@ -54,42 +55,41 @@ pub struct Trial<'a> {
     stream: Resource,
 }
 
-/// The size of one copy of the product's buffers.
+/// The size of one copy of the GEMM's buffers.
 pub fn bytes(site: &Site<'_>) -> u64 {
-    let buffers = site.product.reads.iter().chain(&site.product.writes);
-    buffers.map(|&id| site.planner.bytes(id, site.bindings)).fold(0, u64::saturating_add)
+    let buffers = site.routed.reads.iter().chain(&site.routed.writes);
+    buffers.map(|&id| site.bytes(id)).fold(0, u64::saturating_add)
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Testbed<'a> {
     pub fn new(site: &Site<'a>) -> Result<Self> {
-        let (planner, device) = (site.planner, &*site.planner.device);
+        let (code, device) = (site.code, &*site.code.device);
         let needed = bytes(site);
         if needed > u64::MAX / 2 {
             return Err(RuntimeError::OutOfMemory { requested_bytes: needed, free_bytes: None });
         }
-        // What is not needed takes no more than a quarter of what is left.
+        // Further copies and the fill only make the timing fairer, so they take at most a quarter of what is free.
         let spare =
             device.free_and_total_bytes().map_or(u64::MAX, |[free, _]| free.saturating_sub(needed) / 4);
         let copies = (ROTATION_BYTES.min(spare) / needed.max(1)).clamp(1, MAX_COPIES);
         let allocate = |ids: &[BufferId]| -> Result<Vec<Rotating>> {
-            let sized =
-                ids.iter().map(|&id| (id, planner.bytes(id, site.bindings))).filter(|&(_, bytes)| bytes > 0);
+            let sized = ids.iter().map(|&id| (id, site.bytes(id))).filter(|&(_, bytes)| bytes > 0);
             let buffers = sized.map(|(id, bytes)| {
                 let memory = device.allocate(copies * bytes.next_multiple_of(ALIGNMENT))?;
-                Ok(Rotating { id, dtype: planner.executable.buffers[id.0].ty.dtype, bytes, memory })
+                Ok(Rotating { id, dtype: code.executable.buffers[id.0].ty.dtype, bytes, memory })
             });
             buffers.collect()
         };
-        let has_caches_to_empty = !site.is_on_cpu() && !planner.router.is_emulated;
+        let has_caches_to_empty = !site.is_on_cpu() && !code.is_emulated;
         let fill_bytes = spare.min(FILL_BYTES_PER_UNIT * u64::from(device.description().compute_units));
         let fill = || device.allocate(fill_bytes).ok().map(|memory| (memory, fill_bytes));
         Ok(Self {
             device,
-            inputs: allocate(&site.product.reads)?,
-            outputs: allocate(&site.product.writes)?,
+            inputs: allocate(&site.routed.reads)?,
+            outputs: allocate(&site.routed.writes)?,
             copies,
             turn: 0,
-            addresses: vec![0; planner.executable.buffers.len()],
+            addresses: vec![0; code.executable.buffers.len()],
             arena: None,
             fill: (has_caches_to_empty && fill_bytes > 0).then(fill).flatten(),
             staging: Staging::default(),
@@ -114,9 +114,10 @@ impl<'a> Trial<'a> {
         for number in 0..self.inputs.len() {
             let input = &self.inputs[number];
             let (start, total) = (input.memory.handle, self.copies * input.stride());
+            // One period is uploaded, and the device doubles it until the memory is full.
             let period = recipe.elements(number, input.dtype, PERIOD.min(total / input.dtype.bytes() as u64));
             // SAFETY: each copy lies inside the allocation, apart from its source, and is waited for.
-            self.complete(|Trial { device, staging, stream, .. }| unsafe {
+            self.complete(|Testbed { device, staging, stream, .. }| unsafe {
                 let from = period.as_ptr().expose_provenance();
                 staging.upload(*device, stream, start, from..from + period.len())?;
                 let doubling =
@@ -148,10 +149,10 @@ impl<'a> Trial<'a> {
             Sample { dtype: output.dtype, bytes: vec![0; bytes * starts.count()] }
         };
         let mut samples = Vec::from_iter(self.outputs.iter().map(empty));
-        // SAFETY: all memory is the trial's or the samples', has these sizes, and is waited for.
+        // SAFETY: all memory is the testbed's or the samples', has these sizes, and is waited for.
         let (span, queueing) = self.complete(|this| unsafe {
             // What an earlier candidate wrote must not pass for this one's work.
-            let arena = this.arena.iter().map(|(memory, _)| (memory, plan.arena_bytes));
+            let arena = this.arena.iter().map(|(memory, _)| (memory, plan.memory.arena_bytes));
             for (memory, bytes) in
                 this.outputs.iter().map(|output| (&output.memory, output.bytes)).chain(arena)
             {
@@ -175,7 +176,7 @@ impl<'a> Trial<'a> {
     pub fn time(&mut self, plans: &[&Plan]) -> Result<Vec<Duration>> {
         plans.iter().try_for_each(|plan| self.reserve(plan))?;
         let spans = self.complete(|this| {
-            // SAFETY: all memory is the trial's, suits these plans, and is waited for.
+            // SAFETY: all memory is the testbed's, suits these plans, and is waited for.
             let spans = plans.iter().map(|plan| unsafe {
                 if let Some((memory, bytes)) = &this.fill {
                     this.device.zero(&this.stream, memory.handle, *bytes)?;
@@ -189,10 +190,10 @@ impl<'a> Trial<'a> {
     }
 
     fn reserve(&mut self, plan: &Plan) -> Result<()> {
-        if self.arena.as_ref().map_or(0, |(_, bytes)| *bytes) < plan.arena_bytes {
+        if self.arena.as_ref().map_or(0, |(_, bytes)| *bytes) < plan.memory.arena_bytes {
             // The old memory goes first, since both may not fit.
             self.arena = None;
-            self.arena = Some((self.device.allocate(plan.arena_bytes)?, plan.arena_bytes));
+            self.arena = Some((self.device.allocate(plan.memory.arena_bytes)?, plan.memory.arena_bytes));
         }
         Ok(())
     }
@@ -200,10 +201,10 @@ impl<'a> Trial<'a> {
     /// Queues the plan on a copy of the buffers, between two timestamps.
     ///
     /// # Safety
-    /// The plan must be of the trial's product, the arena must suit it, and the caller must wait.
+    /// The plan must be of the testbed's GEMM, the arena must suit it, and the caller must wait.
     unsafe fn queue(&mut self, plan: &Plan, copy: u64) -> Result<[Resource; 2]> {
         let arena = self.arena.as_ref().map_or(0, |(memory, _)| memory.handle);
-        plan.offsets.iter().for_each(|&(id, offset)| self.addresses[id.0] = arena + offset);
+        plan.memory.offsets.iter().for_each(|&(id, offset)| self.addresses[id.0] = arena + offset);
         for buffer in self.inputs.iter().chain(&self.outputs) {
             self.addresses[buffer.id.0] = buffer.memory.handle + copy * buffer.stride();
         }

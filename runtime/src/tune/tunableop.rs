@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use wavefuse_ir::DType;
 
 use super::table::Imported;
-use crate::blas::{Layout, Problem};
+use crate::blas::{MatrixLayout, Problem};
 
 const OPERATORS: [(&str, bool); 3] =
     [("gemmtunableop", false), ("gemmstridedbatchedtunableop", false), ("gemmandbiastunableop", true)];
@@ -122,7 +122,7 @@ fn problem(operator: &str, shape: &str) -> Result<Result<Problem, String>, ()> {
     if leading[2] != n {
         return Ok(Err("wavefuse's results have no gaps between rows".into()));
     }
-    let [right, left] = [0, 1].map(|at| Layout {
+    let [right, left] = [0, 1].map(|at| MatrixLayout {
         is_transposed: transposed[at],
         leading: leading[at],
         batch_stride: 0,

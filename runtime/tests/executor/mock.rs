@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
+use wavefuse_runtime::device::Sharing;
 use wavefuse_runtime::device::cpu::Cpu;
-use wavefuse_runtime::memory::Sharing;
 use wavefuse_runtime::{Description, Device, Function, Resource, RuntimeError};
 
 type Result<T> = std::result::Result<T, RuntimeError>;

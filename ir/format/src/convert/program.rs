@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use wavefuse_ir::program::{
-    Buffer, BufferId, EntryPoint, Executable, Gemm, GemmShape, Launch, Operand, Product, Role, Route, Step,
-    Update,
+    Buffer, BufferId, EntryPoint, Executable, Gemm, GemmShape, Launch, Operand, Role, Route, RoutedGemm,
+    Step, Update,
 };
 use wavefuse_ir::{Expr, Program, Target, Tensor};
 
@@ -90,7 +90,7 @@ impl Stored for Step {
                 then: then.store(),
                 otherwise: otherwise.store(),
             })),
-            Step::Product(routed) => StepKind::RoutedGemm(Box::new(routed.store())),
+            Step::RoutedGemm(routed) => StepKind::RoutedGemm(Box::new(routed.store())),
             Step::Gemm(gemm) => StepKind::Gemm(Box::new(gemm.store())),
         };
         schema::Step { kind: Some(kind) }
@@ -104,7 +104,7 @@ impl Stored for Step {
                 then: restore(choice.then)?,
                 otherwise: restore(choice.otherwise)?,
             },
-            StepKind::RoutedGemm(routed) => Step::Product(Box::new(restore(*routed)?)),
+            StepKind::RoutedGemm(routed) => Step::RoutedGemm(Box::new(restore(*routed)?)),
             StepKind::Gemm(gemm) => Step::Gemm(Box::new(restore(*gemm)?)),
         })
     }
@@ -136,7 +136,7 @@ impl Stored for Launch {
     }
 }
 
-impl Stored for Product {
+impl Stored for RoutedGemm {
     type Form = schema::RoutedGemm;
 
     fn store(&self) -> schema::RoutedGemm {

@@ -40,7 +40,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn new(problem: &Problem) -> Option<Self> {
-        // To i8 they would saturate, where we wrap.
+        // The libraries saturate a result of type i8, where the graph wraps.
         let sum = match (problem.dtype, problem.result_dtype) {
             (F16, F16 | F32) | (BF16, BF16 | F32) | (F32, F32) => F32,
             (F64, F64) => F64,
@@ -95,12 +95,12 @@ impl<T> Latest<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::blas::Layout;
+    use crate::blas::MatrixLayout;
 
     #[test]
     fn sizes_beyond_32_bits_are_declined() {
         let layout =
-            |leading, batch_stride| Layout { is_transposed: false, leading, batch_stride, offset: 0 };
+            |leading, batch_stride| MatrixLayout { is_transposed: false, leading, batch_stride, offset: 0 };
         let (left, right, largest) = (layout(4, 8), layout(3, 12), i32::MAX as u64);
         let (dtype, result_dtype, has_bias, activation) = (F16, F32, false, None);
         let small =

@@ -14,12 +14,12 @@ use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS};
 use super::{DEFAULT, Library, require_room, unsuited};
 use crate::blas::{Addresses, Call, Problem, Provider, Search};
 use crate::device::foreign::{call, function_table, own, set};
-use crate::device::hip::{Hip, Resolver};
-use crate::device::{Resource, until_zero};
+use crate::device::hip::Hip;
+use crate::device::{Resolver, Resource, until_zero};
 use crate::error::{Result, RuntimeError};
 use crate::lock;
 
-/// What a product may use, as in PyTorch. Without any, the kernels that split the depth are ruled out.
+/// The workspace that a GEMM may use, as in PyTorch. Without any, the split-K kernels are ruled out.
 const MAX_WORKSPACE_BYTES: u64 = 76 << 20;
 /// How many algorithms a full search tries.
 const SEARCHED: i32 = 128;
@@ -119,7 +119,7 @@ struct Handle(Resource);
 
 /// A problem as hipBLASLt holds it. Each call writes to it.
 struct Descriptors {
-    product: Resource,
+    matmul: Resource,
     a: Resource,
     b: Resource,
     d: Resource,
@@ -168,25 +168,25 @@ impl Context {
                 set::<i64>(api.hipblasLtMatrixLayoutSetAttribute, &layout, BATCH_STRIDE, batch_stride)?;
                 Ok::<_, RuntimeError>(layout)
             };
-            let product = own(api.hipblasLtMatmulDescDestroy, |product| {
-                call!(api, hipblasLtMatmulDescCreate(product, compute, type_code(sum)))
+            let matmul = own(api.hipblasLtMatmulDescDestroy, |matmul| {
+                call!(api, hipblasLtMatmulDescCreate(matmul, compute, type_code(sum)))
             })?;
             let setter = api.hipblasLtMatmulDescSetAttribute;
-            set::<i32>(setter, &product, OPERATION_A, operation(a))?;
-            set::<i32>(setter, &product, OPERATION_B, operation(b))?;
-            set::<u32>(setter, &product, EPILOGUE, epilogue)?;
+            set::<i32>(setter, &matmul, OPERATION_A, operation(a))?;
+            set::<i32>(setter, &matmul, OPERATION_B, operation(b))?;
+            set::<u32>(setter, &matmul, EPILOGUE, epilogue)?;
             if problem.has_bias {
-                set::<i32>(setter, &product, BIAS_TYPE, type_code(d.dtype))?;
-                set::<u64>(setter, &product, BIAS_ADDRESS, SOME_ADDRESS)?;
+                set::<i32>(setter, &matmul, BIAS_TYPE, type_code(d.dtype))?;
+                set::<u64>(setter, &matmul, BIAS_ADDRESS, SOME_ADDRESS)?;
             }
-            Ok(Descriptors { product, a: layout(a)?, b: layout(b)?, d: layout(d)? })
+            Ok(Descriptors { matmul, a: layout(a)?, b: layout(b)?, d: layout(d)? })
         }
     }
 }
 
 pub struct HipBlasLt {
     context: Arc<Context>,
-    /// For questions only.
+    /// It serves the heuristic's queries. Each stream has a handle of its own for the calls.
     handle: Handle,
     version: String,
     searched: Latest<Offer>,
@@ -210,9 +210,9 @@ impl HipBlasLt {
     }
 
     /// Up to `wanted` algorithms, the likeliest first.
-    fn offers(&self, Descriptors { product, a, b, d }: &Descriptors, wanted: i32) -> Result<Vec<Offer>> {
+    fn offers(&self, Descriptors { matmul, a, b, d }: &Descriptors, wanted: i32) -> Result<Vec<Offer>> {
         let (api, mut offers, mut count) = (&self.context.api, zeroed_vec::<Offer>(wanted as usize), 0);
-        let [handle, product, a, b, d] = [&self.handle.0, product, a, b, d].map(|object| object.handle);
+        let [handle, matmul, a, b, d] = [&self.handle.0, matmul, a, b, d].map(|object| object.handle);
         self.context.hip.activate()?;
         // SAFETY: the objects are hipBLASLt's, and the list has room for `wanted`.
         unsafe {
@@ -228,9 +228,7 @@ impl HipBlasLt {
             let (limits, list) = (limits.handle, offers.as_mut_ptr());
             call!(
                 api,
-                hipblasLtMatmulAlgoGetHeuristic(
-                    handle, product, a, b, d, d, limits, wanted, list, &mut count
-                )
+                hipblasLtMatmulAlgoGetHeuristic(handle, matmul, a, b, d, d, limits, wanted, list, &mut count)
             )?;
         }
         offers.truncate(count.max(0) as usize);
@@ -297,20 +295,20 @@ impl Call for Matmul {
         let Addresses { left, right, result, bias, workspace } = *addresses;
         let handle = stream.companion(|| self.context.create_handle())?;
         let descriptors = lock(&self.descriptors);
-        let Descriptors { product, a, b, d } = &*descriptors;
+        let Descriptors { matmul, a, b, d } = &*descriptors;
         let [handle, a, b, d, stream] = [&handle.0, a, b, d, stream].map(|object| object.handle);
         let (algorithm, bytes) = (&self.offer.algorithm, self.offer.workspace_bytes as usize);
         hip.activate()?;
         // SAFETY: the caller's promise. C is D, and is not read, as beta is 0.
         unsafe {
             if self.has_bias {
-                set::<u64>(api.hipblasLtMatmulDescSetAttribute, product, BIAS_ADDRESS, bias)?;
+                set::<u64>(api.hipblasLtMatmulDescSetAttribute, matmul, BIAS_ADDRESS, bias)?;
             }
-            let product = product.handle;
+            let matmul = matmul.handle;
             call!(
                 api,
                 hipblasLtMatmul(
-                    handle, product, alpha, right, a, left, b, beta, result, d, result, d, algorithm,
+                    handle, matmul, alpha, right, a, left, b, beta, result, d, result, d, algorithm,
                     workspace, bytes, stream
                 )
             )

@@ -134,7 +134,7 @@ fn for_each_library<T: Send>(hip: &Hip, judge: impl Fn(&Installation) -> T + Syn
     })
 }
 
-/// A library that has passed its trial. It is large, so it is loaded only when a product is put to it.
+/// A library that has passed its trial. It is large, so it is loaded only when a GEMM is put to it.
 struct Approved {
     installation: Installation,
     approval: Approval,
@@ -179,7 +179,7 @@ impl Provider for Approved {
 }
 
 fn unsuited(library: Library, solution: &str) -> RuntimeError {
-    RuntimeError::Unavailable(format!("{library} has no solution `{solution}` for this product"))
+    RuntimeError::Unavailable(format!("{library} has no solution `{solution}` for this GEMM"))
 }
 
 /// An APU may have more room than it reports, so only an allocation can tell that there is none.

@@ -9,8 +9,8 @@ use super::arguments::{Arguments, Latest, Matrix, SOME_ADDRESS};
 use super::{DEFAULT, Library, unsuited};
 use crate::blas::{Addresses, Call, Problem, Provider, Search};
 use crate::device::foreign::{call, function_table, own};
-use crate::device::hip::{Hip, Resolver};
-use crate::device::{Resource, until_zero};
+use crate::device::hip::Hip;
+use crate::device::{Resolver, Resource, until_zero};
 use crate::error::{Result, RuntimeError};
 use crate::lock;
 
@@ -57,7 +57,7 @@ mod beta {
     }
 }
 
-/// Calls the plain or the strided form of a function. A product and a query differ only in their `last`
+/// Calls the plain or the strided form of a function. A GEMM and a query differ only in their `last`
 /// arguments. C is D, and is not read, as beta is 0.
 macro_rules! gemm {
     ($api:expr, $plain:ident | $strided:ident, $handle:expr, $arguments:expr, $addresses:expr, $($last:expr),*) => {{
@@ -114,7 +114,7 @@ struct Context {
     hip: Arc<Hip>,
 }
 
-/// It owns the scratch memory of its products, so it serves one stream, and one thread at a time.
+/// It owns the scratch memory of its GEMMs, so it serves one stream, and one thread at a time.
 struct Handle(Mutex<Resource>);
 
 impl Context {
@@ -124,7 +124,7 @@ impl Context {
         // SAFETY: the functions belong together, and the stream is this device's or the null stream.
         unsafe {
             let owned = own(api.rocblas_destroy_handle, |handle| call!(api, rocblas_create_handle(handle)))?;
-            // Before ROCm 7 they are allowed, and a sum's order then differs from run to run.
+            // Before ROCm 7 atomics are allowed by default, and a sum's order then differs from run to run.
             call!(api, rocblas_set_atomics_mode(owned.handle, NO_ATOMICS))?;
             call!(api, rocblas_set_stream(owned.handle, stream))?;
             Ok(owned)
@@ -169,7 +169,7 @@ impl RocBlas {
             ask(null_mut(), &mut count)?;
             let mut indexes = vec![0; count.max(0) as usize];
             ask(indexes.as_mut_ptr(), &mut count)?;
-            // They come in the order of their addresses in memory.
+            // rocBLAS lists them in the order of their addresses, which differs from process to process.
             indexes.sort();
             indexes.retain(|&index| index != 0);
             Ok(indexes)

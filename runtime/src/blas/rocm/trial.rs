@@ -9,7 +9,7 @@ use wavefuse_ir::Tensor;
 
 use super::files::Installation;
 use super::{DEFAULT, Library, child, require_room};
-use crate::blas::{Addresses, Layout, Problem, Provider};
+use crate::blas::{Addresses, MatrixLayout, Problem, Provider};
 use crate::device::hip::{Hip, OVERRIDE};
 use crate::device::{Device, Resource};
 use crate::error::Result;
@@ -134,7 +134,8 @@ fn multiplies_rightly(
     result_dtype: DType,
 ) -> Result<bool> {
     let [m, n, k] = SIZES;
-    let layout = |is_transposed| Layout { is_transposed, leading: k as u64, batch_stride: 0, offset: 0 };
+    let layout =
+        |is_transposed| MatrixLayout { is_transposed, leading: k as u64, batch_stride: 0, offset: 0 };
     let problem = Problem {
         dtype,
         result_dtype,

@@ -55,14 +55,11 @@ fn circumstances(Installation { file, kernels, .. }: &Installation, hip: &Hip) -
     };
     let variables = Machine::this().environment.into_iter().filter(|(name, _)| steers(name));
     let description = hip.description();
-    [
-        format!("wavefuse {}", env!("CARGO_PKG_VERSION")),
-        format!("{}: {}", description.chip, description.product),
-    ]
-    .into_iter()
-    .chain(files)
-    .chain(variables.map(|(name, value)| format!("{name}={value}")))
-    .collect()
+    [format!("wavefuse {}", env!("CARGO_PKG_VERSION")), format!("{}: {}", description.chip, description.name)]
+        .into_iter()
+        .chain(files)
+        .chain(variables.map(|(name, value)| format!("{name}={value}")))
+        .collect()
 }
 
 fn path(cache: &Path, installation: &Installation, hip: &Hip, circumstances: &[String]) -> PathBuf {

@@ -12,9 +12,8 @@ use memmap2::MmapMut;
 use wavefuse_ir::Target;
 use wavefuse_ir::program::Executable;
 
-use crate::device::{Description, Device, Function, Resource};
+use crate::device::{Description, Device, Function, Resource, Sharing};
 use crate::error::{Result, RuntimeError};
-use crate::memory::Sharing;
 
 /// The host's processor.
 pub struct Cpu {
@@ -25,7 +24,7 @@ pub struct Cpu {
 impl Default for Cpu {
     fn default() -> Self {
         let description = Description {
-            product: format!("{} processor", std::env::consts::ARCH),
+            name: format!("{} processor", std::env::consts::ARCH),
             chip: model_name().unwrap_or(std::env::consts::ARCH.into()),
             compute_units: rayon::current_num_threads() as u32,
             driver_version: 0,

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUresult};
 
 use super::{Context, call, check};
-use crate::device::Resource;
+use crate::device::{Access, HostMemory, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::memory::{Access, HostMemory};
 
 impl HostMemory for Context {
     unsafe fn register(&self, pages: Range<usize>, access: Access) -> Result<Access> {
@@ -18,7 +17,7 @@ impl HostMemory for Context {
             // SAFETY: the caller's promise.
             unsafe { call!(self, cuMemHostRegister_v2(pages.start as _, pages.len(), flags)) }
         };
-        // An output may come to share a page, so only pages that the host cannot write are for reading only.
+        // An output may later share one of these pages, so they are registered for writing whenever that is allowed.
         match register(0) {
             Err(_) if access == Access::Read => register(sys::CU_MEMHOSTREGISTER_READ_ONLY).map(|()| access),
             outcome => outcome.map(|()| Access::Write),

@@ -11,9 +11,8 @@ use cudarc::driver::result::DriverError;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUevent_flags, CUjit_option, CUresult, CUstream_flags};
 use wavefuse_ir::Target;
 
-use crate::device::{Description, Device, Function, Resource, terminated, until_zero};
+use crate::device::{Description, Device, Function, HostAccess, Resource, Sharing, terminated, until_zero};
 use crate::error::{Result, RuntimeError};
-use crate::memory::{Pinning, Sharing};
 
 /// The words of a launch's `extra` list that come before the arguments, before their size, and last.
 const LAUNCH_MARKERS: [usize; 3] = [1, 2, 0];
@@ -22,7 +21,7 @@ const LAUNCH_MARKERS: [usize; 3] = [1, 2, 0];
 pub struct Cuda {
     context: Arc<Context>,
     description: Description,
-    pinning: Pinning,
+    host_access: HostAccess,
 }
 
 /// A share in the device's primary context, which other users of CUDA in the process have too.
@@ -100,16 +99,16 @@ impl Cuda {
                 call!(cuDeviceGetAttribute(part, attribute, device))?;
             }
         }
-        let (product, isas) = (until_zero(&name), isas_up_to(major * 10 + minor));
+        let (name, isas) = (until_zero(&name), isas_up_to(major * 10 + minor));
         if isas.is_empty() {
             return Err(unavailable(format!(
-                "{product} is an sm_{major}{minor}; wavefuse needs sm_80 or newer"
+                "{name} is an sm_{major}{minor}; wavefuse needs sm_80 or newer"
             )));
         }
         // SAFETY: the driver fills the local.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device))? };
         let description = Description {
-            product,
+            name,
             chip: format!("sm_{major}{minor}"),
             compute_units: multiprocessors as u32,
             driver_version: 0,
@@ -120,8 +119,8 @@ impl Cuda {
             max_lanes: u64::MAX,
         };
         let context = Arc::new(Context { device, handle: handle as usize });
-        // A process has one CUDA driver, and HIP's tables go by an address.
-        Ok(Self { pinning: Pinning::new(context.clone(), 0), context, description })
+        // A process has one CUDA driver, so 0 stands for it, which is the address of no HIP library.
+        Ok(Self { host_access: HostAccess::new(context.clone(), 0), context, description })
     }
 
     /// Makes it this thread's current device, as a library's calls need.
@@ -169,8 +168,8 @@ impl Device for Cuda {
         Some([free as u64, total as u64])
     }
 
-    fn pinning(&self) -> Option<&Pinning> {
-        Some(&self.pinning)
+    fn host_access(&self) -> Option<&HostAccess> {
+        Some(&self.host_access)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {

@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::device::until_zero;
+use crate::device::{Resolver, until_zero};
 use crate::error::{Result, RuntimeError};
 
 macro_rules! constants {
@@ -45,9 +45,6 @@ constants! {
 
 /// The words of a launch's `extra` list that come before the arguments, before their size, and last.
 pub const LAUNCH_MARKERS: [usize; 3] = [1, 2, 3];
-
-/// Gives the address of a function that HIP exports.
-pub type Resolver<'a> = &'a dyn Fn(&str) -> Option<*const c_void>;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {

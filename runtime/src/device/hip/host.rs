@@ -4,9 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Context, api, call};
-use crate::device::{Resource, insist};
+use crate::device::{Access, HostMemory, Resource, insist};
 use crate::error::{Result, RuntimeError};
-use crate::memory::{Access, HostMemory};
 
 impl HostMemory for Context {
     unsafe fn register(&self, pages: Range<usize>, _access: Access) -> Result<Access> {

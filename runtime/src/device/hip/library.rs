@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 
-use super::Resolver;
+use crate::device::Resolver;
 use crate::error::{Result, RuntimeError};
 
 /// The variable that names the library's file, in place of a search.

@@ -11,15 +11,15 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use api::Resolver;
 use api::{Api, Properties, Version};
 pub use library::{OVERRIDE, newer_cpp_library};
 pub use survey::{Survey, SurveyedGpu};
 use wavefuse_ir::Target;
 
-use crate::device::{Description, Device, Function, Resource, insist, terminated};
+use crate::device::{
+    Description, Device, Function, HostAccess, Resolver, Resource, Sharing, insist, terminated,
+};
 use crate::error::{Result, RuntimeError};
-use crate::memory::{Pinning, Sharing};
 
 /// Chips that are no target, but that LLVM's AMDGPUUsage ("Generic Processors") lists in a family.
 const GENERIC_ONLY: [(&str, &[&str]); 2] = [
@@ -34,7 +34,7 @@ pub type FaultDetail = fn(i32) -> Option<String>;
 pub struct Hip {
     context: Arc<Context>,
     description: Description,
-    pinning: Pinning,
+    host_access: HostAccess,
 }
 
 struct Context {
@@ -120,8 +120,8 @@ impl Hip {
             ..describe(properties.name(), &properties.chip(), version)?
         };
         let context = Arc::new(context);
-        let pinning = Pinning::new(context.clone(), context.api.hipHostRegister as usize);
-        Ok(Self { context, description, pinning })
+        let host_access = HostAccess::new(context.clone(), context.api.hipHostRegister as usize);
+        Ok(Self { context, description, host_access })
     }
 
     /// Makes it this thread's current device, as a library's calls need.
@@ -140,7 +140,7 @@ impl Hip {
     }
 }
 
-fn describe(product: String, chip: &str, version: Version) -> Result<Description> {
+fn describe(name: String, chip: &str, version: Version) -> Result<Description> {
     let exact = Target::named(chip).ok();
     let listed = GENERIC_ONLY.iter().find(|(_, chips)| chips.contains(&chip)).map(|&(generic, _)| generic);
     let generic = exact.and_then(|exact| exact.generic).or(listed).and_then(|name| Target::named(name).ok());
@@ -150,22 +150,12 @@ fn describe(product: String, chip: &str, version: Version) -> Result<Description
     let isas: Vec<_> = exact.into_iter().chain(generic.filter(|_| caveat.is_none())).collect();
     if isas.is_empty() {
         let cause = caveat.unwrap_or("wavefuse has no target for it".into());
-        return Err(RuntimeError::Unavailable(format!("{product} is a {chip}: {cause}")));
+        return Err(RuntimeError::Unavailable(format!("{name} is a {chip}: {cause}")));
     }
     // The dispatch packet counts lanes along each axis in 32 bits.
     let (max_grid, max_lanes) = ([i32::MAX as u64, 65535], u32::MAX.into());
     let (chip, compute_units, driver_version, sharing) = (chip.into(), 0, version.0, Sharing::Discrete);
-    Ok(Description {
-        product,
-        chip,
-        compute_units,
-        driver_version,
-        sharing,
-        isas,
-        caveat,
-        max_grid,
-        max_lanes,
-    })
+    Ok(Description { name, chip, compute_units, driver_version, sharing, isas, caveat, max_grid, max_lanes })
 }
 
 impl Device for Hip {
@@ -193,8 +183,8 @@ impl Device for Hip {
         Some([free as u64, total as u64])
     }
 
-    fn pinning(&self) -> Option<&Pinning> {
-        Some(&self.pinning)
+    fn host_access(&self) -> Option<&HostAccess> {
+        Some(&self.host_access)
     }
 
     unsafe fn load_module(&self, image: &[u8]) -> Result<Resource> {

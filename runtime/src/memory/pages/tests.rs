@@ -1,6 +1,6 @@
 //! The table against a model of a driver, on addresses that are never touched.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -52,18 +52,22 @@ impl HostMemory for Driver {
     }
 }
 
-struct Rig(Arc<Driver>, Pinning);
+struct Rig(Arc<Driver>, HostAccess, Arc<Mutex<Table>>);
 
 impl Rig {
     fn new(scatters: bool) -> Self {
         let driver = Arc::new(Driver { scatters, ..Driver::default() });
-        Self(driver.clone(), Pinning { driver, table: Arc::default(), scatters: AtomicBool::new(false) })
+        Self(driver.clone(), HostAccess::new(driver, 0), Arc::default())
+    }
+
+    fn pinning(&self) -> Pinning<'_> {
+        Pinning { host: &self.1, table: self.2.clone() }
     }
 
     /// Here and in `pages`, positions count tenths of a page.
     fn lease(&self, tenths: Range<usize>, access: Access) -> std::result::Result<Resource, String> {
         // SAFETY: nothing touches the addresses.
-        unsafe { self.1.lease(address(tenths.start)..address(tenths.end), access) }
+        unsafe { self.pinning().lease(address(tenths.start)..address(tenths.end), access) }
     }
 
     fn pages(&self) -> Vec<[usize; 2]> {

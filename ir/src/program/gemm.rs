@@ -1,12 +1,12 @@
-//! Matrix products in a program: the routes that can compute one, and the call that a library makes.
+//! GEMMs in a program: the routes that can compute one, and the call that a library makes.
 //!
 //! A library call forfeits fusion, so a program holds both our fused kernels and "prologue, library,
 //! epilogue". Which is faster depends on the chip, the library's build and the sizes, so the runtime chooses.
 
 use super::{BufferId, Step};
-use crate::{DType, Expr};
+use crate::{Bindings, DType, Expr};
 
-/// The shape of `batch` products of an `m` by `k` matrix and a `k` by `n` one.
+/// The shape of `batch` GEMMs of an `m` by `k` matrix and a `k` by `n` one.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the type's note explains the extents")]
 pub struct GemmShape {
@@ -25,9 +25,10 @@ impl GemmShape {
     }
 }
 
-/// Matrix products with the work that was fused around them, and the ways to compute all that.
+/// A GEMM, or several that share their left operand, with the work that was fused around them, and the routes
+/// that can compute all that.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Product {
+pub struct RoutedGemm {
     /// The shape of its widest contraction.
     pub shape: GemmShape,
     /// How many sibling contractions it covers. They differ in their `n` at most.
@@ -42,7 +43,12 @@ pub struct Product {
     pub routes: Vec<Route>,
 }
 
-impl Product {
+impl RoutedGemm {
+    /// The routes whose conditions hold at these sizes.
+    pub fn open_routes<'a>(&'a self, bindings: &Bindings) -> impl Iterator<Item = &'a Route> {
+        self.routes.iter().filter(|route| route.conditions.iter().all(|test| test.evaluate(bindings) >= 0))
+    }
+
     /// The `n` of each contraction, as its calls of a library tell, or else the widest one's.
     pub fn widths(&self) -> Vec<&Expr> {
         let calls = self.routes.iter().map(|route| Vec::from_iter(route.gemms().map(|gemm| &gemm.shape.n)));
@@ -50,14 +56,14 @@ impl Product {
     }
 }
 
-/// One way to compute a [`Product`].
+/// One way to compute a [`RoutedGemm`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Route {
-    /// Tells it from the product's other routes, in reports and in the tuning table.
+    /// Tells it from the GEMM's other routes, in reports and in the tuning table.
     pub name: String,
     /// It is a candidate at the sizes that make none of these negative.
     pub conditions: Vec<Expr>,
-    /// They hold no product.
+    /// They hold no [`RoutedGemm`].
     pub steps: Vec<Step>,
 }
 
@@ -70,9 +76,9 @@ impl Route {
         })
     }
 
-    /// Whether any of its steps calls a library.
-    pub fn needs_library(&self) -> bool {
-        self.gemms().next().is_some()
+    /// Whether it needs no library, as all its steps are kernels of ours.
+    pub fn is_own(&self) -> bool {
+        self.gemms().next().is_none()
     }
 }
 
@@ -116,7 +122,7 @@ pub struct Operand {
     pub batch_stride: Expr,
 }
 
-/// A function that a library may apply to a product. ReLU is none: the libraries' turns NaN into 0.
+/// A function that a library may apply as a GEMM's epilogue. ReLU is not one, as theirs turns NaN into 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {
     /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.
