@@ -2,6 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{DfsPostOrder, EdgeRef, Walker};
+
 use crate::obstacle::quoted;
 use crate::{Obstacle, proto};
 
@@ -69,39 +72,69 @@ pub fn needed<'a>(
             }
         }
     }
-    let (mut sorted, mut read, mut is_done) = (Vec::new(), HashSet::new(), HashMap::new());
-    // A depth-first walk with a stack of its own, as a model may be deeper than the thread's.
-    let mut stack: Vec<(Option<usize>, std::vec::IntoIter<&str>)> =
-        vec![(None, Vec::from(outputs).into_iter())];
-    while let Some((number, unvisited)) = stack.last_mut() {
-        let Some(name) = unvisited.next() else {
-            if let Some(number) = *number {
-                is_done.insert(number, true);
-                sorted.push(number);
-            }
-            stack.pop();
-            continue;
-        };
-        read.insert(name);
-        let Some(&producer) = producers.get(name) else { continue };
-        match is_done.get(&producer) {
-            Some(true) => {}
-            Some(false) => {
-                let cause = format!("the graph has a cycle: {} depends on itself", quoted(name));
-                return Err(Obstacle::new(cause).at(&place(&nodes[producer])));
-            }
-            None => {
-                is_done.insert(producer, false);
-                stack.push((Some(producer), reads(&nodes[producer]).into_iter()));
+    // An edge leads from each node to the producer of each name that it reads. One more node reads the outputs.
+    let mut read_by = Vec::from_iter(nodes.iter().map(reads));
+    read_by.push(outputs.to_vec());
+    let mut dependencies = DiGraph::<(), &str>::new();
+    let vertices = Vec::from_iter(read_by.iter().map(|_| dependencies.add_node(())));
+    for (&reader, names) in vertices.iter().zip(&read_by) {
+        for &name in names {
+            if let Some(&producer) = producers.get(name) {
+                dependencies.add_edge(reader, vertices[producer], name);
             }
         }
     }
+    // This walk has a stack of its own, as a model may be deeper than the thread's.
+    let mut sorted =
+        Vec::from_iter(DfsPostOrder::new(&dependencies, vertices[nodes.len()]).iter(&dependencies));
+    let read = HashSet::from_iter(sorted.iter().flat_map(|reader| &read_by[reader.index()]).copied());
+    sorted.pop();
+
+    // In post-order, only an edge that closes a cycle leads to a node that has not come yet.
+    let mut passed = HashSet::<NodeIndex>::new();
+    for &reader in &sorted {
+        if let Some(edge) = dependencies.edges(reader).find(|edge| !passed.contains(&edge.target())) {
+            let cause = format!("the graph has a cycle: {} depends on itself", quoted(edge.weight()));
+            return Err(Obstacle::new(cause).at(&place(&nodes[edge.target().index()])));
+        }
+        passed.insert(reader);
+    }
     // The file's own order is the one that its author knows, and often the one that needs least memory.
-    let is_forward = |&number: &usize| {
-        reads(&nodes[number]).iter().filter_map(|name| producers.get(name)).all(|&producer| producer < number)
-    };
-    if sorted.iter().all(is_forward) {
+    if sorted.iter().all(|&reader| dependencies.neighbors(reader).all(|producer| producer < reader)) {
         sorted.sort();
     }
-    Ok((sorted.into_iter().map(|number| &nodes[number]).collect(), read))
+    Ok((sorted.into_iter().map(|vertex| &nodes[vertex.index()]).collect(), read))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The outputs of the needed nodes, in order. Each node is its output's letter and then those of its inputs.
+    fn order(nodes: &str) -> Result<String, String> {
+        let node = |letters: &str| {
+            let mut names = letters.chars().map(String::from);
+            proto::Node { output: Vec::from_iter(names.next()), input: names.collect(), ..Default::default() }
+        };
+        let nodes = Vec::from_iter(nodes.split(' ').map(node));
+        let (sorted, _) = needed(&nodes, &["y"]).map_err(|obstacle| obstacle.to_string())?;
+        Ok(sorted.iter().map(|node| &*node.output[0]).collect())
+    }
+
+    #[test]
+    fn a_sorted_file_keeps_its_order() {
+        assert_eq!(order("a b u cb yca").unwrap(), "abcy");
+    }
+
+    #[test]
+    fn an_unsorted_file_is_walked_in_the_order_of_each_nodes_inputs() {
+        assert_eq!(order("ycabc a b cbd d").unwrap(), "bdcay");
+    }
+
+    #[test]
+    fn only_a_cycle_that_an_output_needs_is_refused() {
+        assert_eq!(order("ab ba y").unwrap(), "y");
+        assert!(order("ab ba ya").unwrap_err().contains("`a` depends on itself"));
+        assert!(order("yy").unwrap_err().contains("`y` depends on itself"));
+    }
 }
