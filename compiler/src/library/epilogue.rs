@@ -49,21 +49,31 @@ fn calls(fused: &Fused, target: &Target) -> Option<Calls> {
 
 /// The formula as a contraction, alone or plus a whole tensor with an element for each column.
 fn biased_product(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
+    let dtype = fused.entries[id].dtype;
+    let cast_source = |id: FormulaId| match &fused.entries[id].formula {
+        Formula::Map(MapOp::Cast(_), source) => source[0],
+        _ => id,
+    };
+    // A sum in f32 that is rounded once to the operands' 16 bits is just what a library computes.
+    let is_rounded_once = dtype.bytes() == 2 && fused.entries[cast_source(id)].dtype == DType::F32;
+    let uncast = |id: FormulaId| if is_rounded_once { cast_source(id) } else { id };
     let call = |id: FormulaId, bias| match fused.entries[id].formula {
         Formula::Contract { left, right } => {
-            Some(Absorbed { contraction: [left, right, id], bias, activation: None })
+            let [operand, _] = fused.narrowed([left, right]);
+            let has_result_type = !is_rounded_once || fused.entries[operand].dtype == dtype;
+            has_result_type.then_some(Absorbed { contraction: [left, right, id], bias, activation: None })
         }
         _ => None,
     };
     let (point, columns) = (variables(fused), &fused.extents[COLUMN]);
-    let bias = |id: FormulaId| match &fused.entries[id].formula {
-        Formula::Load { read, offset }
-            if offset.at(&point) == point[COLUMN] && fused.reads[*read].elements() == *columns =>
-        {
-            Some(BufferId(*read))
+    let bias = |id: FormulaId| match &fused.entries[uncast(id)].formula {
+        Formula::Load { read, offset } if offset.at(&point) == point[COLUMN] => {
+            let ty = &fused.reads[*read];
+            (ty.dtype == dtype && ty.elements() == *columns).then_some(BufferId(*read))
         }
         _ => None,
     };
+    let id = uncast(id);
     match &fused.entries[id].formula {
         Formula::Map(MapOp::Add, terms) => (0..2).find_map(|at| call(terms[at], Some(bias(terms[1 - at])?))),
         _ => call(id, None),

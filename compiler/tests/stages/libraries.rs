@@ -31,6 +31,8 @@ fn only_what_is_no_strided_matrix_gets_a_kernel() {
         ("x @ w + b[.., None]", "library gk"),
         ("relu(x @ w + b)", "library gk"),
         ("x as f32 @ w as f32", "library g"),
+        ("(x as f32 @ w as f32 + b as f32) as f16", "library+bias g, library gk"),
+        ("(x as f32 @ w as f32 + b as f32) as bf16", "library gk"),
         ("x as i32 @ w as i32", ""),
     ] {
         assert_eq!(routes(HALVES, body, "cpu", RuleSet::Reassociate).0, expected, "{body}");
