@@ -2,6 +2,9 @@
 
 #![cfg(feature = "cli")]
 
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+mod values;
+
 use test_support::onnx::{graph, model, stored, tensor};
 use test_support::sandbox::{Sandbox, floats, npy, npz};
 use wavefuse::{Device, Graph, Weights};

@@ -2,7 +2,7 @@
 //! `length`, or two dimensions that an exporter did not name alike. Each run checks that they are.
 
 use wavefuse_ir::ops::Function;
-use wavefuse_ir::{Builder, Expr, NodeId, comma_separated};
+use wavefuse_ir::{Builder, DType, Expr, NodeId, comma_separated};
 
 use crate::{Node, Obstacle};
 
@@ -74,6 +74,16 @@ impl Node<'_> {
     }
 
     pub fn matmul(&self, graph: &mut Builder, left: NodeId, right: NodeId) -> Result<NodeId, Obstacle> {
+        self.matmul_to(graph, [left, right], graph.ty(left).dtype)
+    }
+
+    /// See [`Builder::matmul_to`].
+    pub fn matmul_to(
+        &self,
+        graph: &mut Builder,
+        [left, right]: [NodeId; 2],
+        dtype: DType,
+    ) -> Result<NodeId, Obstacle> {
         let mut shapes = [left, right].map(|x| graph.shape(x));
         if shapes.iter().any(Vec::is_empty) {
             return Ok(graph.matmul(left, right)?);
@@ -90,7 +100,7 @@ impl Node<'_> {
             let x = self.conform(graph, operands[side], shape)?;
             operands[side] = self.fit(graph, x, &[&batch, &shape[batch_ranks[side]..]].concat())?;
         }
-        Ok(graph.matmul(operands[0], operands[1])?)
+        Ok(graph.matmul_to(operands[0], operands[1], dtype)?)
     }
 
     pub fn concat(&self, graph: &mut Builder, parts: &[NodeId], axis: i64) -> Result<NodeId, Obstacle> {

@@ -167,8 +167,10 @@ impl<'a> Scope<'a> {
             if domain.is_empty() { node.op_type.clone() } else { format!("{domain}.{}", node.op_type) };
         let operator = operators::named(&name)
             .ok_or_else(|| format!("the operator {} is not supported", quoted(&name)))?;
-        let opset = self.opsets.iter().find(|opset| canonical(&opset.domain) == domain);
-        let version = opset.ok_or("the model imports no version of this operator's domain")?.version;
+        // A model may import one domain several times, and then ONNX binds its nodes to the highest version.
+        let imports = self.opsets.iter().filter(|opset| canonical(&opset.domain) == domain);
+        let version = imports.map(|opset| opset.version).max();
+        let version = version.ok_or("the model imports no version of this operator's domain")?;
         if domain.is_empty() && !(operator.since..=LATEST_OPSET).contains(&version) {
             let since = operator.since;
             return Err(format!("opset {version} is not supported, only {since} to {LATEST_OPSET}").into());

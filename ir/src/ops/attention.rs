@@ -31,7 +31,7 @@ impl Builder {
         }
         let (key, value) = (self.shared_heads(key, query)?, self.shared_heads(value, query)?);
         let key = self.transpose(key, -2, -1)?;
-        let products = self.widened_matmul(query, key)?;
+        let products = self.matmul_to(query, key, ty.dtype.widened())?;
         let (wide, shape, keys) = (ty.dtype.widened(), self.shape(products), [ty.rank() - 1]);
 
         let scaled = self.formula([products], |[products]| match scale {

@@ -41,7 +41,7 @@ impl Builder {
                 let positions = (0..windows.len()).map(|k| windows[k].position(&place[k], &element[k + 1]));
                 [item.clone(), channel].into_iter().chain(positions).collect()
             })?;
-            let sums = self.widened_matmul(weight, columns)?;
+            let sums = self.matmul_to(weight, columns, dtype.widened())?;
             self.reshape(sums, &shape)?
         };
         self.biased(name, sums, bias, dtype)
@@ -91,7 +91,7 @@ impl Builder {
         let weight = self.transpose(weight, 1, 2)?;
         let x =
             self.reshape(x, &[std::slice::from_ref(&batch), &grouped, &[element_count(&counts)]].concat())?;
-        let columns = self.widened_matmul(weight, x)?;
+        let columns = self.matmul_to(weight, x, dtype.widened())?;
         let columns = self.reshape(columns, &[&[batch, in_group * groups], &window[..], &counts].concat())?;
         let extents =
             Vec::from_iter(windows.iter().zip(&counts).map(|(window, count)| window.covered(count)));

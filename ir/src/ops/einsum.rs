@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{Built, Function, is_one};
 use crate::graph::MAX_RANK;
 use crate::index::{element_count, unflatten};
-use crate::{Builder, Expr, GraphError, NodeId, Op, ReduceOp};
+use crate::{Builder, DType, Expr, GraphError, Node, NodeId, Op, ReduceOp, TensorType};
 
 /// Bounds the search for a good order.
 const MAX_OPERANDS: usize = 64;
@@ -31,7 +31,7 @@ fn parse(term: &str, spare: impl FnOnce(usize) -> usize) -> Option<Vec<Label>> {
 }
 
 impl Builder {
-    /// NumPy's `einsum`. Operands are multiplied two at a time, and each product is rounded to their type.
+    /// NumPy's `einsum`. Operands are multiplied two at a time, and partial results are held in f32 or wider.
     pub fn einsum(&mut self, equation: &str, operands: &[NodeId]) -> Built {
         let text: String = equation.split_whitespace().collect();
         let refuse = |why: String| GraphError::Unsatisfiable(format!("the equation {equation:?} {why}"));
@@ -78,13 +78,19 @@ impl Builder {
         let result = result
             .filter(is_valid)
             .ok_or_else(|| refuse("must give distinct axes of its operands".into()))?;
-        Summation { builder: self, extents }.all(pending, &result)
+        let dtype = self.ty(operands[0]).dtype;
+        // Integers wrap to the same result in any width.
+        let partial_dtype = if dtype.is_float() { dtype.widened() } else { dtype };
+        Summation { builder: self, extents, dtype, partial_dtype }.all(pending, &result)
     }
 }
 
 struct Summation<'a> {
     builder: &'a mut Builder,
     extents: BTreeMap<Label, Expr>,
+    /// The type of the operands and of the result.
+    dtype: DType,
+    partial_dtype: DType,
 }
 
 impl Summation<'_> {
@@ -104,9 +110,11 @@ impl Summation<'_> {
             let choices = (0..pending.len()).map(|chosen| (chosen, kept_after(chosen)));
             let smallest = choices.min_by_key(|(_, kept)| element_count(&self.shape(kept)).estimate() as u64);
             let (chosen, kept) = smallest.expect("an operand is left");
-            total = self.product([total, pending.remove(chosen)], &kept)?;
+            let dtype = if pending.len() == 1 { self.dtype } else { self.partial_dtype };
+            total = self.product([total, pending.remove(chosen)], &kept, dtype)?;
         }
         let total = self.summed(total, result)?;
+        let total = self.cast(total, self.dtype)?;
         self.arranged(&total, &Vec::from_iter(result.chunks(1)))
     }
 
@@ -133,24 +141,40 @@ impl Summation<'_> {
         })
     }
 
+    fn cast(&mut self, x: Labelled, dtype: DType) -> Result<Labelled, GraphError> {
+        Ok(Labelled { node: self.builder.cast(x.node, dtype)?, ..x })
+    }
+
     /// Sums over the labels that are not `kept`.
     fn summed(&mut self, x: Labelled, kept: &[Label]) -> Result<Labelled, GraphError> {
         let gone = self.ordered(&[], |label| x.labels.contains(label) && !kept.contains(label));
         if gone.is_empty() {
             return Ok(x);
         }
+        let x = self.cast(x, self.partial_dtype)?;
         let labels = Vec::from_iter(kept.iter().copied().filter(|label| x.labels.contains(label)));
         let source = self.arranged(&x, &Vec::from_iter(labels.chunks(1).chain([&gone[..]])))?;
         let node = self.builder.apply(Op::Reduce { op: ReduceOp::Sum, source, axes: vec![labels.len()] })?;
         Ok(Labelled { node, labels })
     }
 
-    fn product(&mut self, [left, right]: [Labelled; 2], kept: &[Label]) -> Result<Labelled, GraphError> {
+    /// Multiplies two tensors and sums over the labels that are not `kept`, in a type no narrower than `dtype`.
+    fn product(
+        &mut self,
+        [left, right]: [Labelled; 2],
+        kept: &[Label],
+        dtype: DType,
+    ) -> Result<Labelled, GraphError> {
         let depth = self.ordered(&[], |label| {
             left.labels.contains(label) && right.labels.contains(label) && !kept.contains(label)
         });
         let needed = [kept, &depth].concat();
         let (left, right) = (self.summed(left, &needed)?, self.summed(right, &needed)?);
+        let operand_dtype = self.builder.ty(left.node).dtype.max(self.builder.ty(right.node).dtype);
+        let dtype = dtype.max(operand_dtype);
+        // A GEMM can give wide sums of narrow operands, on the faster instructions that those have.
+        let operand_dtype = if depth.is_empty() { dtype } else { operand_dtype };
+        let (left, right) = (self.cast(left, operand_dtype)?, self.cast(right, operand_dtype)?);
         if depth.is_empty() {
             let axes = Vec::from_iter(kept.chunks(1));
             let factors = [self.arranged(&left, &axes)?, self.arranged(&right, &axes)?];
@@ -166,8 +190,10 @@ impl Summation<'_> {
         let left =
             self.arranged(&left, &Vec::from_iter(batch.chunks(1).chain(rows.chunks(1)).chain([&depth[..]])))?;
         let right = self.arranged(&right, &Vec::from_iter(batch.chunks(1).chain([&depth[..], &columns])))?;
-        let (node, labels) =
-            (self.builder.apply(Op::Contract { left, right })?, [batch, rows, columns].concat());
+        let outer = [self.shape(&batch), self.shape(&rows)].concat();
+        let ty = TensorType::new(dtype, [outer, vec![element_count(&self.shape(&columns))]].concat());
+        let node = self.builder.add(Node { op: Op::Contract { left, right }, ty })?;
+        let labels = [batch, rows, columns].concat();
         let shape = self.shape(&labels);
         Ok(Labelled { node: self.builder.reshape(node, &shape)?, labels })
     }

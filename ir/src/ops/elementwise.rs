@@ -6,7 +6,7 @@ use super::formula::{Operand, Term};
 use super::{Built, Function};
 use crate::{Builder, DType, MapOp, NodeId};
 
-/// Powers up to this one are multiplied out, which keeps within the error of `pow` itself.
+/// Powers up to this one are multiplied out, which takes far fewer instructions than `pow`.
 const MAX_MULTIPLIED_POWER: f64 = 8.0;
 /// From here on, `x * x + 1` is `x * x` in every type.
 const HUGE: f64 = (1 << 28) as f64;
@@ -111,8 +111,8 @@ fn definition(function: Function) -> Definition {
 
         CopySign => Floats(|[x, y, _]| with_sign_of(x.abs(), y)),
         Exp2 => Floats(|[x, ..]| 2.0.beside(x).pow(x)),
-        Log2 => Floats(|[x, ..]| snapped(x.log() * LOG2_E)),
-        Log10 => Floats(|[x, ..]| snapped(x.log() * LOG10_E)),
+        Log2 => Floats(|[x, ..]| logarithm(x, 2.0, LOG2_E)),
+        Log10 => Floats(|[x, ..]| logarithm(x, 10.0, LOG10_E)),
         Tan => Floats(|[x, ..]| x.sin() / x.cos()),
         Asin => Floats(|[x, ..]| (x / ((1.0 - x) * (1.0 + x)).sqrt()).atan()),
         Acos => Floats(|[x, ..]| 2.0 * ((1.0 - x) / (1.0 + x)).sqrt().atan()),
@@ -184,18 +184,35 @@ fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     let is_small = |power: &f64| power.fract() == 0.0 && power.abs() <= MAX_MULTIPLIED_POWER;
     match y.uniform().map(|power| power.to_f64()).filter(is_small) {
         Some(power @ 0.0..=2.0) => multiplied(x, power as u32),
-        Some(power @ 0.0..) => multiplied(x.widened(), power as u32).cast(dtype),
-        // With the reciprocal first, no step overflows unless the result does.
-        Some(power) if dtype.is_float() => multiplied(1.0 / x.widened(), -power as u32).cast(dtype),
+        Some(power @ 0.0..) if !dtype.is_float() => multiplied(x.widened(), power as u32).cast(dtype),
+        // A cube is two multiplications in PyTorch and onnxruntime too.
+        Some(3.0) => multiplied(x.widened(), 3).cast(dtype),
+        Some(-1.0) if dtype.is_float() => 1.0 / x,
+        // The roundings of more steps would add up, unless there is a wider type to take them in.
+        Some(power) if dtype.is_float() && dtype != DType::F64 => {
+            let x = x.cast(if dtype == DType::F32 { DType::F64 } else { DType::F32 });
+            // With the reciprocal first, no step overflows unless the result does.
+            multiplied(if power < 0.0 { 1.0 / x } else { x }, power.abs() as u32).cast(dtype)
+        }
         _ => x.pow(y),
     }
 }
 
-/// Makes a logarithm that is within rounding of an integer that integer, so that `log2(8)` is 3.
-fn snapped(logarithm: Term<'_>) -> Term<'_> {
-    let epsilon = if logarithm.ty().dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-    let whole = logarithm.round();
-    logarithm.unless((logarithm - whole).abs().less_equal(whole.abs() * (1.5 * epsilon)), whole)
+/// The logarithm to a base, as the nearest whole number plus what is left. So a power of the base gives exactly
+/// its exponent, and the numbers beside it round as they should, which `floor` and `ceil` of the result show.
+fn logarithm(x: Term<'_>, base: f64, log_of_e: f64) -> Term<'_> {
+    let [least, greatest] = match x.ty().dtype {
+        DType::F64 => [f64::MIN_POSITIVE, f64::MAX],
+        _ => [f32::MIN_POSITIVE, f32::MAX].map(f64::from),
+    };
+    // The division keeps the logarithm of the greatest number from rounding up to a power that overflows.
+    let greatest_exponent = (greatest / 1.5).log(base).floor();
+    let estimate = x.log() * log_of_e;
+    let whole = estimate.round().min(greatest_exponent);
+    let power = base.beside(x).pow(whole);
+    // Among subnormal numbers, only the powers of two are exact enough to measure from.
+    let is_too_small = if base == 2.0 { power.equal(0.0) } else { power.less(least) };
+    (whole + ((x - power) / power).log1p() * log_of_e).unless(is_too_small, estimate)
 }
 
 fn atan2<'a>(rise: Term<'a>, run: Term<'a>) -> Term<'a> {

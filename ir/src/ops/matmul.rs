@@ -7,6 +7,11 @@ use crate::{Builder, DType, Node, NodeId, Op, TensorType};
 impl Builder {
     /// `left @ right`.
     pub fn matmul(&mut self, left: NodeId, right: NodeId) -> Built {
+        self.matmul_to(left, right, self.ty(left).dtype)
+    }
+
+    /// As [`Self::matmul`], with a result of this type: the operands' own, or the widened one in which it sums.
+    pub fn matmul_to(&mut self, left: NodeId, right: NodeId, dtype: DType) -> Built {
         let refuse = |expected: &str| Err(self.refusal("@", expected, &[left, right]));
         if self.ty(left).dtype != self.ty(right).dtype || self.ty(left).dtype == DType::Bool {
             return refuse("numbers of one type");
@@ -26,7 +31,7 @@ impl Builder {
 
         if matrix.len() == 1 {
             let column = self.unsqueeze(right, &[-1])?;
-            let product = self.matmul(left, column)?;
+            let product = self.matmul_to(left, column, dtype)?;
             return self.squeeze(product, &[-1]);
         }
         // Trailing batch axes along which the right side does not change are more rows of one product.
@@ -35,16 +40,7 @@ impl Builder {
         let right = self.reshape(right, &[&right_batch[..varying], matrix].concat())?;
         let right = self.broadcast(right, &[&batch[..shared], matrix].concat())?;
         let left = self.broadcast(left, &[&batch, rows, &matrix[..1]].concat())?;
-        self.apply(Op::Contract { left, right })
-    }
-
-    /// As [`Self::matmul`] for matrices, but the sums are not rounded to the operands' type.
-    pub(super) fn widened_matmul(&mut self, left: NodeId, right: NodeId) -> Built {
-        let product = self.matmul(left, right)?;
-        let Node { op, ty } = self.node(product).clone();
-        match op {
-            Op::Contract { .. } => self.add(Node { op, ty: TensorType::new(ty.dtype.widened(), ty.shape) }),
-            _ => self.cast(product, ty.dtype.widened()),
-        }
+        let ty = TensorType::new(dtype, [&batch, rows, &matrix[1..]].concat());
+        self.add(Node { op: Op::Contract { left, right }, ty })
     }
 }

@@ -11,6 +11,7 @@ mod formula;
 mod function;
 mod indexing;
 mod literal;
+mod lp_norm;
 mod matmul;
 mod normalize;
 mod order;

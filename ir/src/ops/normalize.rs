@@ -1,6 +1,6 @@
 //! The norms of vision models, for tensors that are `[batch, channels, spatial..]`.
 
-use super::{Built, Function, Literal, SPATIAL, Term};
+use super::{Built, Function, Literal, SPATIAL};
 use crate::index::element_count;
 use crate::{Builder, Expr, NodeId};
 
@@ -15,13 +15,19 @@ impl Builder {
     ) -> Built {
         let (name, wide) = ("batch_norm", self.ty(x).dtype.widened());
         let mean = self.along_channels(name, mean, x)?;
-        // The scale is worked out on the vectors, which for weights is once, at load.
-        let [variance, weight] = [Some(variance), weight].map(|vector| match vector {
+        // The deviation and the scale are worked out on the vectors, which for weights is once, at load.
+        let [variance, gain] = [Some(variance), weight].map(|vector| match vector {
             Some(vector) => self.along_channels(name, vector, x).and_then(|_| self.cast(vector, wide)),
             None => self.literal(&Literal::Integer(1), wide),
         });
         let deviation = self.float_formula(name, [variance?], |[variance]| (variance + epsilon).sqrt())?;
-        let scale = self.function(Function::Divide, &[weight?, deviation])?;
+        if self.ty(x).dtype == wide {
+            let deviation = self.along_channels(name, deviation, x)?;
+            let unit = self.formula([x, mean, deviation], |[x, mean, deviation]| (x - mean) / deviation)?;
+            return self.channel_affine(name, unit, [weight, bias]);
+        }
+        // A 16-bit result hides the rounding of a scale in f32, which saves a division for each element.
+        let scale = self.function(Function::Divide, &[gain?, deviation])?;
         self.float_formula(name, [x, mean], |[x, mean]| {
             (x - mean).then(|builder, centered| builder.channel_affine(name, centered, [Some(scale), bias]))
         })
@@ -85,16 +91,5 @@ impl Builder {
             }
         }
         Ok(x)
-    }
-}
-
-impl Term<'_> {
-    /// The norm of this `order`, over the elements that `sum` adds up.
-    pub fn norm(self, order: f64, sum: impl FnOnce(&mut Builder, NodeId) -> Built) -> Self {
-        match order {
-            1.0 => self.abs().then(sum),
-            2.0 => (self * self).then(sum).sqrt(),
-            _ => self.abs().pow(order).then(sum).pow(1.0 / order),
-        }
     }
 }

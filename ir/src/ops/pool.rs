@@ -1,4 +1,4 @@
-//! Pooling. The axes are pooled one after another, so the work grows with the sum of the window's sizes.
+//! Pooling. A maximum or mean takes the axes one after another, so its work grows with the sum of the window's sizes.
 
 use super::{Built, Function, SPATIAL, Window};
 use crate::index::flatten;
@@ -37,7 +37,10 @@ impl Builder {
         let sum = |builder: &mut Builder, x| combine(builder, ReduceOp::Sum, x);
         match pooling {
             Pooling::Max => combine(self, ReduceOp::Max, x),
-            Pooling::Norm(order) => self.float_formula(name, [x], |[x]| x.norm(order, sum)),
+            Pooling::Norm(order) => {
+                let elements = self.unfold(x, SPATIAL, windows, &counts, Scalar::zero(self.ty(x).dtype))?;
+                self.lp_norm(name, elements, order, &Vec::from_iter(-(windows.len() as i64)..0), false)
+            }
             Pooling::Mean { counts_padding } => self.float_formula(name, [x], |[x]| {
                 let totals = x.then(sum);
                 let counted = windows.iter().zip(SPATIAL..).map(|(window, axis)| {

@@ -85,6 +85,10 @@ pub fn library_functions(on: &Rig) {
         "(exp2(x), log2(x), log10(x), tan(x), asin(x), acos(x), atan2(x, y), sinh(x), cosh(x), asinh(x),
                    acosh(x), atanh(x), sigmoid(x), silu(x), softplus(x), gelu(x), gelu_tanh(x))";
     on.case(PAIR, smooth).data(Data::Sprinkled).check();
+    // Powers of two, a subnormal one among them, and the numbers just above.
+    let beside_powers = [8.0, 8.000001, 1048576.0, 1048577.0, 2_f64.powi(-140), 2_f64.powi(127)];
+    let rounded_up = on.case("x: f32[6]", "ceil(log2(x))").given("x", &beside_powers);
+    rounded_up.gives(&[3.0, 4.0, 20.0, 21.0, -140.0, 127.0]).check();
 }
 
 pub fn integer_operators(on: &Rig) {

@@ -53,6 +53,36 @@ fn composite_functions_agree_with_the_standard_library() {
 }
 
 #[test]
+fn a_logarithm_beside_a_power_of_its_base_is_rounded_to_the_nearest() {
+    let logarithms = |function: &str, x: &[f32]| {
+        let graph = graph(&format!("pub fn f(x: f32[n]) {{ {function}(x) }}"));
+        let found = interpret(&graph, &[Tensor::new(&[x.len()], x).unwrap().view()]).unwrap().remove(0);
+        found.as_slice::<f32>().unwrap().to_vec()
+    };
+    let twos = (-149..128).map(|exponent| 2_f64.powi(exponent) as f32).chain([f32::MAX.next_down()]);
+    let tens = (1..=10).map(|exponent| 10_f64.powi(exponent) as f32);
+    let cases: [(_, Vec<f32>, fn(f64) -> f64); 2] =
+        [("log2", twos.collect(), f64::log2), ("log10", tens.collect(), f64::log10)];
+    for (function, powers, exact) in cases {
+        let beside = |power: f32| {
+            (-16..=16).map(move |steps| f32::from_bits(power.to_bits().saturating_add_signed(steps)))
+        };
+        let x = Vec::from_iter(powers.into_iter().flat_map(beside).filter(|x| x.is_finite()));
+        for (&x, found) in x.iter().zip(logarithms(function, &x)) {
+            let expected = exact(x.into()) as f32;
+            assert_eq!(
+                [found.floor(), found.ceil()],
+                [expected.floor(), expected.ceil()],
+                "{function}({x:e}) is {found}"
+            );
+        }
+    }
+    let tens = Vec::from_iter((-37..=38).map(|exponent| 10_f64.powi(exponent) as f32));
+    assert_eq!(logarithms("log10", &tens), Vec::from_iter((-37..=38).map(|exponent| exponent as f32)));
+    assert_values("", "ceil(log2(tensor([281474976710657.0, 5e-324], f64))) => f64[2] 49.0 -1074.0");
+}
+
+#[test]
 fn multiplied_powers_keep_every_special_value() {
     assert_close("x ** 0", |x, _| x.powf(0.0));
     assert_close("x ** 2", |x, _| x.powf(2.0));

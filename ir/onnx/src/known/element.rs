@@ -16,8 +16,8 @@ const MAX_DENOMINATOR: i64 = 1 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Element {
     Number(Scalar),
-    /// A bool is 0 or 1. A float is exact wherever it is a binary fraction, as the sizes of real tensors
-    /// are small enough. Elsewhere it is rounded, but not as far as to a whole number.
+    /// A bool is 0 or 1. A float is exact wherever it is a binary fraction, for the sizes that
+    /// [`Facts::held_in_f32`] admits. Elsewhere it is rounded, but not as far as to a whole number.
     Symbolic(Ratio),
 }
 
@@ -108,6 +108,8 @@ pub struct Facts {
     lows: HashMap<Expr, i64>,
     /// What quotients took to be positive, and runs must check: `n / n` is no 1 if `n` is 0.
     pub divisors: RefCell<Vec<Expr>>,
+    /// The numbers that an f32 was taken to hold exactly, and runs must check.
+    pub held_in_f32: RefCell<Vec<Expr>>,
 }
 
 impl Facts {
@@ -115,6 +117,21 @@ impl Facts {
         let low = non_negative.constant_term().saturating_neg();
         let known = self.lows.entry(non_negative + low).or_insert(low);
         *known = low.max(*known);
+    }
+
+    /// Notes what `op` needs of its operands in f32. Their rounding shows where it makes a whole number of them.
+    pub fn note_f32_operands(&self, op: MapOp, operands: &[Element]) {
+        let makes_whole = match op {
+            MapOp::Cast(dtype) => dtype.is_integer(),
+            _ => matches!(op, MapOp::Floor | MapOp::Ceil | MapOp::Trunc | MapOp::Rem),
+        };
+        for operand in operands.iter().filter(|_| makes_whole) {
+            if let Element::Symbolic(Ratio { numerator, .. }) = operand {
+                // Factors of two go into the exponent.
+                let twos = numerator.terms().iter().map(|term| term.coefficient.trailing_zeros()).min();
+                self.held_in_f32.borrow_mut().push(numerator / (1_i64 << twos.unwrap_or(0)));
+            }
+        }
     }
 
     fn low(&self, value: &Expr) -> i64 {

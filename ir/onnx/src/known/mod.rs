@@ -95,6 +95,30 @@ impl Known {
             .constant(Tensor::from_fn(ty.dtype, &ty.bound_shape(&Default::default()), |at| numbers[at])?)?)
     }
 
+    /// Has each run check what was taken for granted while the values of the node at `place` were worked out.
+    pub fn require_assumptions(
+        &self,
+        graph: &mut Builder,
+        place: impl Fn() -> String,
+    ) -> Result<(), Obstacle> {
+        for divisor in self.facts.divisors.take() {
+            graph.require(&divisor - 1, || {
+                format!("{} needs its divisor {divisor} to be 1 or more", place())
+            })?;
+        }
+        for number in self.facts.held_in_f32.take() {
+            for signed in [-number.clone(), number.clone()] {
+                graph.require(signed + (1_i64 << f32::MANTISSA_DIGITS), || {
+                    format!(
+                        "{} needs {number} to be within 2^24, as f32 would round it; --dim lifts that limit",
+                        place()
+                    )
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     /// The node's elements, or else what keeps `what` from being known.
     pub fn demand(&mut self, graph: &Builder, id: NodeId, what: &str) -> Result<Vec<Element>, Obstacle> {
         if let Some(elements) = self.list(graph, id, MAX_KNOWN_ELEMENTS) {
@@ -181,8 +205,13 @@ impl Known {
         let elements = match op {
             Op::Fill(value) => each(&|_, _| Some(Element::Number(*value)))?,
             Op::Iota(value) => each(&|_, index| Element::new(dtype, at(value, &index).into()))?,
-            Op::Map(op, _) => each(&|at, _| {
-                self.facts.apply(*op, dtype, &Vec::from_iter(operands.iter().map(|operand| operand.get(at))))
+            Op::Map(op, sources) => each(&|at, _| {
+                let operands = Vec::from_iter(operands.iter().map(|operand| operand.get(at)));
+                let result = self.facts.apply(*op, dtype, &operands)?;
+                if graph.ty(sources[0]).dtype == DType::F32 {
+                    self.facts.note_f32_operands(*op, &operands);
+                }
+                Some(result)
             })?,
             Op::View { source, index: picks, fill } => {
                 let source = shape_of(source)?;

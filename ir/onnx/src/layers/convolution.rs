@@ -8,6 +8,7 @@ use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 use super::window::{self, window_attributes};
 use super::{broadcasting, count, counted, part, shape_of};
 use crate::node::fixed;
+use crate::operators::{requantized, widened};
 use crate::{Node, Obstacle, Operator, Output, Outputs};
 
 pub const OPERATORS: &[Operator] = &[
@@ -83,14 +84,7 @@ fn integer(graph: &mut Builder, node: &Node) -> Output {
 fn quantized(graph: &mut Builder, node: &Node) -> Output {
     let sums = integer_sums(graph, node, [[0, 2], [3, 5]], node.optional(8))?;
     let weight_scale = leading(graph, node.input(4)?, graph.ty(sums).rank() - SPATIAL)?;
-    let scale =
-        broadcasting(graph, node, [node.input(1)?, weight_scale, node.input(6)?], |[x, weight, y]| {
-            x * weight / y
-        })?;
-    Ok(broadcasting(graph, node, [sums, scale, node.input(7)?], |[sums, scale, zero]| {
-        let float = scale.ty().dtype;
-        ((sums.cast(float) * scale).round() + zero.cast(float)).cast(zero.ty().dtype)
-    })?)
+    requantized(graph, node, sums, [node.input(1)?, weight_scale, node.input(6)?], node.input(7)?)
 }
 
 fn causal(graph: &mut Builder, node: &Node) -> Outputs {
@@ -110,9 +104,11 @@ fn causal(graph: &mut Builder, node: &Node) -> Outputs {
     // With one window more than is wanted, there is one even for no new samples.
     let window = Window { padding: [0.into(), i64::from(length.low() < 1).into()], ..window };
     let groups = fixed(&filters)?;
-    let sums = graph.convolution([samples, weight], bias, &[window], groups.max(1))?;
+    let operands = [widened(graph, samples)?, widened(graph, weight)?];
+    let sums = graph.convolution(operands, bias, &[window], groups.max(1))?;
     let sums = part(graph, sums, 2, [0.into(), length])?;
-    Ok(vec![if is_activated { graph.function(Function::Silu, &[sums])? } else { sums }, present])
+    let output = if is_activated { graph.function(Function::Silu, &[sums])? } else { sums };
+    Ok(vec![graph.cast(output, graph.ty(x).dtype)?, present])
 }
 
 fn columns_to_image(graph: &mut Builder, node: &Node) -> Output {

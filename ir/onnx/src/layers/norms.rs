@@ -36,17 +36,25 @@ fn moments(graph: &mut Builder, x: NodeId, axes: &[i64], keep_axes: bool) -> Res
 }
 
 fn batch(graph: &mut Builder, node: &Node) -> Outputs {
-    let (x, affine) = (node.input(0)?, [Some(node.input(1)?), Some(node.input(2)?)]);
+    // The statistics may be in f64 where the input is not, and must not be rounded to its type.
+    let dtype = graph.ty(node.input(0)?).dtype;
+    let has_f64 = node.inputs().iter().any(|&input| graph.ty(input).dtype == DType::F64);
+    let x = graph.cast(node.input(0)?, if has_f64 { DType::F64 } else { dtype })?;
+    let normalized = |graph: &mut Builder, statistics| {
+        let affine = [Some(node.input(1)?), Some(node.input(2)?)];
+        let normal = graph.batch_norm(x, statistics, affine, epsilon(node)?)?;
+        Ok::<_, Obstacle>(graph.cast(normal, dtype)?)
+    };
     let (running, momentum) = ([node.input(3)?, node.input(4)?], node.float("momentum", 0.9)?);
     if !node.flag("spatial", true)? {
         return Err(Obstacle::new("`spatial` is 0; only statistics for whole channels are implemented"));
     }
     if !node.flag("training_mode", false)? {
-        return Ok(vec![graph.batch_norm(x, running, affine, epsilon(node)?)?]);
+        return Ok(vec![normalized(graph, running)?]);
     }
     let axes = Vec::from_iter((0..graph.ty(x).rank() as i64).filter(|&axis| axis != 1));
     let current = moments(graph, x, &axes, false)?;
-    let mut outputs = vec![graph.batch_norm(x, current, affine, epsilon(node)?)?];
+    let mut outputs = vec![normalized(graph, current)?];
     for (old, new) in running.into_iter().zip(current) {
         let old = node.conform(graph, old, &graph.shape(new))?;
         outputs.push(graph.formula([old, new], |[old, new]| {
@@ -85,6 +93,7 @@ fn last_axes(graph: &Builder, node: &Node, x: NodeId) -> Result<Vec<i64>, Obstac
 /// Scales and shifts by the inputs after the first, and rounds to their type.
 fn affine(graph: &mut Builder, node: &Node, mut x: NodeId, bias: Option<NodeId>) -> Output {
     let scale = node.input(1)?;
+    x = graph.cast(x, graph.ty(x).dtype.max(graph.ty(scale).dtype))?;
     for (function, operand) in
         [(Function::Multiply, scale)].into_iter().chain(bias.map(|bias| (Function::Add, bias)))
     {
@@ -105,7 +114,17 @@ fn layer(graph: &mut Builder, node: &Node) -> Outputs {
 
 fn root_mean_square(graph: &mut Builder, node: &Node) -> Output {
     let (x, _) = stashed(graph, node)?;
-    let normal = graph.rms_norm(x, [None, None], &last_axes(graph, node, x)?, epsilon(node)?)?;
+    let (axes, epsilon) = (last_axes(graph, node, x)?, epsilon(node)?);
+    // ONNX divides by the root. A 16-bit result hides the rounding of the library's cheaper reciprocal.
+    let normal = if graph.ty(node.input(1)?).dtype.bytes() == 2 {
+        graph.rms_norm(x, [None, None], &axes, epsilon)?
+    } else {
+        let squares = graph.function(Function::Square, &[x])?;
+        let mean = graph.reduce(Reduction::Mean, squares, &axes, false)?;
+        let root = graph.formula([mean], |[mean]| (mean + epsilon).sqrt())?;
+        let root = graph.unsqueeze(root, &axes)?;
+        graph.function(Function::Divide, &[x, root])?
+    };
     affine(graph, node, normal, None)
 }
 
@@ -121,17 +140,7 @@ fn mean_variance(graph: &mut Builder, node: &Node) -> Output {
 }
 
 fn unit_length(graph: &mut Builder, node: &Node) -> Output {
-    let (axes, order, shape) = ([node.int("axis", -1)?], norm_order(node)?, graph.shape(node.input(0)?));
-    let spread = |graph: &mut Builder, reduction, x| {
-        graph.reduce(reduction, x, &axes, true).and_then(|reduced| graph.broadcast(reduced, &shape))
-    };
-    Ok(graph.float_formula(node.op_type(), [node.input(0)?], |[x]| {
-        // Dividing by the largest element first keeps the powers in range.
-        let peak = x.abs().then(|graph, x| spread(graph, Reduction::Max, x));
-        let x = x / peak.unless(peak.equal(0.0) | peak.equal(f64::INFINITY), 1.0);
-        let norm = x.norm(order, |graph, x| spread(graph, Reduction::Sum, x));
-        x / norm.unless(norm.equal(0.0), 1.0)
-    })?)
+    Ok(graph.lp_normalize(node.op_type(), node.input(0)?, norm_order(node)?, &[node.int("axis", -1)?])?)
 }
 
 fn local_response(graph: &mut Builder, node: &Node) -> Output {
@@ -150,6 +159,6 @@ fn local_response(graph: &mut Builder, node: &Node) -> Output {
     Ok(graph.float_formula(node.op_type(), [x], |[x]| {
         let base = bias + alpha * (x * x).then(mean_nearby);
         // The default power takes two roots, at a tenth of the cost.
-        if beta == 0.75 { x * base.rsqrt() * base.rsqrt().sqrt() } else { x * base.pow(-beta) }
+        x / if beta == 0.75 { base.sqrt() * base.sqrt().sqrt() } else { base.pow(beta) }
     })?)
 }

@@ -82,9 +82,7 @@ fn global(graph: &mut Builder, node: &Node, reduction: Reduction) -> Output {
 
 fn global_norm(graph: &mut Builder, node: &Node) -> Output {
     let (axes, order) = (spatial_axes(graph, node)?, norm_order(node)?);
-    Ok(graph.float_formula(node.op_type(), [node.input(0)?], |[x]| {
-        x.norm(order, |graph, x| graph.reduce(Reduction::Sum, x, &axes, true))
-    })?)
+    Ok(graph.lp_norm(node.op_type(), node.input(0)?, order, &axes, true)?)
 }
 
 fn unpool(graph: &mut Builder, node: &Node) -> Output {

@@ -5,6 +5,7 @@ use wavefuse_ir::ops::{SPATIAL, Term, Window, cubic_weight};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, ReduceOp};
 
 use super::{broadcasting, count, counted, item, shape_of, window};
+use crate::operators::widened;
 use crate::{Node, Operator, Output};
 
 pub const OPERATORS: &[Operator] = &[
@@ -27,7 +28,8 @@ enum Outside {
 }
 
 /// `x: [batch, channels, spatial..]` at `positions: [batch, count]` along each spatial axis, as
-/// `[batch, channels, count]` in the widened type. So many `taps` along each axis make a value: 1, 2 or 4.
+/// `[batch, channels, count]`. So many `taps` along each axis make a value: 1, 2 or 4. One tap gives the type of
+/// `x`, and more give that of the positions.
 fn sample(graph: &mut Builder, x: NodeId, positions: &[NodeId], taps: i64, outside: Outside) -> Output {
     let (image, float) = (graph.shape(x), graph.ty(positions[0]).dtype);
     let (extents, window) = (&image[SPATIAL..], vec![Expr::from(taps); positions.len()]);
@@ -71,8 +73,9 @@ fn sample(graph: &mut Builder, x: NodeId, positions: &[NodeId], taps: i64, outsi
     let (index, weight) = (graph.unsqueeze(index, &[1])?, graph.unsqueeze(weight, &[1])?);
     let (values, weight) = (graph.take_along_axis(pixels, index, 3)?, graph.broadcast(weight, &shape)?);
     Ok(graph.formula([values, weight], |[values, weight]| {
-        let dtype = values.ty().dtype.max(float);
-        (values.cast(dtype) * weight.cast(dtype)).unless(weight.equal(0.0), 0.0).reduce(ReduceOp::Sum, &[3])
+        let terms = if taps == 1 { values } else { values.cast(float) * weight };
+        let combine = if taps == 1 { ReduceOp::Max } else { ReduceOp::Sum };
+        terms.unless(weight.equal(0.0), 0.0).reduce(combine, &[3])
     })?)
 }
 
@@ -100,12 +103,18 @@ fn grid_sample(graph: &mut Builder, node: &Node) -> Output {
         "linear" | "bilinear" => 2,
         _ => 4,
     };
+    let dtype = graph.ty(x).dtype;
+    let needs_f64 = dtype == DType::F64 || (dtype.is_integer() && dtype.bytes() >= 4 && taps > 1);
+    let float = if needs_f64 { DType::F64 } else { graph.ty(grid).dtype.widened() };
     // The grid names the last axis first, and runs from -1 to 1.
     let position = |(axis, extent): (usize, &Expr)| {
         let along = item(graph, grid, 2, rank - 1 - axis)?;
         graph.formula([along], |[along]| {
-            let last = number(along.widened(), extent) - 1.0;
-            let position = (along.widened() + 1.0) * 0.5 * (last + 2.0 * margin) - margin;
+            let along = along.cast(float);
+            // Reflections repeat every 4. The remainder is exact, where a far position would lose whole pixels.
+            let along = if matches!(outside, Outside::Mirror(_)) { along % 4.0 } else { along };
+            let last = number(along, extent) - 1.0;
+            let position = (along + 1.0) * 0.5 * (last + 2.0 * margin) - margin;
             let is_beyond = position.less(-margin) | (last + margin).less(position);
             if outside == Outside::Border {
                 position.unless(is_beyond, position.max(0.0).min(last))
@@ -117,7 +126,10 @@ fn grid_sample(graph: &mut Builder, node: &Node) -> Output {
     let positions = extents.iter().enumerate().map(position).collect::<Result<Vec<_>, _>>()?;
     let samples = sample(graph, x, &positions, taps, outside)?;
     let samples = graph.reshape(samples, &[&image[..SPATIAL], &places[1..=rank]].concat())?;
-    Ok(graph.cast(samples, graph.ty(x).dtype)?)
+    // Blended integers are rounded, as weights that sum to nearly 1 would cut a plain area down by a level.
+    let is_rounded = taps > 1 && dtype.is_integer();
+    Ok(graph
+        .formula([samples], |[samples]| if is_rounded { samples.round() } else { samples }.cast(dtype))?)
 }
 
 fn affine_grid(graph: &mut Builder, node: &Node) -> Output {
@@ -169,10 +181,11 @@ fn deformable(graph: &mut Builder, node: &Node) -> Output {
     }
     // With the elements of each window as channels, what is left is a convolution of size 1.
     let samples = graph.reshape(samples, &[image[0].clone(), &image[1] * elements, places])?;
-    let (samples, filters) =
-        (graph.cast(samples, dtype)?, graph.channels(node.op_type(), weight).map(|_| graph.shape(weight))?);
+    let filters = graph.channels(node.op_type(), weight).map(|_| graph.shape(weight))?;
+    let weight = widened(graph, weight)?;
     let weight = graph.reshape(weight, &[filters[0].clone(), element_count(&filters[1..]), 1.into()])?;
     let sums =
         graph.convolution([samples, weight], node.optional(3), &[Window::new(1)], node.int("group", 1)?)?;
+    let sums = graph.cast(sums, dtype)?;
     Ok(graph.reshape(sums, &[&image[..1], &filters[..1], &counts].concat())?)
 }

@@ -32,7 +32,8 @@ fn cosine(graph: &mut Builder, shape: &[Expr], unit: &Expr, turns: impl FnOnce(&
 
 fn hamming(graph: &mut Builder, node: &Node) -> Output {
     let alpha = if node.opset < 29 { 25.0 / 46.0 } else { 0.54 };
-    cosines(graph, node, &[node.float("alpha", alpha)?, -node.float("beta", 1.0 - alpha)?])
+    let beta = node.optional_float("beta")?.unwrap_or(1.0 - alpha);
+    cosines(graph, node, &[node.optional_float("alpha")?.unwrap_or(alpha), -beta])
 }
 
 /// The window that has so much of each harmonic.

@@ -43,8 +43,9 @@ impl<'a> Node<'a> {
         Ok(self.attribute(name, AttributeType::Float)?.map(|attribute| attribute.f.into()))
     }
 
-    pub fn float(&self, name: &str, default: f64) -> Result<f64> {
-        Ok(self.optional_float(name)?.unwrap_or(default))
+    /// The default is an f32 as the attribute is, so that writing it out changes no result in f64.
+    pub fn float(&self, name: &str, default: f32) -> Result<f64> {
+        Ok(self.optional_float(name)?.unwrap_or(default.into()))
     }
 
     pub fn floats(&self, name: &str) -> Result<Option<Vec<f64>>> {

@@ -72,11 +72,7 @@ impl<'a> Node<'a> {
                 *id = self.scope.context.known.borrow_mut().fold(graph, *id)?;
             }
         }
-        for divisor in self.scope.context.known.borrow().facts.divisors.take() {
-            graph.require(&divisor - 1, || {
-                format!("{} needs its divisor {divisor} to be 1 or more", self.place())
-            })?;
-        }
+        self.scope.context.known.borrow().require_assumptions(graph, || self.place())?;
         obstacles.or(outputs)
     }
 

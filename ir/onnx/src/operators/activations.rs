@@ -1,9 +1,9 @@
 //! Activation functions, which ONNX defines by other operators.
 
 use wavefuse_ir::ops::{Function, Operand, Term};
-use wavefuse_ir::{Builder, NodeId};
+use wavefuse_ir::{Builder, DType, NodeId, Scalar};
 
-use super::{Operator, Output, widened, with_number};
+use super::{Operator, Output, widened, widest};
 use crate::Node;
 
 const APPROXIMATE: &str = "approximate=none|tanh";
@@ -42,8 +42,8 @@ pub const OPERATORS: &[Operator] = &[
         Ok(graph.formula([x, slope], |[x, slope]| x.unless(x.less(0.0), slope * x))?)
     }),
     Operator::single("Selu", "alpha gamma", |graph, node| {
-        let alpha = node.float("alpha", 1.673_263_192_176_818_8)?;
-        let gamma = node.float("gamma", 1.050_701_022_148_132_3)?;
+        let alpha = node.float("alpha", 1.673_263_2)?;
+        let gamma = node.float("gamma", 1.050_701)?;
         formula(graph, node, |x| gamma * x.unless(x.less(0.0), alpha * x.expm1()))
     }),
     Operator::single("Shrink", "bias lambd", shrink),
@@ -74,9 +74,7 @@ fn swish(graph: &mut Builder, node: &Node, x: NodeId) -> Output {
     if alpha == 1.0 {
         return Ok(graph.function(Function::Silu, &[x])?);
     }
-    let scaled = with_number(graph, Function::Multiply, x, alpha)?;
-    let gate = graph.function(Function::Sigmoid, &[scaled])?;
-    Ok(graph.function(Function::Multiply, &[x, gate])?)
+    Ok(graph.float_formula(node.op_type(), [x], |[x]| x / (1.0 + (-alpha * x).exp()))?)
 }
 
 /// The first input's activation times the second input.
@@ -91,6 +89,26 @@ fn gated(graph: &mut Builder, node: &Node, activation: fn(&mut Builder, &Node, N
 fn shrink(graph: &mut Builder, node: &Node) -> Output {
     let (bias, limit) = (node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
     Ok(graph.formula([node.input(0)?], |[x]| {
-        0.0.beside(x).unless(limit.beside(x).less(x), x - bias).unless(x.less(-limit), x + bias)
+        let dtype = x.ty().dtype;
+        // The attributes need not be values of the input's type, so they meet it in a wider one.
+        let (compared, [lowered, raised]) = if dtype.is_float() {
+            (x.widened(), [x.widened() - bias, x.widened() + bias])
+        } else {
+            (x.cast(DType::F64), [-bias, bias].map(|addend| truncated_sum(x.cast(widest(dtype)), addend)))
+        };
+        let is_above = limit.beside(compared).less(compared);
+        0.0.beside(lowered).unless(is_above, lowered).unless(compared.less(-limit), raised).cast(dtype)
     })?)
+}
+
+/// An integer plus any number, cut towards zero. No float holds every integer, so it is worked out without one.
+fn truncated_sum(x: Term<'_>, addend: f64) -> Term<'_> {
+    let ty = x.ty();
+    let sum = x + x.then(|graph, _| graph.fill(Scalar::from_i128(ty.dtype, addend as i128), &ty.shape));
+    // The fraction counts only where it leads towards zero.
+    match addend.fract() {
+        fraction if fraction > 0.0 => sum.unless(sum.less(0.0), sum + 1.0),
+        fraction if fraction < 0.0 => sum.unless(0.0.beside(sum).less(sum), sum - 1.0),
+        _ => sum,
+    }
 }

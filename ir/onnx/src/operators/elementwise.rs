@@ -1,9 +1,9 @@
 //! Arithmetic, comparisons, logic and casts.
 
 use wavefuse_ir::ops::Function::{self, *};
-use wavefuse_ir::{Builder, DType, Scalar};
+use wavefuse_ir::{Builder, DType, NodeId, Op, Scalar};
 
-use super::{Operator, Output, Outputs, widened, with_number};
+use super::{Operator, Output, Outputs, widened, widest, with_number};
 use crate::Node;
 
 const ROUNDING: &str = "to saturate round_mode";
@@ -69,7 +69,7 @@ pub const OPERATORS: &[Operator] = &[
         node.apply(graph, function, &[node.input(0)?, node.input(1)?])
     }),
     Operator::single("Pow", "", pow),
-    Operator::single("Sum", "", |graph, node| combine(graph, node, Add)),
+    Operator::single("Sum", "", sum),
 ];
 
 fn cast(graph: &mut Builder, node: &Node, dtype: DType) -> Output {
@@ -101,7 +101,7 @@ fn clip(graph: &mut Builder, node: &Node) -> Output {
     let mut x = node.input(0)?;
     for (number, name, default, function) in [(1, "min", f32::MIN, Maximum), (2, "max", f32::MAX, Minimum)] {
         if node.opset < 11 {
-            x = with_number(graph, function, x, node.float(name, default.into())?)?;
+            x = with_number(graph, function, x, node.float(name, default)?)?;
         } else if let Some(bound) = node.optional(number) {
             x = node.apply(graph, function, &[x, bound])?;
         }
@@ -139,15 +139,29 @@ fn combine(graph: &mut Builder, node: &Node, function: Function) -> Output {
     node.inputs()[1..].iter().try_fold(first, |so_far, &x| node.apply(graph, function, &[so_far, x]))
 }
 
-fn mean(graph: &mut Builder, node: &Node) -> Output {
-    let (first, inputs) = (node.input(0)?, node.inputs());
-    let mut total = widened(graph, first)?;
-    for &x in &inputs[1..] {
+/// The sum of the inputs, in the widened type.
+fn widened_total(graph: &mut Builder, node: &Node) -> Output {
+    let mut total = widened(graph, node.input(0)?)?;
+    for &x in &node.inputs()[1..] {
         let x = widened(graph, x)?;
         total = node.apply(graph, Add, &[total, x])?;
     }
-    let mean = with_number(graph, Divide, total, inputs.len() as f64)?;
-    Ok(graph.cast(mean, graph.ty(first).dtype)?)
+    Ok(total)
+}
+
+fn sum(graph: &mut Builder, node: &Node) -> Output {
+    // One addition rounds only once, in any type.
+    if node.inputs().len() <= 2 {
+        return combine(graph, node, Add);
+    }
+    let total = widened_total(graph, node)?;
+    Ok(graph.cast(total, graph.ty(node.input(0)?).dtype)?)
+}
+
+fn mean(graph: &mut Builder, node: &Node) -> Output {
+    let total = widened_total(graph, node)?;
+    let mean = with_number(graph, Divide, total, node.inputs().len() as f64)?;
+    Ok(graph.cast(mean, graph.ty(node.input(0)?).dtype)?)
 }
 
 /// The exponent may have another type than the base, whose type the result has.
@@ -156,11 +170,29 @@ fn pow(graph: &mut Builder, node: &Node) -> Output {
     let (dtype, other) = (graph.ty(base).dtype, graph.ty(exponent).dtype);
     let working = match (dtype.is_float(), other.is_float()) {
         _ if dtype == other => dtype,
-        (true, _) if other != DType::F64 => dtype.widened(),
-        (false, false) => DType::I64,
+        (true, _) if is_exact_in(graph, exponent, dtype.widened()) => dtype.widened(),
+        (false, false) => widest(other),
         _ => DType::F64,
     };
     let operands = [graph.cast(base, working)?, graph.cast(exponent, working)?];
-    let power = node.apply(graph, Pow, &operands)?;
+    let mut power = node.apply(graph, Pow, &operands)?;
+    // An f64 above 2^53 is even, so there the sign must come from the integer itself.
+    if working.is_float() && other.is_integer() && !is_exact_in(graph, exponent, working) {
+        let is_odd = graph.formula([exponent], |[exponent]| (exponent & 1.0).equal(1.0))?;
+        let signed = node.apply(graph, CopySign, &[power, operands[0]])?;
+        power = node.apply(graph, Select, &[is_odd, signed, power])?;
+    }
     Ok(graph.cast(power, dtype)?)
+}
+
+/// Whether `float`, which is f32 or f64, has every value that `x` can take.
+fn is_exact_in(graph: &Builder, x: NodeId, float: DType) -> bool {
+    let dtype = graph.ty(x).dtype;
+    match graph.node(x).op {
+        Op::Fill(value) => {
+            let converted = value.cast(float);
+            converted.cast(dtype) == value && converted.to_i128() == value.to_i128()
+        }
+        _ => dtype == float || dtype.bytes() < float.bytes(),
+    }
 }

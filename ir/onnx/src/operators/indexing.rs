@@ -4,7 +4,7 @@ use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::ops::{Built, Function, Subscript};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Op, ReduceOp, Scalar, Tensor};
 
-use super::{Operator, Output};
+use super::{Operator, Output, widest};
 use crate::known::index_of;
 use crate::node::fixed;
 use crate::{Node, Obstacle};
@@ -151,10 +151,8 @@ fn scatter(
         "max" => put(graph, operands, Some(ReduceOp::Max))?,
         "mean" => {
             // In 64 bits, so that the sum of narrower numbers cannot overflow.
-            let (wide, divide) = match ty.dtype {
-                dtype if dtype.is_float() => (DType::F64, Function::Divide),
-                dtype => (if dtype.is_signed() { DType::I64 } else { DType::U64 }, Function::FloorDivide),
-            };
+            let wide = widest(ty.dtype);
+            let divide = if wide.is_float() { Function::Divide } else { Function::FloorDivide };
             let [target, updates] = operands;
             let terms = [graph.cast(target, wide)?, graph.cast(updates, wide)?];
             let ones = [

@@ -15,8 +15,9 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 pub use control::unrolled;
+pub use quantize::requantized;
 use wavefuse_ir::ops::Function;
-use wavefuse_ir::{Builder, NodeId, Scalar};
+use wavefuse_ir::{Builder, DType, NodeId, Scalar};
 
 use crate::obstacle::quoted;
 use crate::scope::Value;
@@ -147,7 +148,16 @@ fn with_number(graph: &mut Builder, function: Function, x: NodeId, number: f64) 
     Ok(graph.function(function, &[x, number])?)
 }
 
+/// The 64-bit type of the same kind: float, signed or unsigned.
+fn widest(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.is_float() => DType::F64,
+        _ if dtype.is_signed() => DType::I64,
+        _ => DType::U64,
+    }
+}
+
 /// `x` in the type in which arithmetic on it is done.
-fn widened(graph: &mut Builder, x: NodeId) -> Output {
+pub fn widened(graph: &mut Builder, x: NodeId) -> Output {
     Ok(graph.cast(x, graph.ty(x).dtype.widened())?)
 }

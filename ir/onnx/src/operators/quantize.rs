@@ -63,7 +63,10 @@ fn quantize_linear(graph: &mut Builder, node: &Node) -> Output {
     // This only bears on 8-bit floats.
     node.int("saturate", 1)?;
     let dtype = node.dtype("output_dtype")?.or(zero.map(|zero| graph.ty(zero).dtype)).unwrap_or(DType::U8);
-    let precision = node.dtype("precision")?.unwrap_or(graph.ty(scale).dtype);
+    // From opset 23 on, ONNX has the quotient rounded to the scale's type, though 16 bits can move it by a level.
+    let scale_dtype = graph.ty(scale).dtype;
+    let precision =
+        node.dtype("precision")?.unwrap_or(if node.opset < 23 { scale_dtype.widened() } else { scale_dtype });
     let precision = if precision.is_float() { precision } else { DType::F64 };
     let operands = [graph.cast(node.input(0)?, precision)?, graph.cast(scale, precision)?];
     let steps = node.apply(graph, Function::Divide, &operands)?;
@@ -113,11 +116,38 @@ fn integer_product(graph: &mut Builder, node: &Node, left: [usize; 2], right: [u
 }
 
 fn quantized_product(graph: &mut Builder, node: &Node) -> Output {
-    let (product, zero) = (integer_product(graph, node, [0, 2], [3, 5])?, node.input(7)?);
-    let left_scale = by_row(graph, node.input(1)?)?;
-    let scale = node.apply(graph, Function::Multiply, &[left_scale, node.input(4)?])?;
-    let scale = node.apply(graph, Function::Divide, &[scale, node.input(6)?])?;
-    let operands = [graph.cast(product, DType::F32)?, graph.cast(scale, DType::F32)?];
-    let steps = node.apply(graph, Function::Multiply, &operands)?;
+    let sums = integer_product(graph, node, [0, 2], [3, 5])?;
+    let scales = [by_row(graph, node.input(1)?)?, node.input(4)?, node.input(6)?];
+    requantized(graph, node, sums, scales, node.input(7)?)
+}
+
+/// Quantises the integer `sums` of a GEMM or convolution, given the scales of its two operands and of its result.
+///
+/// ONNX's reference and onnxruntime multiply by one factor in f32, and so does this, to give their results.
+/// But that factor is rounded, which can move a quotient off an exact tie, so ties are found without it.
+pub fn requantized(
+    graph: &mut Builder,
+    node: &Node,
+    sums: NodeId,
+    scales: [NodeId; 3],
+    zero: NodeId,
+) -> Output {
+    let mut input_and_output_scales = |dtype: DType| {
+        let [left, right, output] = scales.map(|scale| graph.cast(scale, dtype));
+        Ok::<_, Obstacle>([node.apply(graph, Function::Multiply, &[left?, right?])?, output?])
+    };
+    let (rounded, exact) = (input_and_output_scales(DType::F32)?, input_and_output_scales(DType::F64)?);
+    let factor = node.apply(graph, Function::Divide, &rounded)?;
+    let shape = node.common_shape(&[&graph.shape(sums), &graph.shape(factor)]);
+    let mut operands = [sums, factor, exact[0], exact[1]];
+    for operand in &mut operands {
+        *operand = node.broadcast(graph, *operand, &shape)?;
+    }
+    let steps = graph.formula(operands, |[sums, factor, input_scale, output_scale]| {
+        let steps = sums.cast(DType::F32) * factor;
+        let halfway = steps.floor() + 0.5;
+        let is_tie = (sums.cast(DType::F64) * input_scale).equal(halfway.cast(DType::F64) * output_scale);
+        steps.unless(is_tie, halfway)
+    })?;
     quantized(graph, node, steps, Some(zero), graph.ty(zero).dtype)
 }

@@ -1,10 +1,10 @@
 //! Reductions, and the softmaxes.
 
 use wavefuse_ir::index::{element_count, flatten};
-use wavefuse_ir::ops::{Built, Function, Literal, Reduction};
+use wavefuse_ir::ops::{Built, Function, Literal, Operand, Reduction};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, ReduceOp};
 
-use super::{Operator, Output};
+use super::{Operator, Output, widened, widest};
 use crate::{Node, Obstacle};
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
@@ -21,11 +21,20 @@ pub const OPERATORS: &[Operator] = &[
         let axes = row(graph, node)?;
         Ok(softmax(graph, node.input(0)?, &axes)?)
     }),
-    Operator::single("ReduceL1", REDUCE, |graph, node| sum_of(graph, node, Some(Function::Abs), None)),
+    Operator::single("ReduceL1", REDUCE, |graph, node| sum_of(graph, node, Function::Abs)),
     Operator::single("ReduceL2", REDUCE, |graph, node| {
-        sum_of(graph, node, Some(Function::Square), Some(Function::Sqrt))
+        let (axes, keep_axes) = (axes(graph, node)?, node.flag("keepdims", true)?);
+        in_floats(graph, node.input(0)?, |graph, x| {
+            Ok(graph.lp_norm(node.op_type(), x, 2.0, &axes, keep_axes)?)
+        })
     }),
-    Operator::single("ReduceLogSum", REDUCE, |graph, node| sum_of(graph, node, None, Some(Function::Log))),
+    Operator::single("ReduceLogSum", REDUCE, |graph, node| {
+        in_floats(graph, node.input(0)?, |graph, x| {
+            let terms = widened(graph, x)?;
+            let total = reduce(graph, node, Reduction::Sum, terms)?;
+            Ok(graph.function(Function::Log, &[total])?)
+        })
+    }),
     Operator::single("ReduceLogSumExp", REDUCE, |graph, node| {
         in_floats(graph, node.input(0)?, |graph, x| reduce(graph, node, Reduction::LogSumExp, x))
     }),
@@ -36,9 +45,7 @@ pub const OPERATORS: &[Operator] = &[
         reduce(graph, node, Reduction::Product, node.input(0)?)
     }),
     Operator::single("ReduceSum", REDUCE, |graph, node| reduce(graph, node, Reduction::Sum, node.input(0)?)),
-    Operator::single("ReduceSumSquare", REDUCE, |graph, node| {
-        sum_of(graph, node, Some(Function::Square), None)
-    }),
+    Operator::single("ReduceSumSquare", REDUCE, |graph, node| sum_of(graph, node, Function::Square)),
 ];
 
 fn axes(graph: &Builder, node: &Node) -> Result<Vec<i64>, Obstacle> {
@@ -60,20 +67,35 @@ fn in_floats(graph: &mut Builder, x: NodeId, step: impl FnOnce(&mut Builder, Nod
     Ok(graph.cast(result, dtype)?)
 }
 
-/// `after(sum(before(x)))`, rounded once.
-fn sum_of(graph: &mut Builder, node: &Node, before: Option<Function>, after: Option<Function>) -> Output {
-    let dtype = graph.ty(node.input(0)?).dtype;
-    let x = graph.cast(node.input(0)?, dtype.widened())?;
-    let terms = before.map_or(Ok(x), |before| graph.function(before, &[x]))?;
-    let mut total = reduce(graph, node, Reduction::Sum, terms)?;
-    if let Some(after) = after {
-        total = in_floats(graph, total, |graph, total| Ok(graph.function(after, &[total])?))?;
-    }
-    Ok(graph.cast(total, dtype)?)
+/// `sum(function(x))`, rounded once.
+fn sum_of(graph: &mut Builder, node: &Node, function: Function) -> Output {
+    let x = widened(graph, node.input(0)?)?;
+    let terms = graph.function(function, &[x])?;
+    let total = reduce(graph, node, Reduction::Sum, terms)?;
+    Ok(graph.cast(total, graph.ty(node.input(0)?).dtype)?)
 }
 
 fn mean(graph: &mut Builder, node: &Node) -> Output {
-    in_floats(graph, node.input(0)?, |graph, x| reduce(graph, node, Reduction::Mean, x))
+    let (x, ty) = (node.input(0)?, graph.ty(node.input(0)?).clone());
+    if !ty.dtype.is_integer() {
+        return reduce(graph, node, Reduction::Mean, x);
+    }
+    let (axes, keep_axes) = (axes(graph, node)?, node.flag("keepdims", true)?);
+    let along = graph.axes_among(node.op_type(), x, &axes, ty.rank())?;
+    let count = element_count(&Vec::from_iter(along.into_iter().map(|axis| ty.shape[axis].clone())));
+    let (sum, wide) =
+        (|graph: &mut Builder, x| graph.reduce(Reduction::Sum, x, &axes, keep_axes), widest(ty.dtype));
+    // No float holds every integer, and their sum may overflow. So each is divided first, and keeps its remainder.
+    Ok(graph.formula([x], |[x]| {
+        let (x, divisor) = (x.cast(wide), x.iota(wide, |_| count.clone()));
+        let (quotients, remainders) = ((x / divisor).then(sum), (x % divisor).then(sum));
+        let divisor = quotients.iota(wide, |_| count.clone());
+        let (whole, rest) = (quotients + remainders / divisor, remainders % divisor);
+        // The mean is cut towards zero, so a rest of the other sign takes one step away.
+        let is_above = 0.0.beside(whole).less(whole) & rest.less(0.0);
+        let is_below = whole.less(0.0) & 0.0.beside(rest).less(rest);
+        whole.unless(is_above, whole - 1.0).unless(is_below, whole + 1.0).cast(ty.dtype)
+    })?)
 }
 
 fn position(graph: &mut Builder, node: &Node, extreme: Reduction) -> Output {

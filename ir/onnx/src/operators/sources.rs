@@ -83,8 +83,8 @@ fn range(graph: &mut Builder, node: &Node) -> Output {
     let numbers = [node.numbers(graph, start)?, node.numbers(graph, limit)?, node.numbers(graph, step)?];
     let [start, limit, step] = numbers.concat()[..] else { return Err("it needs three numbers".into()) };
     let count = Expr::from(((limit - start) / step).ceil().max(0.0) as i64);
-    let positions =
-        graph.iota(if dtype.bytes() == 2 { stash } else { dtype }, &[count], |index| index[0].clone())?;
+    let working = if dtype.bytes() == 2 { stash } else { DType::F64 };
+    let positions = graph.iota(working, &[count], |index| index[0].clone())?;
     Ok(graph.formula([positions], |[position]| (position * step + start).cast(dtype))?)
 }
 

@@ -206,3 +206,16 @@ fn an_input_with_an_initializer_may_be_left_out() {
     let graph = import_for(&model, &[("bias", "f32[2]")]).unwrap();
     assert_gives(&graph, &["f32[2]", "f32[2] 5 5"], &["f32[2] 5 6"]);
 }
+
+#[test]
+fn a_size_that_f32_would_round_is_worked_out_as_written() {
+    let lines =
+        "size = Shape x end=1; real = Cast size to=1; factor := f32[] 1.0009765625; scaled = Mul real factor
+        y = Cast scaled to=7";
+    let model = model(18, graph("x:u8[n,0]", lines, "y"));
+    let general = import_for(&model, &[]).unwrap();
+    assert_gives(&general, &["u8[1024,0]"], &["i64[1] 1025"]);
+    // The product is 17423.999, and the nearest f32 is 17424.
+    assert_fails(run(&general, &["u8[17407,0]"]), "as f32 would round it");
+    assert_gives(&import_for(&model, &[("x", "u8[17407,0]")]).unwrap(), &["u8[17407,0]"], &["i64[1] 17424"]);
+}
