@@ -3,7 +3,7 @@
 use clap::Args;
 use serde::Serialize;
 
-use super::difference::{Culprit, Difference, Tolerance, first_kernel_that_differs, reference};
+use super::difference::{Culprit, Difference, Tolerance, first_kernel_that_differs};
 use super::execution::{Execution, arguments};
 use super::model_file::Contents;
 use super::{Failure, deliver_report, deliver_summary, onnx_tests, progress};
@@ -60,14 +60,10 @@ pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
         return Err(Failure::Usage("`reference` is what a device is held against; name another".into()));
     }
     let found = progress::during("running", || model.run(arguments(&model, &tensors)?))?;
-    let (report, right) = (model.report(), reference(&graph.0, &tensors, |_, _| {})?);
-
-    let (signature, tolerance) = (graph.0.signature(), tolerance.for_graph(&graph));
-    let outputs = signature.outputs.iter().zip(found.iter().zip(&right));
-    let outputs = Vec::from_iter(outputs.map(|(output, (found, right))| Output {
-        name: output.name.clone(),
-        difference: tolerance.compare(found, right),
-    }));
+    let (report, signature, tolerance) = (model.report(), graph.0.signature(), tolerance.for_graph(&graph));
+    let outputs = signature.outputs.iter().zip(tolerance.compare_outputs(&graph.0, &tensors, &found)?);
+    let outputs =
+        Vec::from_iter(outputs.map(|(output, difference)| Output { name: output.name.clone(), difference }));
     let lines = outputs
         .iter()
         .map(|Output { name, difference }| format!("  {}: {difference}\n", name.escape_debug()));

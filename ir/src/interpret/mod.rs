@@ -56,15 +56,15 @@ impl Precision {
 
 /// The outputs of `graph` for one tensor for each input, weights included.
 pub fn interpret(graph: &Graph, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>, InterpretError> {
-    interpret_observed(graph, inputs, Precision::Written, &mut |_, _| {})
+    interpret_observed(graph, inputs, Precision::Written, &mut |_, _, _| {})
 }
 
-/// As [`interpret`], in either precision. `observe` sees each node's value.
+/// As [`interpret`], in either precision. `observe` sees each node with its operands' values and its own.
 pub fn interpret_observed(
     graph: &Graph,
     inputs: &[TensorView<'_>],
     precision: Precision,
-    observe: &mut dyn FnMut(NodeId, &Tensor),
+    observe: &mut dyn FnMut(NodeId, &[&Tensor], &Tensor),
 ) -> Result<Vec<Tensor>, InterpretError> {
     let bindings = graph.signature().bind(inputs)?;
     let mut uses = vec![0_usize; graph.nodes().len()];
@@ -79,7 +79,7 @@ pub fn interpret_observed(
             Op::Input(input) => converted(inputs[input].to_tensor()?, node.ty.dtype)?,
             _ => evaluate(&node, &operands, &bindings)?,
         };
-        observe(id, &value);
+        observe(id, &operands, &value);
         values.push(Some(value));
         for operand in node.op.operands() {
             uses[operand.index()] -= 1;

@@ -20,7 +20,7 @@ fn result(
     let output = builder.apply(op).unwrap();
     let (graph, views) =
         (builder.finish([("y", output)]).unwrap(), Vec::from_iter(inputs.iter().map(Tensor::view)));
-    let output = interpret_observed(&graph, &views, precision, &mut |_, _| {}).unwrap().remove(0);
+    let output = interpret_observed(&graph, &views, precision, &mut |_, _, _| {}).unwrap().remove(0);
     (0..output.len()).map(|at| output.get(at).to_f64()).collect()
 }
 

@@ -1,0 +1,193 @@
+//! The default absolute tolerance, which each element has for itself.
+//!
+//! A sum that cancels is small, but its error is not: that goes with the size of its terms. So each sum gets the
+//! relative tolerance of its own terms, and each later node passes on what its operands got. An element thus owes
+//! nothing to the other elements of its tensor, be they a mask or a large row. Passed on in full through a deep
+//! model this would allow anything, so no node gives more than the relative tolerance of its root mean square.
+
+use wavefuse_ir::interpret::{InterpretError, evaluate};
+use wavefuse_ir::{Bindings, DType, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor};
+
+/// Follows an interpretation of a graph, node by node.
+pub struct AbsoluteTolerances<'a> {
+    graph: &'a Graph,
+    bindings: &'a Bindings,
+    rtol: f64,
+    /// In f64, until the node's last user is done. Inputs, constants and their views have none, as they are exact.
+    of_nodes: Vec<Option<Tensor>>,
+    uses_left: Vec<usize>,
+}
+
+/// An operand's value, and its absolute tolerance if it was computed.
+type Operand<'a> = (&'a Tensor, Option<&'a Tensor>);
+
+impl<'a> AbsoluteTolerances<'a> {
+    pub fn new(graph: &'a Graph, bindings: &'a Bindings, rtol: f64) -> Self {
+        let mut uses_left = vec![0; graph.nodes().len()];
+        for operand in graph.nodes().flat_map(|(_, node)| node.op.operands()) {
+            uses_left[operand.index()] += 1;
+        }
+        Self { graph, bindings, rtol, of_nodes: vec![None; uses_left.len()], uses_left }
+    }
+
+    /// Takes the next node, and gives the tolerance of each of its elements, unless all are exact.
+    pub fn advance(
+        &mut self,
+        id: NodeId,
+        operands: &[&Tensor],
+        value: &Tensor,
+    ) -> Result<Option<&Tensor>, InterpretError> {
+        let places = Vec::from_iter(self.graph[id].op.operands().iter().map(|operand| operand.index()));
+        let tolerances = places.iter().map(|&place| self.of_nodes[place].as_ref());
+        let operands = Vec::from_iter(operands.iter().copied().zip(tolerances));
+        self.of_nodes[id.index()] = self.of_node(&self.graph[id], &operands, value)?;
+        for place in places {
+            self.uses_left[place] -= 1;
+            if self.uses_left[place] == 0 {
+                self.of_nodes[place] = None;
+            }
+        }
+        Ok(self.of_nodes[id.index()].as_ref())
+    }
+
+    fn of_node(
+        &self,
+        node: &Node,
+        operands: &[Operand<'_>],
+        value: &Tensor,
+    ) -> Result<Option<Tensor>, InterpretError> {
+        let is_float = value.dtype().is_float();
+        let is_exact = operands.iter().all(|(_, atol)| atol.is_none());
+        let passed_on = match node.op {
+            Op::Input(_) | Op::Const(_) | Op::Fill(_) | Op::Iota(_) | Op::Sort { .. } => return Ok(None),
+            _ if value.is_empty() || (is_exact && !is_float) => return Ok(None),
+            Op::View { .. } | Op::Gather { .. } | Op::Scatter { combine: None, .. } => {
+                let own = |(_, atol): Operand<'_>, at| atol.map_or(0.0, |atol| get(atol, at));
+                let mut node = node.clone();
+                if let Op::View { fill: Some(fill), .. } = &mut node.op {
+                    *fill = Scalar::zero(DType::F64);
+                }
+                return (!is_exact).then(|| self.evaluate_on(&node, operands, own)).transpose();
+            }
+            Op::Map(op, _) => floats(value.shape(), |at| self.through_map(op, operands, value.dtype(), at))?,
+            // The errors of a sum's terms are independent, so their squares add up.
+            Op::Contract { .. } => {
+                let squares =
+                    self.evaluate_on(node, operands, |operand, at| self.of_term(operand, at).powi(2))?;
+                floats(value.shape(), |at| get(&squares, at).sqrt() / self.rtol)?
+            }
+            Op::Reduce { op, .. } | Op::Scan { op, .. } | Op::Scatter { combine: Some(op), .. } => match op {
+                ReduceOp::Sum => {
+                    let squares =
+                        self.evaluate_on(node, operands, |operand, at| self.of_term(operand, at).powi(2))?;
+                    floats(value.shape(), |at| get(&squares, at).sqrt())?
+                }
+                ReduceOp::Product | ReduceOp::Min | ReduceOp::Max => {
+                    let sign = if op == ReduceOp::Min { -1.0 } else { 1.0 };
+                    let shifted =
+                        |operand: Operand<'_>, at| get(operand.0, at) + sign * self.slack(operand, at);
+                    let moved = self.evaluate_on(node, operands, shifted)?;
+                    floats(value.shape(), |at| (get(&moved, at) - get(value, at)).abs())?
+                }
+            },
+        };
+        if !is_float {
+            return Ok(Some(passed_on));
+        }
+        // A GPU may take a subnormal number as 0. Where the estimate is NaN, `min` gives the limit.
+        let (least, limit) = (least_normal(node.ty.dtype), self.rtol * root_mean_square(value));
+        Ok(Some(floats(value.shape(), |at| (get(&passed_on, at) + least).min(limit))?))
+    }
+
+    /// How far an operand's element may be off. An integer or bool is either certain or could be anything.
+    fn slack(&self, (value, atol): Operand<'_>, at: usize) -> f64 {
+        match atol.map(|atol| get(atol, at)) {
+            None => 0.0,
+            Some(atol) if value.dtype().is_float() => {
+                let element = get(value, at);
+                if element.is_finite() { atol.max(self.rtol * element.abs()) } else { 0.0 }
+            }
+            Some(atol) => {
+                if atol == 0.0 {
+                    0.0
+                } else {
+                    f64::INFINITY
+                }
+            }
+        }
+    }
+
+    /// What a term may add to the error of a sum, which rounds even if its terms are exact.
+    fn of_term(&self, operand @ (value, _): Operand<'_>, at: usize) -> f64 {
+        let own = if value.dtype().is_float() { self.rtol * get(value, at).abs() } else { 0.0 };
+        own.max(self.slack(operand, at))
+    }
+
+    /// How far the result moves as each operand in turn moves by its slack.
+    fn through_map(&self, op: MapOp, operands: &[Operand<'_>], dtype: DType, at: usize) -> f64 {
+        let slack = |place: usize| self.slack(operands[place], at);
+        let elements = [0, 1, 2].map(|place| operands.get(place).map_or(0.0, |(value, _)| get(value, at)));
+        match op {
+            MapOp::Select if slack(0) == 0.0 => slack(if elements[0] != 0.0 { 1 } else { 2 }),
+            MapOp::Select => (elements[1] - elements[2]).abs() + slack(1).max(slack(2)),
+            MapOp::Cast(_) if dtype.is_float() => slack(0),
+            _ if !operands[0].0.dtype().is_float() => (0..operands.len()).map(slack).sum(),
+            _ => {
+                let result = |place: usize, shift: f64| {
+                    let mut shifted = elements;
+                    shifted[place] += shift;
+                    op.apply(&shifted.map(|x| Scalar::from_f64(DType::F64, x))[..operands.len()]).to_f64()
+                };
+                let center = result(0, 0.0);
+                let moves = |place: usize| {
+                    let [down, up] =
+                        [-slack(place), slack(place)].map(|shift| (result(place, shift) - center).abs());
+                    down.max(up)
+                };
+                (0..operands.len()).filter(|&place| slack(place) > 0.0).map(moves).fold(0.0, f64::hypot)
+            }
+        }
+    }
+
+    /// The node's operation in f64, on a `measure` of each element of its operands. Indices stay as they are.
+    fn evaluate_on(
+        &self,
+        node: &Node,
+        operands: &[Operand<'_>],
+        measure: impl Fn(Operand<'_>, usize) -> f64,
+    ) -> Result<Tensor, InterpretError> {
+        let mut measures = Vec::new();
+        for (place, &operand) in operands.iter().enumerate() {
+            measures.push(match node.op {
+                Op::Gather { .. } | Op::Scatter { .. } if place == 1 => operand.0.clone(),
+                _ => floats(operand.0.shape(), |at| measure(operand, at))?,
+            });
+        }
+        let mut node = node.clone();
+        node.ty.dtype = DType::F64;
+        evaluate(&node, &Vec::from_iter(&measures), self.bindings)
+    }
+}
+
+fn get(tensor: &Tensor, position: usize) -> f64 {
+    tensor.get(position).to_f64()
+}
+
+fn floats(shape: &[usize], element: impl Fn(usize) -> f64) -> Result<Tensor, InterpretError> {
+    Ok(Tensor::from_fn(DType::F64, shape, |position| Scalar::from_f64(DType::F64, element(position)))?)
+}
+
+fn least_normal(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => 1.0 / 16_384.0,
+        DType::F64 => f64::MIN_POSITIVE,
+        _ => f32::MIN_POSITIVE.into(),
+    }
+}
+
+/// That of the finite elements, with the others counted as 0.
+fn root_mean_square(tensor: &Tensor) -> f64 {
+    let finite =
+        (0..tensor.len()).map(|position| get(tensor, position)).filter(|element| element.is_finite());
+    finite.fold(0.0, f64::hypot) / (tensor.len() as f64).sqrt()
+}
