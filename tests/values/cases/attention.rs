@@ -16,7 +16,7 @@ fn assert_streamed(reports: Vec<Report>, launches: u64) {
 }
 
 pub fn attention_sizes(on: &Rig) {
-    let plain = |parameters: &str| on.case(parameters, "softmax(q @ k.mT * 0.125) @ v").regrouped();
+    let plain = |parameters: &str| on.case(parameters, "softmax(q @ k.mT * 0.125) @ v");
     // As d, m, n.
     assert_streamed(plain(HEADS).of(&[BF16]).fixed([[64, 80, 128], [20, 3, 67]]).check(), 1);
     assert_streamed(plain(HEADS).of(&[F16, F32]).fixed([[128, 17, 40]]).check(), 1);
@@ -43,15 +43,15 @@ pub fn attention_forms(on: &Rig) {
         "let e = exp(s / 16); relu(e / sum(e, -1)[..., None] @ v) + q",
     ] {
         let case = on.case(parameters, &format!("{scores} {body}")).of(&[F16]);
-        assert_streamed(case.data(Data::Small).regrouped().check(), 1);
+        assert_streamed(case.data(Data::Small).check(), 1);
     }
     let causal = "softmax(select(arange(n)[.., None] < arange(n), -inf, q @ k.mT)) @ v";
     let case = on.case("q: T[n, 24], k: T[n, 24], v: T[n, 24]", causal).of(&[BF16, F32]);
-    assert_streamed(case.symbolic([[1], [150]]).regrouped().check(), 1);
+    assert_streamed(case.symbolic([[1], [150]]).check(), 1);
     // Heads side by side in a row, keys that are stored transposed, and a softmax in a wider type.
     let heads = "let split = q.reshape(40, 2, 16).transpose(0, 1); (softmax((split @ k) as f32) as T) @ v.mT";
     let case = on.case("q: T[40, 32], k: T[2, 16, 72], v: T[2, 16, 72]", heads).of(&[F16]);
-    assert_streamed(case.regrouped().check(), 1);
+    assert_streamed(case.check(), 1);
 }
 
 /// With several tiles of rows, the loop over keys has a guard. The queries are read before it, from shared memory
@@ -59,7 +59,7 @@ pub fn attention_forms(on: &Rig) {
 pub fn causal_attention(on: &Rig) {
     let mut read_before = 0;
     let mut bytes_read = |body| {
-        let reports = on.case("q: f16[256, 32], k: f16[256, 32], v: f16[256, 32]", body).regrouped().check();
+        let reports = on.case("q: f16[256, 32], k: f16[256, 32], v: f16[256, 32]", body).check();
         let total = reports[0].emulator.get("global_bytes_read").copied();
         assert_streamed(reports, 1);
         total.map(|total| total - std::mem::replace(&mut read_before, total))
@@ -75,11 +75,7 @@ pub fn causal_attention(on: &Rig) {
         );
     }
     let case = on.case("q: T[2, m, 16], k: T[1, n, 16], v: T[1, n, 16]", "attention(q, k, v, causal = true)");
-    case.of(&[BF16])
-        .symbolic([[1, 70], [150, 40], [70, 150]])
-        .fixed([[150, 40], [70, 150]])
-        .regrouped()
-        .check();
+    case.of(&[BF16]).symbolic([[1, 70], [150, 40], [70, 150]]).fixed([[150, 40], [70, 150]]).check();
 }
 
 pub fn masked_attention(on: &Rig) {
@@ -88,7 +84,7 @@ pub fn masked_attention(on: &Rig) {
         let values = Vec::from_iter((1..=12).map(f64::from));
         let case =
             on.case(parameters, body).given("q", &[1.0]).given("k", &[1.0, 2.0, 3.0]).given("v", &values);
-        case.given("mask", &[-INFINITY, -1e9, f32::MIN.into(), f64::NAN]).regrouped().check()
+        case.given("mask", &[-INFINITY, -1e9, f32::MIN.into(), f64::NAN]).check()
     };
     assert_streamed(case("softmax(q @ k.T + mask) @ v"), 1);
     assert_streamed(case("let p = softmax(q @ k.T + mask); select(p != p, 0, p) @ v"), 1);

@@ -33,7 +33,7 @@ pub fn fused_scatters(on: &Rig) {
 }
 
 pub fn attention_of_few_queries(on: &Rig) {
-    let plain = |parameters: &str| on.case(parameters, "softmax(q @ k.mT * 0.125) @ v").regrouped();
+    let plain = |parameters: &str| on.case(parameters, "softmax(q @ k.mT * 0.125) @ v");
     // As c, d, m, n: whole vectors, odd lengths, more columns than a team holds, and several steps.
     let sizes = [[64, 64, 1, 200], [3, 127, 2, 33], [300, 5, 1, 7], [8, 128, 3, 300]];
     plain("q: T[2, m, d], k: T[2, n, d], v: T[2, n, c]").of(&[BF16, F32]).fixed(sizes).check();
@@ -41,11 +41,11 @@ pub fn attention_of_few_queries(on: &Rig) {
     let masked = "attention(rotary(q, cos, sin), k, v, mask = iota(70) <= last % 70) + q";
     let parameters =
         "q: T[4, 1, 16], k: T[2, 70, 16], v: T[2, 70, 16], cos: T[1, 8], sin: T[1, 8], last: i64[1, 1]";
-    on.case(parameters, masked).of(&[BF16, F32]).regrouped().check();
+    on.case(parameters, masked).of(&[BF16, F32]).check();
     // One key's score, which the epilogue needs too.
     let outlives = "let s = (q @ k.T)[.., 3..4] / 64; softmax(s * b) @ v + s";
     let case = on.case("q: f32[1, 8], k: f32[9, 8], v: f32[40, 5], b: f32[1, 40]", outlives);
-    case.data(Data::Small).regrouped().check();
+    case.data(Data::Small).check();
     // Lanes past the last key read its value, and must not multiply that by their weight of 0.
     let infinite = plain("q: f32[1, 4], k: f32[9, 4], v: f32[9, 1]").given("q", &[0.0]);
     infinite.given("v", &[f64::INFINITY]).gives(&[f64::INFINITY]).check();

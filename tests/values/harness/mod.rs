@@ -1,6 +1,5 @@
 //! Compiles a case for a device, runs it at each size, and compares the results with the reference.
 
-mod chains;
 mod data;
 mod reference;
 mod tolerance;
@@ -94,9 +93,20 @@ impl Rig {
         self.options != Options::default()
     }
 
+    /// The rules by which its results are judged. With none it has the bounds of the exact rules.
+    pub fn rules(&self) -> RuleSet {
+        let is_chosen = |rules: &RuleSet| self.options.clone().rules(*rules) == self.options;
+        [RuleSet::Accurate, RuleSet::Reassociate].into_iter().find(is_chosen).unwrap_or(RuleSet::Exact)
+    }
+
     /// A function with these parameters and this body, in which `T` is a type.
     pub fn case(&self, parameters: &str, body: &str) -> Case<'_> {
-        let recipe = Recipe { parameters: parameters.into(), body: body.into(), ..Recipe::default() };
+        let recipe = Recipe {
+            parameters: parameters.into(),
+            body: body.into(),
+            rules: self.rules(),
+            ..Recipe::default()
+        };
         Case {
             rig: self,
             recipe,
@@ -104,6 +114,7 @@ impl Rig {
             symbolic: Vec::new(),
             fixed: Vec::new(),
             reports_every_route: false,
+            is_regrouped: false,
         }
     }
 
@@ -145,7 +156,7 @@ struct Recipe {
     given: Vec<(String, Vec<f64>)>,
     /// The elements of the first outputs, to which the interpreter is held too.
     stated: Vec<Vec<f64>>,
-    is_regrouped: bool,
+    rules: RuleSet,
     ending: Ending,
 }
 
@@ -166,6 +177,7 @@ pub struct Case<'a> {
     symbolic: Vec<Vec<usize>>,
     fixed: Vec<Vec<usize>>,
     reports_every_route: bool,
+    is_regrouped: bool,
 }
 
 impl Case<'_> {
@@ -207,10 +219,10 @@ impl Case<'_> {
         self
     }
 
-    /// Rewrites may round the operands of its products anew.
-    pub fn regrouped(mut self) -> Self {
-        self.recipe.is_regrouped = true;
-        self
+    /// After the default rules, it also runs under `reassociate`, with the wider bounds of those rules. The
+    /// reports are then of these runs.
+    pub fn regrouped(self) -> Self {
+        Self { is_regrouped: true, ..self }
     }
 
     /// Every run must fail on an index.
@@ -221,6 +233,15 @@ impl Case<'_> {
 
     /// Runs everything, and gives the report of each run that has results.
     pub fn check(self) -> Vec<Report> {
+        let reports = self.check_each_type();
+        if !self.is_regrouped || self.rig.is_plain() {
+            return reports;
+        }
+        let rig = &self.rig.clone().with(Options::default().rules(RuleSet::Reassociate));
+        Case { rig, recipe: Recipe { rules: rig.rules(), ..self.recipe }, ..self }.check_each_type()
+    }
+
+    fn check_each_type(&self) -> Vec<Report> {
         let Recipe { parameters, body, .. } = &self.recipe;
         let mut reports = Vec::new();
         for dtype in &self.dtypes {
@@ -256,7 +277,10 @@ impl Case<'_> {
             let checked = reference.check(model, self.reports_every_route || self.rig.target.is_none());
             let routes = checked.unwrap_or_else(|difference| {
                 let (device, data) = (self.rig.target.unwrap_or(self.rig.device.name()), &self.recipe.data);
-                panic!("on {device} with {bindings:?} and {data:?} data, {difference}\n{text}")
+                let rules = self.recipe.rules;
+                panic!(
+                    "on {device} with {bindings:?}, {data:?} data and {rules:?} rules, {difference}\n{text}"
+                )
             });
             reports.extend(routes.into_iter().take(if self.reports_every_route { usize::MAX } else { 1 }));
         }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use wavefuse::{Error, Model, Report, Tensor, Weights};
-use wavefuse_ir::interpret::InterpretError;
-use wavefuse_ir::{Bindings, Graph, Op, Parameter, Scalar};
+use wavefuse::{Error, Model, Report, RuleSet, Tensor, Weights};
+use wavefuse_ir::interpret::{InterpretError, Precision, interpret_observed};
+use wavefuse_ir::{Bindings, Graph, Op, Scalar};
 
 use super::tolerance::{Bounded, bounded_outputs};
 use super::{Ending, Recipe};
@@ -16,9 +16,10 @@ const FAILING_CANDIDATES: usize = 8;
 pub struct Reference {
     /// Weights too.
     inputs: Vec<Tensor>,
-    parameters: Vec<Parameter>,
-    has_products: bool,
+    graph: Graph,
     outputs: Result<Vec<Bounded>, InterpretError>,
+    /// The outputs with every float worked in f64, once they are needed. None if an index is then out of range.
+    outputs_in_f64: OnceLock<Option<Vec<Tensor>>>,
     ending: Ending,
 }
 
@@ -48,22 +49,23 @@ impl Reference {
                 None => recipe.data.tensor(number, dtype, &shape),
             }
         });
-        Self { ending: recipe.ending, ..Self::arbitrary(graph, inputs.collect(), recipe.is_regrouped) }
+        Self { ending: recipe.ending, ..Self::arbitrary(graph, inputs.collect(), recipe.rules) }
     }
 
     /// For a graph that nobody chose, which may fail or have results that rounding decides.
-    pub fn arbitrary(graph: &Graph, inputs: Vec<Tensor>, is_regrouped: bool) -> Self {
+    pub fn arbitrary(graph: &Graph, inputs: Vec<Tensor>, rules: RuleSet) -> Self {
         Self {
-            outputs: bounded_outputs(graph, &inputs, is_regrouped),
+            outputs: bounded_outputs(graph, &inputs, rules),
+            outputs_in_f64: OnceLock::new(),
             inputs,
-            parameters: graph.signature().inputs.clone(),
-            has_products: graph.nodes().any(|(_, node)| matches!(node.op, Op::Contract { .. })),
+            graph: graph.clone(),
             ending: Ending::Any,
         }
     }
 
     pub fn weights(&self) -> Weights {
-        let weights = self.parameters.iter().zip(&self.inputs).filter(|(input, _)| input.is_weight);
+        let weights =
+            self.graph.signature().inputs.iter().zip(&self.inputs).filter(|(input, _)| input.is_weight);
         weights.map(|(weight, tensor)| (&weight.name, tensor.clone())).collect()
     }
 
@@ -82,9 +84,11 @@ impl Reference {
             Ok(model) => model,
             Err(error) => return self.compare(&Err(error.clone())).map(|()| Vec::new()),
         };
-        let inputs = self.parameters.iter().zip(&self.inputs).filter(|(input, _)| !input.is_weight);
+        let inputs =
+            self.graph.signature().inputs.iter().zip(&self.inputs).filter(|(input, _)| !input.is_weight);
         let inputs = Vec::from_iter(inputs.map(|(_, tensor)| tensor));
-        let (mut reports, has_routes) = (Vec::<Report>::new(), by_every_route && self.has_products);
+        let has_gemms = self.graph.nodes().any(|(_, node)| matches!(node.op, Op::Contract { .. }));
+        let (mut reports, has_routes) = (Vec::<Report>::new(), by_every_route && has_gemms);
         for candidate in 0..if has_routes { usize::MAX } else { 1 } {
             model.force_candidate(has_routes.then_some(candidate));
             let (outputs, report) = (model.run(inputs.clone()), model.report());
@@ -123,6 +127,12 @@ impl Reference {
         })
     }
 
+    fn output_in_f64(&self, number: usize) -> Option<&Tensor> {
+        let inputs = Vec::from_iter(self.inputs.iter().map(Tensor::view));
+        let outputs = || interpret_observed(&self.graph, &inputs, Precision::F64, &mut |_, _, _| {}).ok();
+        self.outputs_in_f64.get_or_init(outputs).as_ref().map(|outputs| &outputs[number])
+    }
+
     /// The first difference, if there is one.
     fn compare(&self, outputs: &Result<Vec<Tensor>, Error>) -> Result<(), String> {
         let (expected, found) = match (&self.outputs, outputs) {
@@ -147,8 +157,17 @@ impl Reference {
             }
             let is_right = |at: usize| {
                 let (right, found, radius) = (expected.value.get(at), found.get(at), expected.radius(at));
-                let is_near = radius > 0.0 && (right.to_f64() - found.to_f64()).abs() <= radius;
-                is_same(right, found) || is_near || radius.is_infinite()
+                let is_near = |right: Scalar| {
+                    let is_close = (right.to_f64() - found.to_f64()).abs() <= radius;
+                    is_same(right, found) || (is_close && (radius > 0.0 || expected.has_unsigned_zeros))
+                };
+                // The value in f64 excuses no element that is certain, and none that is only written arithmetic.
+                let is_near_f64 = || {
+                    let output =
+                        (radius > 0.0 && expected.may_round_less).then(|| self.output_in_f64(number));
+                    output.flatten().is_some_and(|output| is_near(output.get(at).cast(found.dtype())))
+                };
+                radius.is_infinite() || is_near(right) || is_near_f64()
             };
             let mut wrong = (0..found.len()).filter(|&at| !is_right(at));
             if let Some(at) = wrong.next() {
@@ -177,6 +196,11 @@ fn tolerances_catch_small_mistakes() {
     for (dtype, right, wrong) in [
         ("f32", "x / 3", "x * (1.0 / 3)"),
         ("f32", "x * 0", "x - x"),
+        ("f32", "x * x + x", "fma(x, x, x)"),
+        ("f16", "(x + 2048) - 2048", "x"),
+        ("f32", "floor(sum(round(x * 9), 1) / 41)", "floor(sum(round(x * 9) / 41, 1))"),
+        ("f32", "round(x) @ round(x).T / 7", "round(x) @ (round(x).T / 7)"),
+        ("f16", "(x * 0.001) @ x.T @ (x * 1000)", "(x * 0.001) @ (x.T @ (x * 1000) * 4) / 4"),
         ("f32", "exp(x)", "exp(x) * 1.000001"),
         ("f32", "gelu(x)", "gelu_tanh(x)"),
         ("f32", "softmax(x)", "softmax(x * 1.0001)"),

@@ -28,6 +28,11 @@ const DTYPES: &[DType] = &[
 /// The elements of all nodes in one run: of most graphs, and of the one in `LARGE_EVERY` that is large.
 const MAX_WORK: [i64; 2] = [40_000, 900_000];
 const LARGE_EVERY: u32 = 60;
+/// Each is that of one graph in 16. The other graphs have the default rules.
+const MODES: &[Mode] = &[Mode::Exact, Mode::Plain, Mode::Stored, Mode::Reassociate, Mode::Reassociate];
+const ORDINARY_DATA: &[Data] = &[Data::Random, Data::Random, Data::Small, Data::Small, Data::Sprinkled];
+/// On these, a step in another order or type gives a very different result.
+pub const TRYING_DATA: &[Data] = &[Data::Extreme, Data::Cancelling, Data::Constant, Data::Ties, Data::Whole];
 const ATTEMPTS: usize = 5;
 
 pub fn generate(seed: u64) -> Draft {
@@ -49,11 +54,11 @@ pub fn generate(seed: u64) -> Draft {
         extents[place] = Expr::symbol(symbol);
         first_run.insert(symbol.into(), sizes[place]);
     }
-    let setup = Setup {
-        data: pick(&mut random, &[Data::Random, Data::Random, Data::Small, Data::Small, Data::Sprinkled]),
-        mode: [Mode::Exact, Mode::Plain, Mode::Stored].get(random.usize(..16)).copied().unwrap_or_default(),
-        runs: vec![first_run],
-    };
+    let mode = MODES.get(random.usize(..16)).copied().unwrap_or_default();
+    // On the other data, `reassociate` may lose every digit, so no bound would hold.
+    let is_ordinary = mode == Mode::Reassociate || random.bool();
+    let data = pick(&mut random, if is_ordinary { ORDINARY_DATA } else { TRYING_DATA });
+    let setup = Setup { data, mode, runs: vec![first_run] };
     let mut generator = Generator {
         draft: Draft { values: Vec::new(), outputs: Vec::new(), setup },
         dtypes: [(); 2].map(|()| pick(&mut random, DTYPES)),

@@ -13,8 +13,9 @@ use std::io::Write;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use generate::generate;
-use trial::Tally;
+use generate::{TRYING_DATA, generate};
+use trial::{Mode, Tally};
+use wavefuse::{Options, RuleSet};
 use wavefuse_ir::{DType, Op};
 use worker::{Verdict, Worker};
 
@@ -37,7 +38,7 @@ pub fn random_graphs(on: &Rig) {
     let count = setting("WAVEFUSE_TEST_GRAPHS", if on.is_cpu() { 150 } else { 12 });
     let (tally, failures) = campaign(first..first + count, check);
     assert!(failures.is_empty(), "{tally}, but {} failed:\n\n{}", failures.len(), failures.join("\n"));
-    assert!(count < 100 || 5 * tally.uncertain_elements < tally.elements, "{tally}");
+    assert!(!tally.is_vacuous(), "too few results were checked: {tally}");
 }
 
 /// Checks the graph of each seed, on all cores if there are many. Gives a report of each failure.
@@ -114,6 +115,28 @@ fn no_function_node_or_type_is_left_out() {
         }
     }
     panic!("no graph has {functions:?} or {dtypes:?}, and the kinds of node are {kinds:?}");
+}
+
+/// Only graphs with GEMMs count, as any data shows a multiply that is fused into an add.
+#[test]
+fn each_kind_of_data_finds_what_reassociation_breaks() {
+    let (default, free) = (Rig::open("cpu"), Options::default().rules(RuleSet::Reassociate));
+    let free = default.clone().with(free);
+    let mut untried = TRYING_DATA.to_vec();
+    for draft in (0..3000).map(generate) {
+        let (setup, text) = (&draft.setup, &draft.text());
+        if !untried.contains(&setup.data) || setup.mode != Mode::Default || !text.contains(" @ ") {
+            continue;
+        }
+        if trial::check_against(&free, setup, text, text, default.rules()).is_err() {
+            trial::check(&default, text).unwrap_or_else(|cause| panic!("{cause}\n{text}"));
+            untried.retain(|&data| data != setup.data);
+        }
+        if untried.is_empty() {
+            return;
+        }
+    }
+    panic!("`reassociate` keeps the default's bounds on {untried:?}");
 }
 
 #[test]

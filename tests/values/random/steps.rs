@@ -22,6 +22,9 @@ pub const TOPICS: &[(u32, &[Step])] = &[
     (4, ORDER),
     (7, INDEXING),
     (11, PRODUCTS),
+    (7, REGROUPINGS),
+    (4, WRITTEN_OUT),
+    (5, THRESHOLDS),
     (3, ATTENTION),
     (5, LAYERS),
 ];
@@ -162,6 +165,40 @@ const PRODUCTS: &[Step] = &[
     ("x: N[r, k], y: N[k, c]", r#"einsum({"ik,kj->ij"|"ik,kj->ji"|"ik,kj->i"|"ik,kj->k"|"ik,kj->ikj"}, x, y)"#),
     ("x: N[a, r, k], y: N[k, a, c]", r#"einsum({"bik,kbj->bij"|"bik,kbj->ij"|"bik,kbj->jib"}, x, y)"#),
     ("x: N[c, c]", r#"einsum({"ii->i"|"ii->"|"ij->ji"}, x)"#),
+];
+
+/// Each has a cheaper form that is equal on paper, but rounds or overflows at other places.
+#[rustfmt::skip]
+const REGROUPINGS: &[Step] = &[
+    ("x: F[r, k], a: F[k, c], v: F[c]", "{x @ a @ v|v @ (a.T @ x.T)|(x @ a) @ (a.T @ x.T)}"),
+    ("v: F[k], a: F[k, c], b: F[c, d]", "v @ (a @ b)"),
+    ("x: F[r, k], weight a: F[k, c], weight b: F[c, d]", "x @ a {||* 3 }@ b"),
+    ("x: F[r, k], weight a: F[k, c], weight b: F[k, c]", "{x @ a {+|-} x @ b|a.T @ x.T {+|-} b.T @ x.T}"),
+    ("x: F[{1|2}, k], w: F[k, c], a: F[k, {1|2}], s: F[c]", "b = stack([s, flip(s)], 0)[..a.shape[1]]; x @ (w {+|-} {|0.5 * |3 * }(a @ b))"),
+    ("x: F[r, k], weight w: F[k, c], weight s: F[c]", "{x @ w|(x @ w + s)} {*|/} {s|s|3|25|0.1|1024}"),
+    ("x: F[r, k], weight w: F[k, c], weight s: F[k]", "(x {*|/} {s|s|3|0.1}) @ w"),
+    ("x: F[..], y: F[..]?, z: F[..]?", "{x * y - y * z|x * x - z * z|x * y + x * z|x / y * z|x / sqrt(abs(y))|x * y / z}"),
+];
+
+/// Norms, softmax and GELU as exported models have them, which rules recognise.
+#[rustfmt::skip]
+const WRITTEN_OUT: &[Step] = &[
+    ("x: F[.., c], g: F[c]", "v = mean({x * x|x ** 2}, -1, keepdims = true) + {1e-5|1e-3}; {x / sqrt(v)|x * rsqrt(v)|x * (1 / sqrt(v))}{| * g}"),
+    ("x: F[.., c], g: F[c], b: F[c]",
+        "d = x - mean(x, -1, keepdims = true); v = mean(d * d, -1, keepdims = true) + {1e-5|1e-3}; {d / sqrt(v)|d * rsqrt(v)}{| * g + b}"),
+    ("x: F[.., c]", "e = exp(x - max(x, -1, keepdims = true)); e / sum(e, -1, keepdims = true)"),
+    ("x: F[..]", "{0.5 * x * (1 + erf(x / 1.4142135623730951))|x * 0.5 * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))}"),
+];
+
+/// A sum and a quotient, and then a step that turns their last bit into a whole unit.
+#[rustfmt::skip]
+const THRESHOLDS: &[Step] = &[
+    ("x: F[.., c]", "y = {mean(x, #)|sum(x, #) / {3|7|25}|cumsum(x, #) / {3|5|49}|sum(x * x, #) / 3}; \
+        {floor(y)|ceil(y)|round(y)|y as {i32|u8}|y == floor(y)|y >= 255}"),
+    ("x: F[r, k], weight w: F[k, c]", "y = x @ w {/ 3|/ 7|/ 25|/ 255|* 0.1|/ k}; {floor(y)|trunc(y)|round(y)|y as {i32|u8}|y < ceil(y)}"),
+    ("x: F[.., c]", "y = x {/ 3|/ 0.1|/ 255 * 255|* 0.1 + 0.5|/ max(abs(x)) * 127}; {floor(y)|round(y)|y as {i8|u8|f16|bf16}|y == x}"),
+    ("x: F[a, c, h, w], weight k: F[1, c, 3, 3]", "y = {conv(x, k, padding = 1) / 9|avg_pool(x, 3, 1, 1)}; {floor(y)|y as u8}"),
+    ("x: F[r, c], i: J[k], u: F[k, c]", "floor(scatter_add(x, i % r, u) / 3)"),
 ];
 
 #[rustfmt::skip]

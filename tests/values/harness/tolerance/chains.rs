@@ -1,10 +1,10 @@
-//! Finds the chains of products whose result another order may change altogether, as docs/rewrites.md allows: a
-//! partial product, or the sum of two products' factors, could overflow, or a factor that is not finite
-//! meet the zeros of an empty sum.
+//! Finds the chains of GEMMs whose result `reassociate` may change altogether, as docs/rewrites.md allows: a
+//! partial product, or the sum of two GEMMs' factors, could overflow, or a factor that is not finite meet the
+//! zeros of an empty sum.
 
 use wavefuse_ir::{MapOp, Node, Op, Scalar};
 
-use super::tolerance::{Bounded, largest};
+use super::{Bounded, largest};
 
 #[derive(Clone, Copy, Default)]
 struct Factors {
