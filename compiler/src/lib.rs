@@ -12,6 +12,7 @@ mod layout;
 mod library;
 mod lower;
 mod math;
+mod permissions;
 pub mod rewrite;
 mod schedule;
 
@@ -19,7 +20,7 @@ use codegen::{CodegenError, Listing};
 pub use explain::{Explanation, explain};
 pub use fingerprint::fingerprint;
 use fuse::Fusion;
-pub use rewrite::RuleSet;
+pub use permissions::RuleSet;
 use wavefuse_ir::program::{Executable, MalformedProgram};
 use wavefuse_ir::{Graph, GraphError, Program, Target};
 
@@ -84,7 +85,7 @@ fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, 
 
 fn optimize(graph: &Graph, options: &Options) -> Result<Graph, GraphError> {
     let mut optimized = rewrite::rewrite(graph, options.rules);
-    if options.rules >= RuleSet::Accurate {
+    if options.rules.permissions().channels_last {
         optimized = layout::channels_last(&optimized).unwrap_or(optimized);
     }
     optimized.verify().map(|()| optimized)

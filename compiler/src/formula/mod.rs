@@ -19,6 +19,8 @@ pub use visit::position_or_push;
 use wavefuse_ir::index::Atom;
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar, TensorType};
 
+use crate::permissions::Permissions;
+
 /// The variables that a domain ranges over. Gathers number theirs from [`AXES`] on.
 pub const BATCH: usize = 0;
 pub const ROW: usize = 1;
@@ -120,8 +122,8 @@ pub struct Fused {
     pub writes: Vec<Write>,
     /// The message of each way in which it can fail.
     pub faults: Vec<String>,
-    /// Whether a schedule may round at other places than the formulas do.
-    pub may_regroup: bool,
+    /// Where a schedule may round at other places than the formulas do.
+    pub permissions: Permissions,
 }
 
 impl Formula {

@@ -5,6 +5,7 @@ use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
 use super::visit::{MAX_INSTRUCTIONS, Tracer, interleave, is_tiny, pick};
 use super::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Write};
+use crate::permissions::Permissions;
 
 /// Bounds a kernel's arguments and its registers.
 const MAX_BUFFERS: usize = 32;
@@ -59,10 +60,9 @@ pub struct Region<'a> {
     pub is_loaded: &'a dyn Fn(NodeId) -> bool,
     /// Whether it is for a GPU, where a product may share the kernel with others, and with reductions.
     pub has_lanes: bool,
-    /// Whether a product may go unrounded into the sum that uses it.
-    pub may_contract: &'a dyn Fn(NodeId) -> bool,
-    /// See [`Fused::may_regroup`].
-    pub may_regroup: bool,
+    /// Whether one operand of one node is all that uses a node.
+    pub has_one_use: &'a dyn Fn(NodeId) -> bool,
+    pub permissions: Permissions,
 }
 
 /// A kernel's formulas, and the node that each of its reads holds.
@@ -95,7 +95,7 @@ impl Region<'_> {
                 return Err(Refusal::TwoProducts);
             }
             // An attention's weights are rounded before they are divided by their sum, and no longer after.
-            [_, product] if has_softmax && self.may_regroup => {
+            [_, product] if has_softmax && self.permissions.fused_attention => {
                 let as_siblings = |why| Tracer::new(self).contract(&products, Domain::Contract).or(Err(why));
                 return Ok(vec![Tracer::new(self).attention(product).or_else(as_siblings)?]);
             }

@@ -52,7 +52,7 @@ impl<'a> Tracer<'a> {
             reads: vec![],
             writes: vec![],
             faults: vec![],
-            may_regroup: region.may_regroup,
+            permissions: region.permissions,
         };
         Self {
             region,
@@ -187,9 +187,12 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Whether a node is a product that goes unrounded into its sum.
-    fn is_contracted(&self, id: NodeId) -> bool {
-        (self.region.may_contract)(id) && !(self.region.is_loaded)(id)
+    /// Whether a node is a multiplication that can go unrounded into the addition that uses it. With a second
+    /// use, the rounded and the unrounded product could meet and fail to cancel.
+    fn can_fuse_into_add(&self, id: NodeId) -> bool {
+        let Node { op, ty } = self.node(id);
+        let is_multiply = matches!(op, Op::Map(MapOp::Mul, _)) && matches!(ty.dtype, DType::F32 | DType::F64);
+        is_multiply && (self.region.has_one_use)(id) && !(self.region.is_loaded)(id)
     }
 
     /// The product of the query of a row with the key of a depth.
@@ -219,8 +222,8 @@ impl<'a> Tracer<'a> {
 
     fn visit_map(&mut self, op: MapOp, operands: &[NodeId], index: &[Expr]) -> Result<Formula, Refusal> {
         let dtype = self.node(operands[0]).ty.dtype;
-        let is_product = |&id: &NodeId| self.is_contracted(id);
-        let product = operands.iter().position(is_product).filter(|_| matches!(op, MapOp::Add | MapOp::Sub));
+        let may_contract = self.region.permissions.contraction && matches!(op, MapOp::Add | MapOp::Sub);
+        let product = operands.iter().position(|&id| may_contract && self.can_fuse_into_add(id));
         let Some(side) = product else {
             return Ok(Formula::Map(
                 op,
@@ -254,8 +257,11 @@ impl<'a> Tracer<'a> {
                 &mut |leaf: &Atom| matches!(leaf, Atom::Variable(id, _) if !own.contains(&(*id as usize)));
             !index.iter().any(|at| at.any_leaf(is_foreign))
         };
+        // It keeps its exponent apart, which only the reduce schedule does.
+        let is_float_product = op == ReduceOp::Product && ty.dtype.is_float();
         let along = match self.fused.domain {
             Domain::Reduce => Some((COLUMN, is_within(&[ROW]))),
+            _ if is_float_product => None,
             Domain::Attention => Some((DEPTH, is_within(&[BATCH, ROW]))),
             Domain::Contract if self.region.has_lanes && self.fused.has_one_row() && !is_tiny(&extent) => {
                 Some((DEPTH, is_within(&[BATCH, ROW])))
@@ -274,11 +280,18 @@ impl<'a> Tracer<'a> {
         };
         let extent = extent.as_constant().filter(|_| is_tiny(&extent)).ok_or(refusal)?;
         self.keep_order(id, op, true)?;
-        let wide = ty.dtype.widened();
+        let wide = match ty.dtype {
+            // The first of two factors is no partial product.
+            _ if !is_float_product || extent <= 2 => ty.dtype.widened(),
+            DType::F64 => return Err(refusal),
+            // No product of up to eight f32 overflows an f64.
+            _ => DType::F64,
+        };
+        let fuses_terms = op == ReduceOp::Sum && self.region.permissions.fused_terms;
         let mut total = self.intern(Formula::Constant(op.identity(ty.dtype).cast(wide)), wide);
         for position in 0..extent {
             let at = interleave(index, &position.into(), &ty.shape, axes);
-            if position > 0 && op == ReduceOp::Sum && self.is_contracted(source) {
+            if position > 0 && fuses_terms && self.can_fuse_into_add(source) {
                 let factors = self.node(source).op.operands();
                 let parts = [self.visit(factors[0], &at)?, self.visit(factors[1], &at)?, total];
                 total = self.intern(Formula::MultiplyAdd(parts), wide);

@@ -15,10 +15,11 @@ use std::collections::BTreeSet;
 use dependencies::{Dependencies, GroupId};
 use roles::{Role, Roles};
 use rustc_hash::{FxHashMap, FxHashSet};
-use wavefuse_ir::{DType, Graph, MapOp, NodeId, Op, Target};
+use wavefuse_ir::{Graph, NodeId, Op, Target};
 
+use crate::Options;
 use crate::formula::{Domain, Fused, Refusal, Region};
-use crate::{Options, RuleSet};
+use crate::permissions::Permissions;
 
 /// Bounds the time that one trial merge takes.
 const MAX_MEMBERS: usize = 200;
@@ -74,7 +75,7 @@ enum Tier {
 pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) -> Fusion<'a> {
     let mut fuser = Fuser::new(graph, target, options);
     if options.fuse {
-        if fuser.may_regroup() {
+        if fuser.permissions.fused_attention {
             fuser.merge_attentions();
         }
         use Tier::*;
@@ -90,7 +91,7 @@ pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) ->
 struct Fuser<'a> {
     graph: &'a Graph,
     target: &'static Target,
-    options: Options,
+    permissions: Permissions,
     roles: Roles,
     dependencies: Dependencies,
     groups: FxHashMap<GroupId, Group>,
@@ -103,8 +104,16 @@ impl<'a> Fuser<'a> {
     fn new(graph: &'a Graph, target: &'static Target, options: &Options) -> Self {
         let (roles, dependencies) = (Roles::new(graph), Dependencies::default());
         let (groups, group_of, refused) = Default::default();
-        let mut fuser =
-            Self { graph, target, options: *options, roles, dependencies, groups, group_of, refused };
+        let mut fuser = Self {
+            graph,
+            target,
+            permissions: options.rules.permissions(),
+            roles,
+            dependencies,
+            groups,
+            group_of,
+            refused,
+        };
         for (id, node) in graph.nodes() {
             if matches!(fuser.roles.of(id), Role::Prepare | Role::Run) {
                 let origins = fuser.roles.origins_of(&node.op.operands());
@@ -115,10 +124,6 @@ impl<'a> Fuser<'a> {
             }
         }
         fuser
-    }
-
-    fn may_regroup(&self) -> bool {
-        self.options.rules >= RuleSet::Accurate
     }
 
     /// The cheapest kernel for the sorted `members`.
@@ -132,22 +137,14 @@ impl<'a> Fuser<'a> {
 
     fn kernel(&self, members: Vec<NodeId>, writes: Vec<NodeId>) -> Result<Group, Refusal> {
         let is_loaded = |id| self.roles.of(id) != Role::Free && members.binary_search(&id).is_err();
-        let may_regroup = self.may_regroup();
-        let may_contract = |id| {
-            let node = &self.graph[id];
-            let is_product =
-                matches!(node.op, Op::Map(MapOp::Mul, _)) && matches!(node.ty.dtype, DType::F32 | DType::F64);
-            // With a second use, the rounded and the unrounded product could meet and fail to cancel.
-            is_product && self.roles.has_one_use(id) && self.options.rules == RuleSet::Reassociate
-        };
         let region = Region {
             graph: self.graph,
             members: &members,
             outputs: &writes,
             is_loaded: &is_loaded,
             has_lanes: self.target.has_lanes(),
-            may_contract: &may_contract,
-            may_regroup,
+            has_one_use: &|id| self.roles.has_one_use(id),
+            permissions: self.permissions,
         };
         let timed = region.trace()?.into_iter().map(|traced| (cost::time_ns(&traced.0, self.target), traced));
         let (time_ns, (fused, reads)) =

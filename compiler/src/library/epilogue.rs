@@ -35,10 +35,11 @@ fn calls(fused: &Fused, target: &Target) -> Option<Calls> {
     let calls = own_writes(fused).map(|(number, write)| {
         let is_half = matches!(write.ty.dtype, DType::F16 | DType::BF16);
         // A library keeps the sum in f32 to the end, where the graph rounds after each operation.
-        let is_allowed = write.ty.dtype.is_float() && (!is_half || fused.may_regroup);
+        let is_allowed = write.ty.dtype.is_float() && (!is_half || fused.permissions.library_bias);
         (is_allowed && is_in_order(fused, write)).then_some(())?;
         // The libraries' tanh is too coarse for f32.
-        let activated = || (is_half && target.has_lanes()).then(|| gelu_of_product(fused, write.value))?;
+        let may_activate = is_half && target.has_lanes() && fused.permissions.library_gelu;
+        let activated = || may_activate.then(|| gelu_of_product(fused, write.value))?;
         Some((number, biased_product(fused, write.value).or_else(activated)?))
     });
     let calls: Calls = calls.collect::<Option<_>>()?;

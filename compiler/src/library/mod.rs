@@ -18,10 +18,12 @@ use wavefuse_ir::program::{BufferId, Gemm, GemmShape, Operand};
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
 use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, FormulaId, Fused, ROW, Write};
+use crate::schedule::long_depth::{LongDepth, add_parts};
 use crate::schedule::{Schedule, schedule};
 
-/// A windowed operand can be far larger than the tensor that it shows. Past this, it is not written out.
-const MAX_OPERAND_BYTES: i64 = 1 << 30;
+/// A windowed operand can be far larger than the tensor that it shows, and the blocks of a long depth than their
+/// sum. Past this, there is no route that stores them.
+const MAX_TEMPORARY_BYTES: i64 = 1 << 30;
 
 /// One route. Its buffers are numbered: the group's reads, writes and faults, then its temporaries.
 pub struct LibraryRoute {
@@ -57,13 +59,35 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
     if widths.iter().flat_map(|width| &width.extents).any(|extent| extent.high() < 1) {
         return Vec::new();
     }
-    let absorbing = epilogue::absorb(&widths, target).map(|(name, calls)| {
-        Builder::build(&widths, target, name, |builder, width| {
-            calls[width].iter().for_each(|&(write, absorbed)| builder.call(absorbed, builder.output(write)))
-        })
-    });
-    let plain = Builder::build(&widths, target, "library".into(), |builder, _| builder.call_with_epilogue());
-    absorbing.into_iter().chain([plain]).collect()
+    // A library adds up a whole depth in an order of its own, so it gets a long one only in blocks.
+    let long = LongDepth::of(fused);
+    let is_short = long.as_ref().map_or(0.into(), |long| -long.is_long.clone() - 1);
+    let mut routes = Vec::new();
+    if is_short.high() >= 0 {
+        if let Some((name, calls)) = epilogue::absorb(&widths, target) {
+            routes.push(Builder::build(&widths, target, name, |builder, width| {
+                builder.require(is_short.clone());
+                for &(write, absorbed) in &calls[width] {
+                    let gemm = builder.gemm(absorbed, builder.output(write));
+                    builder.call(gemm);
+                }
+            }));
+        }
+        routes.push(Builder::build(&widths, target, "library".into(), |builder, _| {
+            builder.require(is_short.clone());
+            builder.call_with_epilogue(|builder, gemm, _| builder.call(gemm));
+        }));
+    }
+    // The blocks are the call's batch, so the GEMM can have none of its own.
+    if let Some(long) = long.filter(|_| fused.extents[BATCH].low() <= 1) {
+        routes.push(Builder::build(&widths, target, "library/blocks".into(), |builder, _| {
+            builder.require(long.is_long.clone());
+            builder.require(-fused.extents[BATCH].clone() + 1);
+            builder
+                .call_with_epilogue(|builder, gemm, ty| builder.call_in_blocks(gemm, ty, long.block_depth));
+        }));
+    }
+    routes
 }
 
 /// The outputs of the products of this width, each with its number.
@@ -129,7 +153,8 @@ impl<'a> Builder<'a> {
     }
 
     /// The library stores each product, straight into an output if that is one, and a kernel does the rest.
-    fn call_with_epilogue(&mut self) {
+    /// `call` adds the steps for one GEMM, given the type of its result.
+    fn call_with_epilogue(&mut self, call: impl Fn(&mut Self, Gemm, &TensorType)) {
         let fused = self.fused;
         let mut writes =
             Vec::from_iter(own_writes(fused).map(|(number, write)| (self.output(number), write.clone())));
@@ -139,7 +164,8 @@ impl<'a> Builder<'a> {
             let direct =
                 writes.iter().position(|(_, write)| write.value == product && is_in_order(fused, write));
             let result = direct.map_or_else(|| self.temporary(ty.clone()), |at| writes.remove(at).0);
-            self.call(Absorbed { contraction, bias: None, activation: None }, result);
+            let gemm = self.gemm(Absorbed { contraction, bias: None, activation: None }, result);
+            call(self, gemm, &ty);
             stored.insert(product, (result, ty));
         }
         if !writes.is_empty() {
@@ -147,15 +173,47 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn call(
+    /// The call that fills `result`. The kernels that write its operands out are added.
+    fn gemm(
         &mut self,
         Absorbed { contraction: [left, right, _], bias, activation }: Absorbed,
         result: BufferId,
-    ) {
+    ) -> Gemm {
         let [left, right] = self.fused.narrowed([left, right]);
         let shape = GemmShape { dtype: self.fused.entries[left].dtype, ..shape(self.fused) };
         let (left, right) = (self.operand(left, LEFT), self.operand(right, RIGHT));
-        self.route.parts.push(Part::Gemm(Box::new(Gemm { shape, left, right, bias, activation, result })));
+        Gemm { shape, left, right, bias, activation, result }
+    }
+
+    fn call(&mut self, gemm: Gemm) {
+        self.route.parts.push(Part::Gemm(Box::new(gemm)));
+    }
+
+    /// Split-K: one call takes the whole blocks of the depth as a batch, another the last block, which may be
+    /// shorter, and a kernel adds their results. `ty` is that of the GEMM's own result.
+    fn call_in_blocks(&mut self, gemm: Gemm, ty: &TensorType, block_depth: i64) {
+        let GemmShape { m, n, k, .. } = &gemm.shape;
+        let count = (k - 1).maximum(0) / block_depth;
+        let (last_start, mut results) = (&count * block_depth, Vec::new());
+        for (batch, start, depth) in
+            [(&count, &0.into(), block_depth.into()), (&1.into(), &last_start, k - &last_start)]
+        {
+            // The depth runs along the rows of the left operand, and down the columns of the right one.
+            let block = |operand: &Operand, is_left: bool| {
+                let step = if operand.is_transposed == is_left { operand.leading.clone() } else { 1.into() };
+                let offset = &operand.offset + start * &step;
+                Operand { offset, batch_stride: step * block_depth, ..operand.clone() }
+            };
+            let parts = TensorType::new(DType::F32, [batch, m, n]);
+            self.require(-parts.bytes() + MAX_TEMPORARY_BYTES);
+            let result = self.temporary(parts);
+            let shape = GemmShape { batch: batch.clone(), k: depth, ..gemm.shape.clone() };
+            let (left, right) = (block(&gemm.left, true), block(&gemm.right, false));
+            self.call(Gemm { shape, left, right, bias: None, activation: None, result });
+            results.push(result);
+        }
+        let schedule = add_parts(&count, ty, self.target);
+        self.route.parts.push(Part::Kernel { schedule, reads: results, writes: vec![gemm.result] });
     }
 
     fn operand(&mut self, formula: FormulaId, side: Side) -> Operand {
@@ -177,7 +235,7 @@ impl<'a> Builder<'a> {
         let [outer, inner] = if is_transposed { [inner, outer] } else { [outer, inner] };
         let axes = &[BATCH, outer, inner][usize::from(!entry.uses(BATCH))..];
         let ty = TensorType::new(entry.dtype, axes.iter().map(|&axis| &fused.extents[axis]));
-        self.require(-ty.bytes() + MAX_OPERAND_BYTES);
+        self.require(-ty.bytes() + MAX_TEMPORARY_BYTES);
         let offset =
             flatten(&Vec::from_iter(axes.iter().map(|&axis| variables(fused)[axis].clone())), &ty.shape);
         let buffer = self.temporary(ty.clone());

@@ -11,6 +11,7 @@ mod extreme;
 mod float;
 mod fma;
 mod logarithm;
+mod scaled;
 mod term;
 #[cfg(test)]
 mod tests;
@@ -61,6 +62,17 @@ impl KernelBuilder {
     /// small beside 1, though not beside itself.
     pub fn exp_beside_one(&mut self, x: Value) -> Value {
         self.formula(x, |x| exponential::exp(x, DType::F16))
+    }
+
+    /// The significand and the exponent of an f64, as [`scaled`] defines them.
+    pub fn split_exponent(&mut self, x: Value) -> [Value; 2] {
+        // The second pass finds every instruction written.
+        [0, 1].map(|part| self.formula(x, |x| scaled::split(x)[part]))
+    }
+
+    /// The f64 that [`Self::split_exponent`] would split into these.
+    pub fn join_exponent(&mut self, significand: Value, exponent: Value) -> Value {
+        self.formula(significand, |significand| scaled::join(significand, significand.sibling(exponent)))
     }
 
     /// The quotient to a few ULP, for a divisor whose reciprocal is normal.

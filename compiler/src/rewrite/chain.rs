@@ -8,22 +8,38 @@ use wavefuse_ir::index::axes;
 use wavefuse_ir::{DType, Expr};
 
 use super::cost::RUNS_PER_LOAD;
-use super::egraph::{EGraph, Term, contract, find, type_of, view};
+use super::egraph::{EGraph, Term, cast, contract, find, type_of, view};
 
 /// A longer chain is ordered in parts, as the search takes cubic time.
 const MAX_FACTORS: usize = 64;
+/// A product of weights is made at load and kept beside them. One with more than this share of their bytes counts
+/// as a second copy of the model.
+const MAX_SHARE_OF_WEIGHTS: f64 = 0.125;
 
 /// A name for axes that are indexed alike. An axis of extent 1 has none.
 type Label = Option<usize>;
 /// A set of labels, one bit each.
 type Labels = u128;
 
-/// Reorders the products that end in this one. Sums are grouped and rounded differently, and other partial
-/// products are stored, which can overflow where the given ones did not. Integers are exact.
+/// The type in which GEMMs of `dtype` hold the values that regrouping them brings in, if they may be regrouped.
+/// Integers are exact in any order. A value that was never written can overflow or cancel in a float's own type,
+/// so by default only 16-bit floats are regrouped, for which f32 has the range and the digits to spare.
+pub fn partial_dtype(egraph: &EGraph, dtype: DType) -> Option<DType> {
+    match dtype {
+        _ if !dtype.is_float() || egraph.analysis.permissions.narrow_partials => Some(dtype),
+        DType::F16 | DType::BF16 => Some(DType::F32),
+        _ => None,
+    }
+}
+
+/// Reorders the GEMMs that end in this one. Sums are grouped and rounded differently, and other partial
+/// products are stored, in the type that [`partial_dtype`] gives.
 pub fn order_chain(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
     let operands = term.as_product(egraph).filter(|_| !egraph[class].data.is_ordered)?;
+    let dtype = partial_dtype(egraph, term.ty.dtype)?;
     egraph[class].data.is_ordered = true;
-    ordered_product(egraph, operands, [true; 2], term.ty.dtype)
+    let ordered = ordered_product(egraph, operands, [true; 2], dtype)?;
+    Some(cast(egraph, ordered, term.ty.dtype))
 }
 
 /// The product of `operands` in the best order, taking apart those that `may_split`, with partial products
@@ -184,14 +200,21 @@ impl Chain<'_> {
         for first in (0..sets.len()).rev() {
             runs[first][first].kept = sets[first];
             let mut known_at_load = self.egraph[factors[first].class].data.known_at_load;
+            let mut given_bytes = self.egraph[factors[first].class].data.footprint_bytes;
             for last in first + 1..sets.len() {
                 known_at_load &= self.egraph[factors[last].class].data.known_at_load;
+                given_bytes += self.egraph[factors[last].class].data.footprint_bytes;
                 let share = if known_at_load { 1.0 / RUNS_PER_LOAD } else { 1.0 };
                 let kept =
                     union(&sets[first..=last]) & (result | union(&sets[..first]) | union(&sets[last + 1..]));
                 let mut best = Run { kept, multiply_adds: f64::INFINITY, split: first };
                 // A symbol's size is a guess, so no partial product may grow faster than the given ones.
-                for split in (first..last).filter(|_| (kept & symbolic).count_ones() <= self.most_symbolic) {
+                let grows_slowly = (kept & symbolic).count_ones() <= self.most_symbolic;
+                let is_copy = known_at_load
+                    && volume(kept) * self.dtype.bytes() as f64 > MAX_SHARE_OF_WEIGHTS * given_bytes;
+                let is_allowed =
+                    grows_slowly && (!is_copy || self.egraph.analysis.permissions.copies_of_weights);
+                for split in (first..last).filter(|_| is_allowed) {
                     let (left, right) = (runs[first][split], runs[split + 1][last]);
                     let all = left.kept | right.kept;
                     let multiply_adds = left.multiply_adds + right.multiply_adds + share * volume(all);

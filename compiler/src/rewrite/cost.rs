@@ -14,8 +14,11 @@ pub type Cost = i128;
 pub const RUNS_PER_LOAD: f64 = (1 << 24) as f64;
 /// On the low side, as the same graph also runs on integrated GPUs and on CPUs.
 const LAUNCH_BYTES: f64 = 65536.0;
-/// The balance of arithmetic and memory for four-byte elements. Half the width has twice the rate.
+/// The balance of arithmetic and memory for four-byte elements. Twice the width has half the rate.
 const MULTIPLY_ADDS_PER_BYTE: f64 = 8.0;
+/// The same for narrower ones, which have matrix instructions. These are 4 (RDNA 3) to 15 (H100) times as fast as
+/// f32, so a chain whose partial products are held in f32 must save that much.
+const NARROW_MULTIPLY_ADDS_PER_BYTE: f64 = 64.0;
 /// The share of a map's traffic that is left after fusion.
 const UNFUSED_SHARE: f64 = 0.25;
 /// Keeps the sum over any graph far inside a [`Cost`].
@@ -42,7 +45,11 @@ pub fn of_term(egraph: &EGraph, class: Id, Term { operator, operands, ty }: &Ter
         Operator::Contract => {
             let left = &egraph[operands[0]].data.ty;
             let multiply_adds = elements(ty) * left.shape[left.rank() - 1].estimate();
-            LAUNCH_BYTES + traffic + multiply_adds * left.dtype.bytes() as f64 / 4.0 / MULTIPLY_ADDS_PER_BYTE
+            let per_byte = match left.dtype.bytes() {
+                ..4 => NARROW_MULTIPLY_ADDS_PER_BYTE,
+                bytes => MULTIPLY_ADDS_PER_BYTE * 4.0 / bytes as f64,
+            };
+            LAUNCH_BYTES + traffic + multiply_adds / per_byte
         }
     };
     let runs = if egraph[class].data.known_at_load { 1.0 } else { RUNS_PER_LOAD };

@@ -8,6 +8,7 @@ use wavefuse_ir::index::axes;
 use wavefuse_ir::{DType, Expr, Graph, MapOp, Node, NodeId, Op, Scalar, TensorType};
 
 use super::cost::{self, Cost};
+use crate::permissions::Permissions;
 
 pub type EGraph = egg::EGraph<Term, Analysis>;
 
@@ -99,6 +100,7 @@ pub struct Facts {
 #[derive(Debug)]
 pub struct Analysis {
     symbols_at_load: BTreeSet<Arc<str>>,
+    pub permissions: Permissions,
 }
 
 impl egg::Analysis<Term> for Analysis {
@@ -154,9 +156,9 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph, permissions: Permissions) -> Self {
         let symbols_at_load = graph.signature().symbols_bound_by(|input| input.is_weight);
-        let mut egraph = EGraph::new(Analysis { symbols_at_load });
+        let mut egraph = EGraph::new(Analysis { symbols_at_load, permissions });
         let mut classes: Vec<Id> = Vec::with_capacity(graph.nodes().len());
         let mut cost = 0;
         for ((id, Node { op, ty }), known_at_load) in graph.nodes().zip(graph.known_at_load()) {

@@ -17,21 +17,8 @@ mod written_out;
 use egg::Id;
 use wavefuse_ir::{Builder, Graph, GraphError, Requirement, Signature};
 
+use crate::permissions::{Permissions, RuleSet};
 use egraph::{EGraph, Loaded, Term};
-
-/// Which rewrites the compiler may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum RuleSet {
-    /// None at all.
-    None,
-    /// Those that give the same result for every value, NaN and signed zero included.
-    Exact,
-    /// Also those that round differently, but no worse than what was written.
-    #[default]
-    Accurate,
-    /// Also those that regroup sums and products in their own type, which can cancel or overflow.
-    Reassociate,
-}
 
 /// A directed rule. What it may change numerically is stated on its function.
 struct Rule {
@@ -57,9 +44,9 @@ const RULES: &[Rule] = rules![
     Exact: identities::already_whole,
     Exact: identities::lossless_cast,
     Exact: identities::exact_reciprocal,
-    Reassociate: chain::order_chain,
-    Reassociate: products::distribute_product,
-    Reassociate: products::factor_products,
+    Accurate: chain::order_chain,
+    Accurate: products::distribute_product,
+    Accurate: products::factor_products,
     Reassociate: scales::fold_result_scale,
     Reassociate: scales::fold_operand_scale,
 ];
@@ -78,10 +65,11 @@ const SPARE_TERMS: usize = 4096;
 /// The cheapest graph that `rules` lead to.
 pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
     let allowed = Vec::from_iter(RULES.iter().filter(|rule| rule.set <= rules));
+    let permissions = rules.permissions();
     match rules {
         RuleSet::None => graph.clone(),
-        RuleSet::Exact => improve(graph, &allowed),
-        RuleSet::Accurate | RuleSet::Reassociate => improve(&written_out::restate(graph), &allowed),
+        _ if permissions.written_out_layers => improve(&written_out::restate(graph), &allowed, permissions),
+        _ => improve(graph, &allowed, permissions),
     }
 }
 
@@ -97,15 +85,15 @@ pub(crate) fn builder_for(signature: &Signature) -> Result<Builder, GraphError> 
     Ok(builder)
 }
 
-fn improve(graph: &Graph, rules: &[&Rule]) -> Graph {
-    let (mut best, mut loaded) = (graph.clone(), Loaded::new(graph));
+fn improve(graph: &Graph, rules: &[&Rule], permissions: Permissions) -> Graph {
+    let (mut best, mut loaded) = (graph.clone(), Loaded::new(graph, permissions));
     for _ in 0..MAX_PASSES {
         if !saturate(&mut loaded.egraph, rules) {
             break;
         }
         // A form that is past one of the graph's limits, such as that on rank, is no improvement.
         let Ok(candidate) = extract::cheapest(&loaded, &best) else { break };
-        let next = Loaded::new(&candidate);
+        let next = Loaded::new(&candidate, permissions);
         if next.cost >= loaded.cost {
             break;
         }

@@ -7,7 +7,7 @@ use egg::Id;
 use wavefuse_ir::DType;
 use wavefuse_ir::MapOp::{Add, Sub};
 
-use super::chain::ordered_product;
+use super::chain::{ordered_product, partial_dtype};
 use super::egraph::{EGraph, Term, cast, contract, find, map, terms, type_of, view};
 use super::scales::Scale;
 
@@ -15,10 +15,10 @@ use super::scales::Scale;
 const MAX_DEPTH: usize = 8;
 
 /// `x @ (w ± s * (a @ b))` is `x @ w ± s * ((x @ a) @ b)`, on either side and through views.
-/// In f16 the parts are kept in f32, as they can be far larger than their sum.
+/// The parts of f16 are kept in f32 under every rule set, as they can be far larger than their sum.
 pub fn distribute_product(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
     let operands = term.as_product(egraph).filter(|_| !egraph[class].data.known_at_load)?;
-    let dtype = if term.ty.dtype == DType::F16 { DType::F32 } else { term.ty.dtype };
+    let dtype = if term.ty.dtype == DType::F16 { DType::F32 } else { partial_dtype(egraph, term.ty.dtype)? };
     let sum = [1, 0]
         .into_iter()
         .find_map(|side| Distribution { operands, side, dtype }.over(egraph, operands[side], &[], 0))?;
@@ -76,7 +76,7 @@ impl Distribution {
     }
 }
 
-/// `x @ a ± x @ b` is `x @ (a ± b)`, on either side. The sum `a ± b` is rounded to its type, and can overflow.
+/// `x @ a ± x @ b` is `x @ (a ± b)`, on either side. `a ± b` is rounded to the type that [`partial_dtype`] gives.
 pub fn factor_products(egraph: &mut EGraph, _: Id, term: &Term) -> Option<Id> {
     let (op @ (Add | Sub), summands) = term.as_map::<2>()? else { return None };
     // A product with a vector on the right is a view of one with a column.
@@ -91,7 +91,12 @@ pub fn factor_products(egraph: &mut EGraph, _: Id, term: &Term) -> Option<Id> {
     let side = [1, 0]
         .into_iter()
         .find(|&side| a[1 - side] == b[1 - side] && type_of(egraph, a[side]) == type_of(egraph, b[side]))?;
-    a[side] = map(egraph, op, &[a[side], b[side]]);
-    let product = contract(egraph, a, term.ty.dtype);
+    let is_copy = egraph[a[side]].data.known_at_load && egraph[b[side]].data.known_at_load;
+    let is_allowed = !is_copy || egraph.analysis.permissions.copies_of_weights;
+    let dtype = partial_dtype(egraph, term.ty.dtype).filter(|_| is_allowed)?;
+    let summands = [a[side], b[side]].map(|summand| cast(egraph, summand, dtype));
+    a[side] = map(egraph, op, &summands);
+    let product = contract(egraph, a, dtype);
+    let product = cast(egraph, product, term.ty.dtype);
     Some(index.map_or(product, |index| view(egraph, product, &term.ty.shape, index)))
 }

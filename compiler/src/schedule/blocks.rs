@@ -8,6 +8,7 @@ use wavefuse_ir::{Expr, ReduceOp, Scalar, Target};
 
 use super::evaluate::point;
 use super::index::{VECTOR_BYTES, element_of, width_of};
+use super::long_depth::add_sums;
 use super::sweep::{Piece, Sweep};
 use super::{Launch, Writer};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
@@ -73,12 +74,9 @@ impl Block {
         let zero = Scalar::zero(fused.entries[left].dtype);
         let zero =
             writer.constant(zero, if self.depth_width > 1 { self.depth_width as usize } else { width });
-        let merge = |writer: &mut Writer<'_>, [ours, theirs]: [&[Value]; 2]| {
-            ours.iter().zip(theirs).map(|(&a, &b)| writer.combine_all(ReduceOp::Sum, &[a, b])).collect()
-        };
         let (empty, rounds) =
             (vec![zero; self.rows.len() * columns.len()], fused.entries[left].dtype.is_float());
-        let mut sums = depth.totals(writer, &empty, rounds, &merge, &mut visit);
+        let mut sums = depth.totals(writer, &empty, rounds, &add_sums, &mut visit);
         if self.depth_width > 1 {
             let totals = sums.iter().map(|&sum| writer.combine_elements(ReduceOp::Sum, sum)).collect();
             sums = depth.leftovers(writer, totals, &mut visit);

@@ -1,7 +1,7 @@
 //! Adds up a long sum in runs, and the runs' totals in groups, so that its rounding error hardly grows with
 //! its length. One after another, equal terms all round the same way: a million copies of 0.1 end 1% off in f32.
 //!
-//! Only a CPU's loops are cut up. A GPU shares a row among many lanes, and has no registers to spare for more totals.
+//! Only a CPU's loops are cut up. A GPU shares a row among many lanes, and its GEMMs go [in blocks](super::long_depth).
 
 use wavefuse_ir::Expr;
 

@@ -1,7 +1,7 @@
 //! Combines the partial results of the lanes that share a row: by shuffles within a wave, and through
 //! shared memory between waves. Every lane ends with the same total, and the order is always the same.
 
-use wavefuse_ir::{DType, Expr, ReduceOp};
+use wavefuse_ir::{Expr, ReduceOp};
 
 use super::Writer;
 use super::index::vector_at;
@@ -9,11 +9,6 @@ use crate::kernel::{Binary, Memory, Type, Value};
 
 /// About how much shared memory partial results take between two barriers.
 const BATCH_BYTES: usize = 4096;
-
-/// The type of the partial results of a reduction or scan. Lanes cannot exchange bools.
-pub fn partial_dtype(dtype: DType) -> DType {
-    if dtype == DType::Bool { DType::U32 } else { dtype.widened() }
-}
 
 /// Which lanes of a workgroup share a row: `lanes` of them, `stride` apart. Both are powers of two, and
 /// the stride is at most a wave.

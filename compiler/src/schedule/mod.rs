@@ -3,12 +3,14 @@
 //! They ask the target for facts, never for its name, so AMD and NVIDIA run the same ones. Where the best
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
 
+mod accumulator;
 mod blocks;
 mod cascade;
 mod combine;
 mod contract;
 mod evaluate;
 mod index;
+pub mod long_depth;
 mod map;
 mod precision;
 mod reads;
@@ -146,10 +148,7 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),
         Domain::Attention => contract::attention::schedule(fused, target),
-        Domain::Scatter { .. } => {
-            let launches = vec![map::flat(fused, target), scatter::schedule(fused, target)];
-            Schedule::Launches { launches, scratch: Vec::new() }
-        }
+        Domain::Scatter { .. } => scatter::schedule(fused, target),
     }
 }
 

@@ -28,6 +28,6 @@ impl Fused {
             entry.formula.operands().into_iter().for_each(|operand| must_be_precise[operand] |= operands_too);
         }
         let mut exponentials = (0..self.entries.len()).filter(|&id| is_exponential(id));
-        self.may_regroup && exponentials.all(|id| is_summed[id] && !must_be_precise[id])
+        self.permissions.coarse_softmax && exponentials.all(|id| is_summed[id] && !must_be_precise[id])
     }
 }

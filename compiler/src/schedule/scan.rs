@@ -4,15 +4,16 @@
 //! the total of every part in scratch memory, and the next starts each part from those before it. The order
 //! of the operations depends on the sizes alone, so every run gives the same result.
 
-use wavefuse_ir::{Expr, ReduceOp, Scalar, Target, TensorType};
+use wavefuse_ir::{Expr, ReduceOp, Target, TensorType};
 
+use super::accumulator::Accumulator;
 use super::cascade::Cascade;
-use super::combine::{Team, partial_dtype};
+use super::combine::Team;
 use super::evaluate::point;
 use super::index::{extent_for, fitting_width, vector_at};
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
-use crate::kernel::{Instruction, Memory, Value};
+use crate::kernel::{Memory, Value};
 
 /// The neighbouring elements of a tile that one lane takes.
 const LANE_ELEMENTS: i64 = 4;
@@ -35,9 +36,8 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
         (false, false) => (1, 1, 1),
     };
     let lanes = enough_for(columns.div_ceil(LANE_ELEMENTS).high(), workgroup_lanes / stride);
-    let dtype = fused.entries[fused.line()[0]].dtype;
-    let identity = op.identity(dtype).cast(partial_dtype(dtype));
-    let long = Scan { fused, target, op, identity, workgroup_lanes, lanes, stride, row_width, is_across };
+    let accumulator = Accumulator::new(op, fused.entries[fused.line()[0]].dtype);
+    let long = Scan { fused, target, accumulator, workgroup_lanes, lanes, stride, row_width, is_across };
 
     let unsplit = || {
         let whole = |scan: Scan<'_>| scan.kernel(None).into();
@@ -52,10 +52,10 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
     let wanted = (Expr::from(enough) / long.workgroups()).minimum(long.tiles() / least);
     let split = || {
         let tiles = long.tiles().div_ceil(&wanted);
-        let totals =
-            TensorType::new(identity.dtype(), [&long.tiles().div_ceil(&tiles).minimum(enough), rows]);
+        let parts = long.tiles().div_ceil(&tiles).minimum(enough);
+        let totals = vec![TensorType::new(accumulator.dtype, [&parts, rows]); accumulator.ops().len()];
         let launch = |is_last| long.kernel(Some(Split { totals: &totals, tiles: &tiles, is_last }));
-        Schedule::Launches { launches: vec![launch(false), launch(true)], scratch: vec![totals.clone()] }
+        Schedule::Launches { launches: vec![launch(false), launch(true)], scratch: totals.clone() }
     };
     Schedule::choose(&wanted - 4, split, unsplit)
 }
@@ -64,9 +64,7 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
 struct Scan<'a> {
     fused: &'a Fused,
     target: &'static Target,
-    op: ReduceOp,
-    /// Has the type of the partial results.
-    identity: Scalar,
+    accumulator: Accumulator,
     workgroup_lanes: i64,
     /// How many lanes share a row, and how far apart they are.
     lanes: i64,
@@ -78,8 +76,8 @@ struct Scan<'a> {
 
 /// One launch of a split scan.
 struct Split<'a> {
-    /// By part and row.
-    totals: &'a TensorType,
+    /// For each of the accumulator's values: its total, by part and row.
+    totals: &'a [TensorType],
     /// In each part.
     tiles: &'a Expr,
     is_last: bool,
@@ -89,9 +87,12 @@ struct Split<'a> {
 struct Place {
     member: Expr,
     team: Expr,
-    /// Holds the total of each wave, if a team has several.
-    shared: Option<Memory>,
+    /// For each of the accumulator's values, the total of each wave. It is empty unless a team has several.
+    shared: Vec<Memory>,
 }
+
+/// The values of the [`Accumulator`] for some elements.
+type Partial = Vec<Value>;
 
 impl<'a> Scan<'a> {
     fn teams(&self) -> i64 {
@@ -112,8 +113,8 @@ impl<'a> Scan<'a> {
 
     fn kernel(&self, split: Option<Split<'_>>) -> Launch {
         let (rows, columns) = (&self.fused.extents[ROW], &self.fused.extents[COLUMN]);
-        let [source, scanned] = self.fused.line();
-        let scratch = split.as_ref().map_or(&[][..], |split| std::slice::from_ref(split.totals));
+        let ([source, scanned], accumulator) = (self.fused.line(), self.accumulator);
+        let scratch = split.as_ref().map_or(&[][..], |split| split.totals);
         let parts = scratch.first().map_or(1.into(), |totals| totals.shape[0].clone());
         let mut writer = Writer::new(self.fused, self.target, self.workgroup_lanes, scratch);
         writer.narrowed += usize::from(self.is_across && !self.target.has_lanes() && self.row_width < 4);
@@ -121,75 +122,93 @@ impl<'a> Scan<'a> {
         writer.launch([&parts, &self.workgroups()], |writer, [part, workgroup]| {
             let (lane, waves) = (writer.lane.clone(), self.lanes / self.lanes_in_wave());
             let team = Team::new(self.lanes, self.stride, self.workgroup_lanes);
+            let (arrays, length) =
+                (if waves > 1 { accumulator.ops().len() } else { 0 }, waves * self.teams());
             let place = Place {
                 member: team.member(&lane),
                 team: team.number(&lane),
-                shared: (waves > 1)
-                    .then(|| writer.code.shared(self.identity.dtype(), (waves * self.teams()) as usize)),
+                shared: (0..arrays).map(|_| writer.code.shared(accumulator.dtype, length as usize)).collect(),
             };
             let (row, row_exists) =
                 writer.clamp(&(workgroup * self.teams() + &place.team), &(rows / self.row_width));
             let row = vector_at(&row, self.row_width);
             let width = if self.is_across { 1 } else { writer.dividing_width(LANE_ELEMENTS, columns) };
-            let nothing = writer.constant(self.identity, self.row_width as usize);
-            let or_nothing = |writer: &mut Writer<'a>, counts: Option<Value>, value: Value| {
-                let value = writer.code.splat(value, self.row_width as usize);
-                counts.map_or(value, |counts| writer.code.select(counts, value, nothing))
+            let nothing = accumulator.empty(writer, self.row_width as usize);
+            let or_nothing = |writer: &mut Writer<'a>, counts: Option<Value>, partial: Partial| {
+                let splat = |value| writer.code.splat(value, self.row_width as usize);
+                let partial = Vec::from_iter(partial.into_iter().map(splat));
+                select(writer, counts, partial, &nothing)
             };
 
             // The points of a tile that are this lane's, and its running total at each of their elements.
             let first_tile = split.as_ref().map_or(0.into(), |split| &part * split.tiles);
             let read_tile = |writer: &mut Writer<'a>, tile: Expr| {
-                let (mut points, mut running) = (Vec::new(), Vec::<Value>::new());
+                let (mut points, mut running) = (Vec::new(), Vec::<Partial>::new());
                 // In a row of one vector, a second piece would be clamped to the very point of the first.
                 for piece in 0..(LANE_ELEMENTS / width).min((columns / width).high().max(1)) {
                     let turn = (&first_tile + &tile) * self.lanes + &place.member;
                     let (chunk, exists) =
                         writer.clamp(&(turn * (LANE_ELEMENTS / width) + piece), &(columns / width));
                     let at = point([(ROW, &row), (COLUMN, &vector_at(&chunk, width))]);
-                    let value = writer.value(source, &at);
-                    let value = writer.cast(value, self.identity.dtype());
+                    let elements = writer.value(source, &at);
+                    let vectors = accumulator.of(writer, elements);
                     for k in 0..width as usize {
-                        let element = if width > 1 { writer.code.extract(value, k) } else { value };
+                        let pick =
+                            |&vector: &Value| if width > 1 { writer.code.extract(vector, k) } else { vector };
+                        let element = vectors.iter().map(pick).collect();
                         let element = or_nothing(writer, exists, element);
-                        running
-                            .push(running.last().map_or(element, |&last| self.join(writer, last, element)));
+                        running.push(match running.last() {
+                            Some(before) => accumulator.join(writer, before, &element),
+                            None => element,
+                        });
                     }
                     points.push((at, writer.both(row_exists, exists)));
                 }
                 (points, running)
             };
 
-            let (mut tiles, mut start) = (self.tiles(), nothing);
+            let (mut tiles, mut start) = (self.tiles(), nothing.clone());
             if let Some(split) = &split {
                 tiles = split.tiles.minimum(tiles - &first_tile);
                 let rounds = if split.is_last { part.div_ceil(self.lanes) } else { tiles.clone() };
-                let own = self.carry(writer, &rounds, [nothing, nothing], |writer, round, _, _| {
+                let own = self.carry(writer, &rounds, [&nothing, &nothing], |writer, round, _, _| {
                     if !split.is_last {
                         return read_tile(writer, round).1.pop().expect("a tile has an element");
                     }
                     let earlier = round * self.lanes + &place.member;
                     let counts = writer.is_below(&earlier, &part);
-                    let stored = writer.load(writer.scratch(0), &(earlier.minimum(&part) * rows + &row));
+                    let offset = earlier.minimum(&part) * rows + &row;
+                    let stored =
+                        (0..scratch.len()).map(|k| writer.load(writer.scratch(k), &offset)).collect();
                     or_nothing(writer, counts, stored)
                 });
-                [_, start] = self.across_team(writer, &place, own);
+                let [_, total] = self.across_team(writer, &place, own);
+                start = accumulator.normalized(writer, total);
                 if !split.is_last {
                     let is_first = writer.is_below(&place.member, &1.into());
                     let leads = writer.both(row_exists, is_first);
-                    return writer.when(leads, |w| w.store(w.scratch(0), &(&part * rows + &row), start));
+                    return writer.when(leads, |writer| {
+                        for (k, &value) in start.iter().enumerate() {
+                            writer.store(writer.scratch(k), &(&part * rows + &row), value);
+                        }
+                    });
                 }
             }
-            self.carry(writer, &tiles, [nothing, start], |writer, tile, earlier, recent| {
+            self.carry(writer, &tiles, [&nothing, &start], |writer, tile, earlier, recent| {
                 let (points, running) = read_tile(writer, tile);
-                let [before, total] = self.across_team(writer, &place, running[running.len() - 1]);
-                let before = self.join(writer, recent, before);
+                let [before, total] = self.across_team(writer, &place, running[running.len() - 1].clone());
+                let before = accumulator.join(writer, recent, &before);
                 for ((at, _), running) in points.iter().zip(running.chunks(width as usize)) {
-                    let totals = Vec::from_iter(running.iter().map(|&own| self.join(writer, before, own)));
-                    let totals = if width > 1 { writer.code.build(&totals) } else { totals[0] };
+                    let each =
+                        Vec::from_iter(running.iter().map(|own| accumulator.join(writer, &before, own)));
+                    let vector = |k: usize| writer.code.build(&Vec::from_iter(each.iter().map(|own| own[k])));
+                    let totals =
+                        if width > 1 { (0..before.len()).map(vector).collect() } else { each[0].clone() };
                     // In the order in which they will be merged, or totals of positive terms could step back.
-                    let totals = earlier.iter().rfold(totals, |later, &runs| self.join(writer, runs, later));
-                    writer.provide(scanned, at, totals);
+                    let totals =
+                        earlier.iter().rfold(totals, |later, runs| accumulator.join(writer, runs, &later));
+                    let result = accumulator.result(writer, &totals);
+                    writer.provide(scanned, at, result);
                 }
                 writer.write_outputs(|_| true, &points);
                 total
@@ -203,60 +222,75 @@ impl<'a> Scan<'a> {
         &self,
         writer: &mut Writer<'a>,
         count: &Expr,
-        [nothing, start]: [Value; 2],
-        mut step: impl FnMut(&mut Writer<'a>, Expr, &[Value], Value) -> Value,
-    ) -> Value {
+        [nothing, start]: [&[Value]; 2],
+        mut step: impl FnMut(&mut Writer<'a>, Expr, &[Partial], &[Value]) -> Partial,
+    ) -> Partial {
+        let accumulator = self.accumulator;
         let cascade = Cascade {
-            rounds: self.op == ReduceOp::Sum && self.identity.dtype().is_float(),
+            rounds: accumulator.sums_floats(),
             step: 1,
-            empty: &[nothing],
-            merge: &|writer, [earlier, later]| vec![self.join(writer, earlier[0], later[0])],
+            empty: nothing,
+            merge: &|writer, [earlier, later]| accumulator.join(writer, earlier, later),
         };
-        cascade.total(writer, count, vec![start], &mut |writer, run| {
+        cascade.total(writer, count, start.to_vec(), &mut |writer, run| {
             writer.repeat(&run.count, run.initial, |writer, round, recent| {
                 // As one variable, it is known to stay within the row.
                 let round = match run.first == 0.into() {
                     true => round,
                     false => writer.named(&(&run.first + round), &extent_for(count)),
                 };
-                let fresh = step(writer, round, &run.earlier.concat(), recent[0]);
-                vec![self.join(writer, recent[0], fresh)]
+                let fresh = step(writer, round, &run.earlier, &recent);
+                // A tile has at most 1,024 elements.
+                let total = accumulator.join(writer, &recent, &fresh);
+                accumulator.normalized(writer, total)
             })
-        })[0]
-    }
-
-    fn join(&self, writer: &mut Writer<'_>, earlier: Value, later: Value) -> Value {
-        writer.code.map(self.op.combiner(), self.identity.dtype(), &[earlier, later])
+        })
     }
 
     /// The total of the team's members before this one, and of all. The whole workgroup must get here.
-    fn across_team(&self, writer: &mut Writer<'_>, place: &Place, own: Value) -> [Value; 2] {
-        let (nothing, in_wave) = (writer.constant(self.identity, 1), self.lanes_in_wave());
-        let (mut before, mut total) = (nothing, own);
-        let mut include = |writer: &mut Writer<'_>, other: Value, position: Expr, own_position: &Expr| {
-            let joined = self.join(writer, other, before);
+    fn across_team(&self, writer: &mut Writer<'_>, place: &Place, own: Partial) -> [Partial; 2] {
+        let (accumulator, in_wave) = (self.accumulator, self.lanes_in_wave());
+        let nothing = accumulator.empty(writer, 1);
+        let (mut before, mut total) = (nothing.clone(), own);
+        let mut include = |writer: &mut Writer<'_>, other: &[Value], position: Expr, own_position: &Expr| {
+            let joined = accumulator.join(writer, other, &before);
             let is_earlier = writer.is_below(&position, own_position);
-            before = is_earlier.map_or(joined, |is_earlier| writer.code.select(is_earlier, joined, before));
+            before = select(writer, is_earlier, joined, &before);
         };
         for bit in 0..in_wave.ilog2() {
-            let shuffle = Instruction::ShuffleXor(total, (self.stride as u32) << bit);
-            let other = writer.code.define(writer.code.type_of(total), shuffle);
-            include(writer, other, 0.into(), &(&place.member / (1 << bit) % 2));
-            total = self.join(writer, total, other);
+            let mask = (self.stride as u32) << bit;
+            let other = Vec::from_iter(total.iter().map(|&value| writer.code.shuffle_xor(value, mask)));
+            include(writer, &other, 0.into(), &(&place.member / (1 << bit) % 2));
+            total = accumulator.join(writer, &total, &other);
         }
-        if let Some(shared) = place.shared {
+        if !place.shared.is_empty() {
             let (own_wave, slot) = (&place.member / in_wave, |wave: &Expr| wave * self.teams() + &place.team);
             let is_first = writer.is_below(&(&place.member % in_wave), &1.into());
-            writer.when(is_first, |writer| writer.store(shared, &slot(&own_wave), total));
-            writer.code.barrier();
-            total = (0..self.lanes / in_wave).fold(nothing, |total, wave| {
-                let other = writer.load(shared, &slot(&wave.into()));
-                include(writer, other, wave.into(), &own_wave);
-                self.join(writer, total, other)
+            writer.when(is_first, |writer| {
+                for (&array, &value) in place.shared.iter().zip(&total) {
+                    writer.store(array, &slot(&own_wave), value);
+                }
             });
+            writer.code.barrier();
+            total = nothing;
+            for wave in 0..self.lanes / in_wave {
+                let other =
+                    Vec::from_iter(place.shared.iter().map(|&array| writer.load(array, &slot(&wave.into()))));
+                include(writer, &other, wave.into(), &own_wave);
+                total = accumulator.join(writer, &total, &other);
+            }
             // The next tile's totals must wait until every wave has read these.
             writer.code.barrier();
         }
         [before, total]
     }
+}
+
+/// `then` where the condition holds or there is none, and `otherwise` elsewhere.
+fn select(writer: &mut Writer<'_>, condition: Option<Value>, then: Partial, otherwise: &[Value]) -> Partial {
+    let Some(condition) = condition else { return then };
+    then.into_iter()
+        .zip(otherwise)
+        .map(|(then, &otherwise)| writer.code.select(condition, then, otherwise))
+        .collect()
 }

@@ -1,39 +1,99 @@
-//! Applies a scatter's updates to its output. One lane owns each line along the axis and takes that line's
-//! updates in order, so repeated indices give the same result in every run, with no atomics.
+//! The scatter schedule: one launch copies the target to the output, and the next applies the updates. One lane
+//! owns each line along the axis and takes that line's updates in order, so repeated indices give the same
+//! result in every run, with no atomics.
+//!
+//! Sums and products of floats are accumulated in scratch tensors of the output's shape, which are wider than it.
+//! Only the places that an update names are touched, so a scatter in place still costs nothing for the rest.
 
-use wavefuse_ir::Target;
+use wavefuse_ir::{DType, Expr, Target, TensorType};
 
+use super::accumulator::Accumulator;
 use super::evaluate::point;
-use super::{Launch, WORKGROUP_LANES, Writer};
+use super::{Schedule, WORKGROUP_LANES, Writer, map};
 use crate::formula::{COLUMN, DEPTH, Domain, Fused, ROW};
+use crate::kernel::Value;
 
-pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
-    let Domain::Scatter { index, update, offset, combine, fault } = &fused.domain else {
-        unreachable!("it is a scatter")
+pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+    let Domain::Scatter { combine, .. } = fused.domain else { unreachable!("it is a scatter") };
+    let (rows, output) = (&fused.extents[ROW], &fused.writes[0].ty);
+    let is_wider = |accumulator: &Accumulator| {
+        accumulator.is_scaled() || (accumulator.sums_floats() && output.dtype != DType::F64)
     };
-    let (rows, dtype) = (&fused.extents[ROW], fused.writes[0].ty.dtype);
+    // A line's only update is rounded once as it is.
+    let may_repeat = fused.extents[COLUMN].high() > 1;
+    let accumulator =
+        combine.map(|op| Accumulator::sequential(op, output.dtype)).filter(|it| may_repeat && is_wider(it));
+    let scratch = accumulator.map_or(Vec::new(), |accumulator| {
+        vec![TensorType::new(accumulator.dtype, &output.shape); accumulator.ops().len()]
+    });
+
     let lanes = if target.has_lanes() { WORKGROUP_LANES } else { 1 };
-    Writer::new(fused, target, lanes, &[]).launch([&rows.div_ceil(lanes)], |writer, [workgroup]| {
+    let writer = Writer::new(fused, target, lanes, &scratch);
+    let updates = writer.launch([&rows.div_ceil(lanes)], |writer, [workgroup]| {
         let row = workgroup * lanes + &writer.lane;
         let exists = writer.is_below(&row, rows);
-        writer.when(exists, |writer| {
-            writer.repeat(&fused.extents[COLUMN], Vec::new(), |writer, column, nothing| {
-                let mut at = point([(ROW, &row), (COLUMN, &column)]);
-                let (index, update) = (writer.value(*index, &at), writer.value(*update, &at));
-                let is_valid;
-                (at[DEPTH], is_valid) = writer.checked_position(index, &fused.extents[DEPTH], *fault);
-                writer.when(Some(is_valid), |writer| {
-                    let (output, offset) = (writer.output(0), offset.at(&at));
-                    let value = combine.map_or(update, |op| {
-                        let stored = writer.load(output, &offset);
-                        let old = writer.code.widen(stored);
-                        writer.code.map(op.combiner(), dtype, &[old, update])
-                    });
-                    let value = writer.code.narrow(value, dtype);
-                    writer.store(output, &offset, value);
+        writer.when(exists, |writer| match accumulator {
+            Some(accumulator) => accumulate(writer, &row, accumulator),
+            None => for_each_update(writer, &row, |writer, offset, update| {
+                let value = combine.map_or(update, |op| {
+                    let old = load_output(writer, offset);
+                    writer.code.map(op.combiner(), output.dtype, &[old, update])
                 });
-                nothing
-            });
+                store_output(writer, offset, value);
+            }),
         });
-    })
+    });
+    Schedule::Launches { launches: vec![map::flat(fused, target, &scratch), updates], scratch }
+}
+
+/// Goes through a line twice: to start an accumulator at each place that has updates, and to add them.
+fn accumulate(writer: &mut Writer<'_>, row: &Expr, accumulator: Accumulator) {
+    let keep = |writer: &mut Writer<'_>, offset: &Expr, partial: &[Value]| {
+        for (number, &value) in partial.iter().enumerate() {
+            writer.store(writer.scratch(number), offset, value);
+        }
+    };
+    for_each_update(writer, row, |writer, offset, _| {
+        let old = load_output(writer, offset);
+        let start = accumulator.of(writer, old);
+        keep(writer, offset, &start);
+    });
+    for_each_update(writer, row, |writer, offset, update| {
+        let numbers = 0..accumulator.ops().len();
+        let before = Vec::from_iter(numbers.map(|number| writer.load(writer.scratch(number), offset)));
+        let update = accumulator.of(writer, update);
+        let after = accumulator.join(writer, &before, &update);
+        let after = accumulator.normalized(writer, after);
+        keep(writer, offset, &after);
+        // No lane knows which update of a place is the last, so each stores the result so far.
+        let result = accumulator.result(writer, &after);
+        let result = writer.cast(result, writer.fused.writes[0].ty.dtype);
+        store_output(writer, offset, result);
+    });
+}
+
+/// Writes `body` for each update of a line whose index is valid. It gets the offset in the output, and the update.
+fn for_each_update(writer: &mut Writer<'_>, row: &Expr, body: impl FnOnce(&mut Writer<'_>, &Expr, Value)) {
+    let fused = writer.fused;
+    let Domain::Scatter { index, update, offset, fault, .. } = &fused.domain else {
+        unreachable!("it is a scatter")
+    };
+    writer.repeat(&fused.extents[COLUMN], Vec::new(), |writer, column, nothing| {
+        let mut at = point([(ROW, row), (COLUMN, &column)]);
+        let (index, update) = (writer.value(*index, &at), writer.value(*update, &at));
+        let is_valid;
+        (at[DEPTH], is_valid) = writer.checked_position(index, &fused.extents[DEPTH], *fault);
+        writer.when(Some(is_valid), |writer| body(writer, &offset.at(&at), update));
+        nothing
+    });
+}
+
+fn load_output(writer: &mut Writer<'_>, offset: &Expr) -> Value {
+    let stored = writer.load(writer.output(0), offset);
+    writer.code.widen(stored)
+}
+
+fn store_output(writer: &mut Writer<'_>, offset: &Expr, value: Value) {
+    let value = writer.code.narrow(value, writer.fused.writes[0].ty.dtype);
+    writer.store(writer.output(0), offset, value);
 }

@@ -18,7 +18,7 @@ fn emit(source: &str, target: &str, stage: Stage) -> String {
 }
 
 const CLASSIFIER: &str = "pub fn classify(x: f32[batch, 8], weight w: f32[8, 16], weight b: f32[16]) {
-    softmax((x @ w + b) * 0.5)
+    softmax((x @ w + log(b)) / 2)
 }";
 
 #[test]

@@ -77,17 +77,24 @@ impl Rows {
     }
 
     fn mean<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
-        let total = self.sum(x);
-        total / total.iota(x.ty().dtype, |_| (self.length() - correction).maximum(0))
+        self.per_element(self.sum(x), correction)
     }
 
-    fn centered<'a>(&self, x: Term<'a>) -> Term<'a> {
-        x - self.spread(self.mean(x, 0))
+    fn per_element<'a>(&self, total: Term<'a>, correction: i64) -> Term<'a> {
+        total / total.iota(total.ty().dtype, |_| (self.length() - correction).maximum(0))
+    }
+
+    /// `x` less its mean, and the variance.
+    fn centered<'a>(&self, x: Term<'a>, correction: i64) -> [Term<'a>; 2] {
+        let (mean, is_constant) = self.mean(x, 0).exact_for_constant_rows(x, &self.axes);
+        let centered = x - self.spread(mean);
+        // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
+        let squares = self.sum(centered * centered).unless(is_constant, 0.0);
+        [centered, self.per_element(squares, correction)]
     }
 
     fn variance<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
-        let centered = self.centered(x);
-        self.mean(centered * centered, correction)
+        self.centered(x, correction)[1]
     }
 
     fn below_peak<'a>(&self, x: Term<'a>) -> Term<'a> {
@@ -109,6 +116,17 @@ impl Rows {
         let position = x.iota(dtype, |index| flatten(&self.pick(index), &self.pick(&self.shape)));
         let nowhere = x.then(|builder, _| builder.fill(Scalar::highest(dtype), &self.shape));
         nowhere.unless(is_hit, position).reduce(ReduceOp::Min, &self.axes).cast(DType::I64)
+    }
+}
+
+impl Term<'_> {
+    /// This mean of `x` along the sorted `axes`, but the element itself where a row repeats a finite one; and whether
+    /// it does. A sum and a division each round, so the mean can miss that element. A norm would divide the
+    /// difference by its own size, and give about 1 for what should be 0.
+    pub fn exact_for_constant_rows(self, x: Self, axes: &[usize]) -> (Self, Self) {
+        let [least, greatest] = [ReduceOp::Min, ReduceOp::Max].map(|op| x.reduce(op, axes));
+        let is_constant = (greatest - least).equal(0.0);
+        (self.unless(is_constant, greatest), is_constant)
     }
 }
 
@@ -174,14 +192,15 @@ impl Builder {
         axes: &[i64],
         epsilon: f64,
     ) -> Built {
-        self.norm("layer_norm", x, affine, axes, epsilon, Rows::centered)
+        self.norm("layer_norm", x, affine, axes, epsilon, |rows, x| rows.centered(x, 0))
     }
 
     /// `x / sqrt(mean(x * x) + epsilon) * weight + bias`, with the mean taken along `axes`.
     pub fn rms_norm(&mut self, x: NodeId, affine: [Option<NodeId>; 2], axes: &[i64], epsilon: f64) -> Built {
-        self.norm("rms_norm", x, affine, axes, epsilon, |_, x| x)
+        self.norm("rms_norm", x, affine, axes, epsilon, |rows, x| [x, rows.mean(x * x, 0)])
     }
 
+    /// `center` gives what is to be scaled, and the mean of its squares.
     fn norm(
         &mut self,
         name: &str,
@@ -189,7 +208,7 @@ impl Builder {
         affine: [Option<NodeId>; 2],
         axes: &[i64],
         epsilon: f64,
-        center: for<'a> fn(&Rows, Term<'a>) -> Term<'a>,
+        center: for<'a> fn(&Rows, Term<'a>) -> [Term<'a>; 2],
     ) -> Built {
         let rows = self.rows(name, x, axes)?;
         let mut fitted = |operand: Option<NodeId>| match operand {
@@ -200,8 +219,8 @@ impl Builder {
         };
         let operands = [x, fitted(affine[0])?, fitted(affine[1])?];
         self.float_formula(name, operands, |[x, weight, bias]| {
-            let x = center(&rows, x);
-            let unit = x * rows.spread((rows.mean(x * x, 0) + epsilon).rsqrt());
+            let [x, mean_square] = center(&rows, x);
+            let unit = x * rows.spread((mean_square + epsilon).rsqrt());
             let scaled = if affine[0].is_some() { unit * weight } else { unit };
             if affine[1].is_some() { scaled + bias } else { scaled }
         })

@@ -52,7 +52,13 @@ impl RoutedGemm {
     /// The `n` of each contraction, as its calls of a library tell, or else the widest one's.
     pub fn widths(&self) -> Vec<&Expr> {
         let calls = self.routes.iter().map(|route| Vec::from_iter(route.gemms().map(|gemm| &gemm.shape.n)));
-        calls.into_iter().find(|widths| !widths.is_empty()).unwrap_or_else(|| vec![&self.shape.n; self.count])
+        match calls.into_iter().find(|widths| !widths.is_empty()) {
+            // A long depth takes two calls for each contraction.
+            Some(widths) => {
+                widths.chunks((widths.len() / self.count.max(1)).max(1)).map(|own| own[0]).collect()
+            }
+            None => vec![&self.shape.n; self.count],
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod cascades;
+pub mod contract;
 pub mod decoding;
 pub mod elementwise;
 pub mod examples;

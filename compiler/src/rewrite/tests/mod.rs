@@ -1,5 +1,6 @@
 //! Each rule against the interpreter, and the pass as a whole. This file has what those tests share.
 
+mod accurate;
 mod pass;
 mod rules;
 mod written_out;

@@ -199,7 +199,8 @@ fn random_algebra_keeps_its_values_and_never_costs_more() {
         );
         let after = rewrite(&before, RuleSet::Reassociate);
         assert_close(&before, &after);
-        assert!(Loaded::new(&after).cost <= Loaded::new(&before).cost);
+        let cost = |graph| Loaded::new(graph, RuleSet::Reassociate.permissions()).cost;
+        assert!(cost(&after) <= cost(&before));
         assert_eq!(after, rewrite(&before, RuleSet::Reassociate));
         changed += usize::from(after != before);
     }

@@ -18,7 +18,7 @@ fn applies(name: &str, dtypes: &[&str], parameters: &str, bodies: &[&str]) {
     let rule = rule(name);
     for (dtype, body) in dtypes.iter().flat_map(|dtype| bodies.iter().map(move |body| (dtype, body))) {
         let before = graph(&parameters.replace("T[", &format!("{dtype}[")), body);
-        let after = improve(&before, &[rule]);
+        let after = improve(&before, &[rule], RuleSet::Reassociate.permissions());
         assert_ne!(before, after, "{name} left `{body}` on {dtype}");
         let assert_kept = if rule.set == RuleSet::Exact { assert_exact } else { assert_close };
         assert_kept(&before, &after);
@@ -82,7 +82,7 @@ fn lossless_cast() {
         for via in DType::ALL {
             let casts = comma_separated(DType::ALL.iter().map(|to| format!("x as {via} as {to}")));
             let before = graph(&format!("x: {from}[500]"), &format!("({casts})"));
-            assert_exact(&before, &improve(&before, &[rule("lossless_cast")]));
+            assert_exact(&before, &improve(&before, &[rule("lossless_cast")], RuleSet::Exact.permissions()));
         }
     }
 }

@@ -138,9 +138,14 @@ impl<'a> Outlet<'a> {
         writer.write_outputs(|write| self.fused.owns(write), &points);
     }
 
-    /// The whole schedule, given the launch that works out the sums.
-    pub fn after(outlets: &[Self], launch: Launch, target: &'static Target) -> Schedule {
-        Self::joining(outlets, launch, target, Self::scratch(outlets), |writer, outlet, at| {
+    /// The whole schedule, given the launch that works out the sums. Its `scratch` starts with [`Self::scratch`].
+    pub fn after(
+        outlets: &[Self],
+        launch: Launch,
+        target: &'static Target,
+        scratch: Vec<TensorType>,
+    ) -> Schedule {
+        Self::joining(outlets, launch, target, scratch, |writer, outlet, at| {
             let total = |product: usize| {
                 let part = |split: i64| {
                     let (memory, offset) = outlet.place(writer, product, &split.into(), &at);
@@ -164,7 +169,7 @@ impl<'a> Outlet<'a> {
     ) -> Schedule {
         const LANES: i64 = 128;
         if outlets[0].splits == 1 {
-            return launch.into();
+            return Schedule::Launches { launches: vec![launch], scratch };
         }
         // All parts are read at once, and share the registers.
         let width = |Self { fused, splits, products, .. }: &Self| {

@@ -6,9 +6,11 @@ use wavefuse_ir::Expr;
 use super::slab::cell_elements;
 use crate::formula::{BATCH, DEPTH, Formula};
 use crate::schedule::Writer;
-use crate::schedule::combine::{Team, partial_dtype};
+use crate::schedule::accumulator::Accumulator;
+use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::long_depth::F32_BLOCK_DEPTH;
 
 /// Provides each of them, for the row of this batch.
 pub fn provide(writer: &mut Writer<'_>, batch: &Expr) {
@@ -19,15 +21,18 @@ pub fn provide(writer: &mut Writer<'_>, batch: &Expr) {
     let member = wave.member(&writer.lane);
     for (id, entry) in fused.entries.iter().enumerate() {
         let Formula::Reduce(op, source) = entry.formula else { continue };
-        let dtype = partial_dtype(entry.dtype);
-        let identity = writer.constant(op.identity(entry.dtype).cast(dtype), 1);
-        let partial = writer.repeat(&vectors.div_ceil(lanes), vec![identity], |writer, step, partial| {
+        // One wave adds the whole row, so a long one needs more than f32.
+        let is_long = vectors.div_ceil(lanes).high() > F32_BLOCK_DEPTH;
+        let accumulator = if is_long { Accumulator::sequential } else { Accumulator::new }(op, entry.dtype);
+        let (empty, term_dtype) = (accumulator.empty(writer, 1), Accumulator::new(op, entry.dtype).dtype);
+        let partial = writer.repeat(&vectors.div_ceil(lanes), empty, |writer, step, partial| {
             let (position, counts) = writer.clamp(&(step * lanes + &member), &vectors);
             let terms = writer.value(source, &point([(BATCH, batch), (DEPTH, &vector_at(&position, width))]));
-            let terms = writer.cast(terms, dtype);
+            let terms = writer.cast(terms, term_dtype);
             let terms = writer.code.splat(terms, width as usize);
             let term = writer.combine_elements(op, terms);
-            let combined = writer.combine_all(op, &[partial[0], term]);
+            let term = accumulator.of(writer, term);
+            let combined = accumulator.join(writer, &partial, &term)[0];
             vec![counts.map_or(combined, |counts| writer.code.select(counts, combined, partial[0]))]
         });
         let total = wave.combine(writer, op, partial[0]);

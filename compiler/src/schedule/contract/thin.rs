@@ -12,6 +12,7 @@ use crate::kernel::Value;
 use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::long_depth::{LongDepth, add_sums};
 use crate::schedule::{Schedule, WORKGROUP_LANES, Writer, power_within};
 
 /// The lanes that keep the memory of the largest chips busy.
@@ -118,11 +119,11 @@ impl Layout {
         products.iter().for_each(|product| writer.stream_operand(product.operands[long - ROW]));
         let (first, steps) = share_of_steps(&depth.div_ceil(team * unroll), split, self.splits);
         let positions = |writer: &mut Writer<'_>, step: &Expr| {
-            let position = |number: i64| ((&first + step) * unroll + number) * team + &member;
+            let position = |number: i64| (step * unroll + number) * team + &member;
             Vec::from_iter((0..unroll).map(|number| writer.clamp(&position(number), &depth)))
         };
         // A sum of one step is all waiting, so its reads start together, the slowest first.
-        let only_step = (steps.as_constant() == Some(1)).then(|| positions(writer, &0.into()));
+        let only_step = (steps.as_constant() == Some(1)).then(|| positions(writer, &first));
         for side in [long - ROW, COLUMN - long] {
             let operands = Vec::from_iter(products.iter().map(|product| product.operands[side]));
             for (position, _) in only_step.iter().flatten() {
@@ -135,10 +136,13 @@ impl Layout {
 
         let zero =
             writer.constant(Scalar::zero(fused.entries[products[0].formula].dtype), long_width as usize);
-        let sums =
-            writer.repeat(&steps, vec![zero; lines.len() * products.len()], |writer, step, mut sums| {
+        let zeros = vec![zero; lines.len() * products.len()];
+        let mut add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
+            writer.repeat(steps, zeros.clone(), |writer, step, mut sums| {
                 let mut terms = Vec::new();
-                for (position, counts) in only_step.unwrap_or_else(|| positions(writer, &step)) {
+                for (position, counts) in
+                    only_step.clone().unwrap_or_else(|| positions(writer, &(first + step)))
+                {
                     for (line, _) in lines {
                         let at = at(line, &vector_at(&position, depth_width));
                         terms.extend(products.iter().map(|product| {
@@ -156,7 +160,15 @@ impl Layout {
                     }
                 }
                 sums
-            });
+            })
+        };
+        let sums = match LongDepth::of(fused) {
+            Some(long) => {
+                let steps = ([&first, &steps], unroll * depth_width);
+                long.in_registers(writer, steps, zeros.clone(), &add_sums, &mut add_steps)
+            }
+            None => add_steps(writer, &first, &steps),
+        };
 
         let sums = Vec::from_iter(sums.into_iter().map(|sum| (ReduceOp::Sum, sum)));
         let sums = sharers.combine_each(writer, &sums);
@@ -185,7 +197,8 @@ pub fn schedule(fused: &Fused, short: usize, lines: i64, target: &'static Target
     let counts = Vec::from_iter(parts.iter().map(|part| groups(part) * blocks(part)));
     let grid = [&fused.extents[BATCH], &layout.splits.into(), &counts.iter().cloned().sum()];
 
-    let mut writer = Writer::new(fused, target, layout.lanes, &Outlet::scratch(&outlets));
+    let scratch = Outlet::scratch(&outlets);
+    let mut writer = Writer::new(fused, target, layout.lanes, &scratch);
     if target.paces_loads() {
         // Left to itself, the assembler saves registers by waiting for each load in turn.
         writer.code.expect_resident(if layout.unroll > 8 { 1 } else { 2 });
@@ -200,5 +213,5 @@ pub fn schedule(fused: &Fused, short: usize, lines: i64, target: &'static Target
             layout.multiply(writer, outlet, long, &lines, [&batch, &split, &index[0]]);
         });
     });
-    Outlet::after(&outlets, launch, target)
+    Outlet::after(&outlets, launch, target, scratch)
 }

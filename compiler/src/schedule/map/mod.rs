@@ -5,7 +5,7 @@ mod patch;
 mod shape;
 
 use shape::Shape;
-use wavefuse_ir::{Expr, Target};
+use wavefuse_ir::{Expr, Target, TensorType};
 
 use super::evaluate::point;
 use super::sweep::Sweep;
@@ -25,12 +25,12 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
         let launch = patch::kernel(fused, target, &tried);
         if launch.kernel.peak_live_words() <= patch::MAX_LIVE_WORDS {
             // Small outputs should have no say in which sizes get kernels of their own.
-            let small = || Launch { narrowed: 0, ..flat(fused, target) }.into();
+            let small = || Launch { narrowed: 0, ..flat(fused, target, &[]) }.into();
             return Schedule::choose(tried.room(fused), || launch.into(), small);
         }
         shape = Shape::choose(fused, target, tried.points() / 2);
     }
-    flat(fused, target).into()
+    flat(fused, target, &[]).into()
 }
 
 /// The share of its instructions that a map is left with, once neighbours share their work.
@@ -38,8 +38,8 @@ pub fn unshared_work(fused: &Fused, target: &Target) -> f64 {
     Shape::choose(fused, target, shape::MAX_POINTS).map_or(1.0, |shape| shape.unshared_work(fused))
 }
 
-/// The kernel that takes no notice of the output's axes.
-pub fn flat(fused: &Fused, target: &'static Target) -> Launch {
+/// The kernel that takes no notice of the output's axes. `scratch` is that of the launches beside it.
+pub fn flat(fused: &Fused, target: &'static Target, scratch: &[TensorType]) -> Launch {
     let (count, width) = (&fused.extents[BATCH], vector_width(fused, target));
     let (lanes, unroll, span) = if target.has_lanes() {
         let is_large = |elements: Expr| elements.estimate() * 2.0 >= count.estimate();
@@ -51,7 +51,7 @@ pub fn flat(fused: &Fused, target: &'static Target) -> Launch {
     } else {
         (1, 1, CPU_SPAN)
     };
-    Writer::new(fused, target, lanes, &[]).launch([&count.div_ceil(span)], |writer, [workgroup]| {
+    Writer::new(fused, target, lanes, scratch).launch([&count.div_ceil(span)], |writer, [workgroup]| {
         let sweep = Sweep::new(count, &writer.lane, lanes, width, unroll).part(&workgroup, &span.into());
         sweep.for_each(writer, |writer, pieces| {
             let points: Vec<_> =

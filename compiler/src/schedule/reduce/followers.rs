@@ -34,7 +34,8 @@ impl Follower {
         let (entry, formula) = (&fused.entries[leader], |id: FormulaId| &fused.entries[id].formula);
         let Formula::Reduce(op, x) = entry.formula else { return None };
         // Narrower terms are rounded one by one, which no correction could follow.
-        let is_allowed = fused.may_regroup && matches!(entry.dtype, DType::F32 | DType::F64);
+        let is_allowed =
+            fused.permissions.one_pass_statistics && matches!(entry.dtype, DType::F32 | DType::F64);
         (leader..fused.entries.len()).filter(|_| is_allowed).find_map(|id| {
             let &Formula::Reduce(ReduceOp::Sum, term) = formula(id) else { return None };
             let (terms, difference) = match (op, formula(term)) {
@@ -89,8 +90,10 @@ impl Follower {
                 let dtype = code.type_of(difference).dtype;
                 let [zero, one] =
                     [Scalar::zero(dtype), Scalar::one(dtype)].map(|number| code.constant(number));
-                let (is_peak, power) =
-                    (code.compare(Comparison::Equal, difference, zero), code.coarse_exp(difference));
+                let (is_peak, power) = (
+                    code.compare(Comparison::Equal, difference, zero),
+                    code.map(MapOp::Exp, dtype, &[difference]),
+                );
                 vec![code.select(is_peak, one, zero), code.select(is_peak, zero, power)]
             }
         }

@@ -124,7 +124,8 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
             }
             followed = tasks.into_iter().zip(tallies).collect();
             for ((reduction, row), tally) in &followed {
-                writer.provide(reduction.id, &row.at(&0.into()), tally[0]);
+                let result = reduction.result(writer, tally);
+                writer.provide(reduction.id, &row.at(&0.into()), result);
             }
             // What is the same for a whole row is worked out before the next loop, not in it.
             let entries = fused.entries.iter().enumerate();

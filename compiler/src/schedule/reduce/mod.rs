@@ -16,8 +16,9 @@ use std::collections::BTreeSet;
 use kernel::{Split, kernel};
 use layout::{LANES_ACROSS, Layout, MAX_LANES};
 use tally::Reduction;
-use wavefuse_ir::{Expr, Target, TensorType};
+use wavefuse_ir::{DType, Expr, Target, TensorType};
 
+use super::long_depth::F32_BLOCK_DEPTH;
 use super::{Launch, Schedule};
 use crate::formula::{COLUMN, Fused, ROW};
 
@@ -31,6 +32,8 @@ const ENOUGH_WORKGROUPS: i64 = 512;
 /// So many workgroups, one for nearly each compute unit, can still keep memory busy.
 const FEWEST_WORKGROUPS: i64 = 112;
 const MIN_ELEMENTS_IN_PART: i64 = 1 << 14;
+/// Rows are also split when a GPU's lane would add more terms in f32, as equal ones could then end 1e-4 off.
+const MAX_TERMS_IN_LANE: i64 = 2 * F32_BLOCK_DEPTH;
 /// The results of up to this many parts are joined within a wave.
 const FEW_PARTS: i64 = 32;
 
@@ -64,8 +67,15 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
 
     let (workgroups, elements) = (long.workgroups(), columns * long.rows().min(fused.extents[ROW].high()));
     let is_starved = (&elements - MIN_ELEMENTS_TO_SPLIT).minimum(-workgroups.clone() + ENOUGH_WORKGROUPS / 2);
+    let sums_f32 = |reduction: &Reduction| reduction.sums_floats() && reduction.dtype == DType::F32;
+    let parts_for_accuracy = match target.has_lanes() && Reduction::all(fused, true).iter().any(sums_f32) {
+        true => columns.div_ceil(long.team_lanes * MAX_TERMS_IN_LANE).minimum(ENOUGH_WORKGROUPS),
+        false => 1.into(),
+    };
+    let is_too_long = &parts_for_accuracy - 2;
     let split = || {
         let wanted = (Expr::from(ENOUGH_WORKGROUPS) / &workgroups).minimum(&elements / MIN_ELEMENTS_IN_PART);
+        let wanted = wanted.maximum(&parts_for_accuracy);
         let granule = long.team_lanes * long.column_width * long.unroll;
         let span = columns.div_ceil(wanted * granule) * granule;
         split_rows(fused, target, &long, columns.div_ceil(&span).minimum(ENOUGH_WORKGROUPS), span)
@@ -81,9 +91,10 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
         };
         let deep = deep.deeper();
         let single = || fitting(&deep).map_or_else(split, Schedule::from);
-        Schedule::choose(deep.workgroups() - FEWEST_WORKGROUPS, single, split)
+        let is_enough = (deep.workgroups() - FEWEST_WORKGROUPS).minimum(-is_too_long.clone() - 1);
+        Schedule::choose(is_enough, single, split)
     };
-    Schedule::choose(is_starved, starved, unsplit)
+    Schedule::choose(is_starved.maximum(&is_too_long), starved, unsplit)
 }
 
 fn split_rows(fused: &Fused, target: &'static Target, layout: &Layout, parts: Expr, span: Expr) -> Schedule {

@@ -7,9 +7,9 @@ use super::followers::{Follower, Terms};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
 use crate::kernel::{Binary, Comparison, Instruction, Value};
 use crate::schedule::Writer;
-use crate::schedule::combine::partial_dtype;
+use crate::schedule::accumulator::Accumulator;
 
-/// The reduction's total and any count, which are its *head*, and then its follower's sums.
+/// The reduction's partial result and any count, which are its *head*, and then its follower's sums.
 pub type Tally = Vec<Value>;
 
 /// Gives the total of each value over its elements, or over a team.
@@ -17,7 +17,7 @@ pub type Combine<'c, 'a> = &'c mut dyn FnMut(&mut Writer<'a>, &[(ReduceOp, Value
 
 pub struct Reduction {
     pub id: FormulaId,
-    op: ReduceOp,
+    accumulator: Accumulator,
     pub source: FormulaId,
     /// The type of its tally.
     pub dtype: DType,
@@ -38,10 +38,18 @@ impl Reduction {
                     .flat_map(|leader| leader.follower)
                     .any(|follower| follower.formulas().contains(&Some(id)))
             {
-                let dtype = partial_dtype(entry.dtype);
+                let (accumulator, level) = (Accumulator::new(op, entry.dtype), entry.level);
                 let follower = Follower::of(fused, id).filter(|_| with_followers);
                 let first_place = all.last().map_or(0, |before| before.first_place + before.ops().len());
-                all.push(Reduction { id, op, source, dtype, level: entry.level, follower, first_place });
+                all.push(Reduction {
+                    id,
+                    accumulator,
+                    source,
+                    dtype: accumulator.dtype,
+                    level,
+                    follower,
+                    first_place,
+                });
             }
         }
         all
@@ -55,27 +63,46 @@ impl Reduction {
 
     /// How each value of its tally is combined.
     pub fn ops(&self) -> Vec<ReduceOp> {
-        let sums = self.head_length() - 1 + self.follower.map_or(0, |follower| follower.formulas().len());
-        [vec![self.op], vec![ReduceOp::Sum; sums]].concat()
+        let sums = self.counts() + self.follower.map_or(0, |follower| follower.formulas().len());
+        [self.accumulator.ops(), vec![ReduceOp::Sum; sums]].concat()
     }
 
     pub fn sums_floats(&self) -> bool {
-        self.dtype.is_float() && self.ops().contains(&ReduceOp::Sum)
+        self.accumulator.sums_floats() || self.follower.is_some()
+    }
+
+    /// 1 if its tally counts the elements, and else 0.
+    fn counts(&self) -> usize {
+        usize::from(self.follower.is_some_and(|follower| follower.terms == Terms::Squares))
     }
 
     fn head_length(&self) -> usize {
-        1 + usize::from(self.follower.is_some_and(|follower| follower.terms == Terms::Squares))
+        self.accumulator.ops().len() + self.counts()
     }
 
     /// The tally of no elements.
     pub fn empty(&self, writer: &mut Writer<'_>, width: usize) -> Tally {
-        let dtype = writer.fused.entries[self.id].dtype;
-        self.ops().iter().map(|op| writer.constant(op.identity(dtype).cast(self.dtype), width)).collect()
+        let mut tally = self.accumulator.empty(writer, width);
+        if self.follower.is_some() {
+            tally.resize(self.ops().len(), writer.constant(Scalar::zero(self.dtype), width));
+        }
+        tally
+    }
+
+    /// The value of the reduction, given the tally of a whole row.
+    pub fn result(&self, writer: &mut Writer<'_>, tally: &[Value]) -> Value {
+        self.accumulator.result(writer, tally)
     }
 
     /// The tally with some more elements. Vectors that are wider than it go into its one total.
     pub fn add(&self, writer: &mut Writer<'_>, tally: &[Value], elements: &[Value]) -> Tally {
-        let mut head = vec![fold(writer, self.op, tally[0], elements)];
+        let partials = Vec::from_iter(elements.iter().map(|&element| self.accumulator.of(writer, element)));
+        let mut head = Vec::new();
+        for (place, op) in self.accumulator.ops().into_iter().enumerate() {
+            let values = Vec::from_iter(partials.iter().map(|partial| partial[place]));
+            head.push(fold(writer, op, tally[place], &values));
+        }
+        let mut head = self.accumulator.normalized(writer, head);
         let Some(follower) = self.follower else { return head };
         if follower.terms == Terms::Squares {
             let width = |value: &Value| writer.code.type_of(*value).width;
@@ -100,9 +127,10 @@ impl Reduction {
     /// The tally of the elements of both.
     pub fn merge(&self, writer: &mut Writer<'_>, both: [&[Value]; 2]) -> Tally {
         let ops = self.ops();
-        let mut merged: Tally = (0..self.head_length())
+        let head: Tally = (0..self.head_length())
             .map(|place| writer.combine_all(ops[place], &both.map(|tally| tally[place])))
             .collect();
+        let mut merged = self.accumulator.normalized(writer, head);
         let [ours, theirs] = both.map(|tally| self.sums_for(writer, tally, &merged));
         merged.extend(ours.into_iter().zip(theirs).map(|(a, b)| writer.code.binary(Binary::Add, a, b)));
         merged
@@ -177,9 +205,8 @@ fn fold(writer: &mut Writer<'_>, op: ReduceOp, total: Value, elements: &[Value])
         Some(&Instruction::Binary(Binary::Mul, a, b)) => Some([a, b]),
         _ => None,
     };
-    let may_contract = op == ReduceOp::Sum && ty.dtype.is_float() && writer.fused.may_regroup;
-    let Some(mut products) =
-        elements.iter().map(factors).collect::<Option<Vec<_>>>().filter(|_| may_contract)
+    let fuses_terms = op == ReduceOp::Sum && ty.dtype.is_float() && writer.fused.permissions.fused_terms;
+    let Some(mut products) = elements.iter().map(factors).collect::<Option<Vec<_>>>().filter(|_| fuses_terms)
     else {
         let fresh = writer.combine_all(op, elements);
         let fresh = if is_wider { writer.combine_elements(op, fresh) } else { fresh };

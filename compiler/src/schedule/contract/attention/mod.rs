@@ -91,9 +91,9 @@ impl<'a> Attention<'a> {
         self.outlet().finish(writer, vec![Totals { at, exists: None, values }]);
     }
 
-    /// `launch`, and if the keys are split, another that joins the parts.
-    fn after(&self, launch: Launch, target: &'static Target) -> Schedule {
-        Outlet::joining(&[self.outlet()], launch, target, self.scratch(), |writer, outlet, at| {
+    /// `launch`, and if the keys are split, another that joins the parts. Its `scratch` starts with [`Self::scratch`].
+    fn after(&self, launch: Launch, target: &'static Target, scratch: Vec<TensorType>) -> Schedule {
+        Outlet::joining(&[self.outlet()], launch, target, scratch, |writer, outlet, at| {
             let part = |split: i64| {
                 let place = self.statistics_at(&split.into(), &at);
                 let statistics = Statistics::load(writer, writer.scratch(1), &place);

@@ -46,7 +46,22 @@ fn relative(writer: &mut Writer<'_>, softmax: &Softmax, logit: Value, peak: Valu
     writer.code.unary(Unary::HardwareExp2, exponent)
 }
 
+/// For each of a lane's sums in a unit, which of the lane's rows it lies in.
+fn row_of_each_sum(writer: &Writer<'_>, unit: Unit) -> Vec<usize> {
+    unit.runs(&writer.lane).iter().flat_map(|run| run.elements.clone().map(|_| run.row)).collect()
+}
+
+/// A value for each row, as a vector with one for each sum.
+fn spread(writer: &mut Writer<'_>, row_of: &[usize], rows: &[Value]) -> Value {
+    writer.code.build(&Vec::from_iter(row_of.iter().map(|&row| rows[row])))
+}
+
 impl Running {
+    /// How many f32 the values of one with so many units have.
+    pub fn words(unit: Unit, [down, across]: [i64; 2]) -> i64 {
+        down * (2 * unit.rows(&0.into()).len() as i64 + across * unit.sums() as i64)
+    }
+
     pub fn new(writer: &mut Writer<'_>, unit: Unit, [down, across]: [i64; 2]) -> Self {
         let start = Statistics::empty(writer);
         let rows = vec![start; down as usize * unit.rows(&writer.lane).len()];
@@ -75,9 +90,7 @@ impl Running {
         softmax: &Softmax,
         logits: &[Value],
     ) -> Vec<Value> {
-        let row_of = Vec::from_iter(
-            unit.runs(&writer.lane).iter().flat_map(|run| run.elements.clone().map(|_| run.row)),
-        );
+        let row_of = row_of_each_sum(writer, unit);
         let per_unit = unit.rows(&writer.lane).len();
         let down = self.rows.len() / per_unit;
         let in_row = |writer: &mut Writer<'_>, units: &[Value], row: usize| -> Vec<Value> {
@@ -87,9 +100,6 @@ impl Running {
                 .flat_map(|&unit| own().map(move |element| (unit, element)))
                 .map(|(unit, element)| writer.code.extract(unit, element))
                 .collect()
-        };
-        let spread = |writer: &mut Writer<'_>, rows: &[Value]| {
-            writer.code.build(&Vec::from_iter(row_of.iter().map(|&row| rows[row])))
         };
 
         let (mut exponentials, across) = (Vec::new(), self.sums.len() / down);
@@ -105,7 +115,7 @@ impl Running {
                 decays.push(row.raise(writer, softmax, &own, unit.row_masks()));
                 peaks.push(row.peak);
             }
-            let [peak, decay] = [&peaks, &decays].map(|rows| spread(writer, rows));
+            let [peak, decay] = [&peaks, &decays].map(|rows| spread(writer, &row_of, rows));
             let band = Vec::from_iter(logits.iter().map(|&logits| relative(writer, softmax, logits, peak)));
             let added = writer.combine_all(ReduceOp::Sum, &band);
             for (number, row) in rows.iter_mut().enumerate() {
@@ -117,6 +127,23 @@ impl Running {
             exponentials.extend(band);
         }
         exponentials
+    }
+
+    /// That of the keys of both.
+    pub fn join(writer: &mut Writer<'_>, unit: Unit, softmax: &Softmax, [ours, theirs]: [Self; 2]) -> Self {
+        let (row_of, per_unit) = (row_of_each_sum(writer, unit), unit.rows(&writer.lane).len());
+        let pairs = ours.rows.iter().zip(&theirs.rows);
+        let (rows, decays): (Vec<_>, Vec<_>) =
+            pairs.map(|(&ours, &theirs)| Statistics::with_decays(writer, softmax, &[ours, theirs])).unzip();
+        let (mut sums, across) = (Vec::new(), ours.sums.len() * per_unit / rows.len());
+        for (number, (&ours, &theirs)) in ours.sums.iter().zip(&theirs.sums).enumerate() {
+            let band = &decays[number / across * per_unit..][..per_unit];
+            let [our_decay, their_decay] = [0, 1]
+                .map(|part| spread(writer, &row_of, &Vec::from_iter(band.iter().map(|decays| decays[part]))));
+            let decayed = writer.code.binary(Binary::Mul, ours, our_decay);
+            sums.push(writer.code.multiply_add(theirs, their_decay, decayed));
+        }
+        Self { rows, sums }
     }
 
     /// Applies the weight of each of the lane's rows.
@@ -147,6 +174,12 @@ impl Running {
             })
             .collect()
     }
+}
+
+fn decayed_sum(writer: &mut Writer<'_>, parts: impl Iterator<Item = Value>, decays: &[Value]) -> Value {
+    let decayed =
+        Vec::from_iter(parts.zip(decays).map(|(part, &decay)| writer.code.binary(Binary::Mul, part, decay)));
+    writer.combine_all(ReduceOp::Sum, &decayed)
 }
 
 fn across_lanes(writer: &mut Writer<'_>, masks: &[u32], op: Binary, own: Value) -> Value {
@@ -203,21 +236,21 @@ impl Statistics {
         writer.store(memory, &(offset + vector_at(&0.into(), 2)), pair);
     }
 
-    /// The statistics and sums of a row, from those of its parts.
-    pub fn join(writer: &mut Writer<'_>, softmax: &Softmax, parts: &[(Self, Value)]) -> (Self, Value) {
+    /// The statistics of a row from those of its parts, and the factor by which each part's sums decay.
+    fn with_decays(writer: &mut Writer<'_>, softmax: &Softmax, parts: &[Self]) -> (Self, Vec<Value>) {
         let peak = parts
             .iter()
-            .fold(parts[0].0.peak, |peak, (part, _)| writer.code.binary(Binary::MaxNumber, peak, part.peak));
-        let (mut totals, mut sums) = (Vec::new(), Vec::new());
-        for (part, own) in parts {
-            let decay = relative(writer, softmax, part.peak, peak);
-            totals.push(writer.code.binary(Binary::Mul, part.total, decay));
-            sums.push(writer.code.binary(Binary::Mul, *own, decay));
-        }
-        (
-            Self { peak, total: writer.combine_all(ReduceOp::Sum, &totals) },
-            writer.combine_all(ReduceOp::Sum, &sums),
-        )
+            .fold(parts[0].peak, |peak, part| writer.code.binary(Binary::MaxNumber, peak, part.peak));
+        let decays = Vec::from_iter(parts.iter().map(|part| relative(writer, softmax, part.peak, peak)));
+        let total = decayed_sum(writer, parts.iter().map(|part| part.total), &decays);
+        (Self { peak, total }, decays)
+    }
+
+    /// The statistics and sums of a row, from those of its parts.
+    pub fn join(writer: &mut Writer<'_>, softmax: &Softmax, parts: &[(Self, Value)]) -> (Self, Value) {
+        let (whole, decays) =
+            Self::with_decays(writer, softmax, &Vec::from_iter(parts.iter().map(|part| part.0)));
+        (whole, decayed_sum(writer, parts.iter().map(|part| part.1), &decays))
     }
 
     /// Provides the row's reductions, and gives what turns its sums into those of the graph's weights.

@@ -16,6 +16,7 @@ use crate::schedule::contract::slab::cell_elements;
 use crate::schedule::contract::{ENOUGH_WORKGROUPS, share_of_steps};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::long_depth::LongDepth;
 use crate::schedule::{Schedule, WORKGROUP_LANES, Writer, power_above, power_below};
 
 /// The vectors of keys that a lane reads in each step, beside as many of values.
@@ -60,7 +61,7 @@ pub(super) fn schedule(attention: Attention<'_>, target: &'static Target) -> Sch
             let part = layout.stream(writer, &attention, [&batch, &row, &tile], &split);
             layout.join_waves(writer, &attention, part, [&batch, &row, &tile], &split);
         });
-        attention.after(launch, target)
+        attention.after(launch, target, attention.scratch())
     })
 }
 
@@ -96,36 +97,50 @@ impl Layout {
         let zero = writer.constant(Scalar::zero(DType::F32), 1);
         let start = Statistics::empty(writer);
         let start = vec![start.peak, start.total, writer.code.splat(zero, value_width as usize)];
-        let end = writer.repeat(&steps, start, |writer, step, carried| {
-            let position = |turn: i64| ((&first + &step) * unroll + turn) * (lanes / team) + &number;
-            let keys = Vec::from_iter((0..unroll).map(|turn| writer.clamp(&position(turn), &extents[DEPTH])));
-            for (position, _) in &keys {
-                pieces.iter().for_each(|(piece, _)| writer.request(&[key], &at(position, piece)));
-                writer.request(&[attention.softmax.logit], &at(position, &0.into()));
-            }
-            keys.iter().for_each(|(position, _)| writer.request(&[value], &at(position, &0.into())));
-            let mut logits = Vec::new();
-            for (position, exists) in &keys {
-                let score = pieces.iter().fold(zero, |score, (piece, counts)| {
-                    let factors = [query, key].map(|operand| writer.value(operand, &at(position, piece)));
-                    let added = writer.add_products(score, factors, key_width);
-                    counts.map_or(added, |counts| writer.code.select(counts, added, score))
-                });
-                let score = sharers.combine(writer, ReduceOp::Sum, score);
-                logits.push(attention.logits(writer, score, &at(position, &0.into()), *exists));
-            }
-            let mut statistics = Statistics { peak: carried[0], total: carried[1] };
-            let masks = Vec::from_iter((0..teams.lanes.ilog2()).map(|bit| (team as u32) << bit));
-            let (decay, weights) = statistics.advance(writer, attention.softmax, &logits, &masks);
-            let mut sums = writer.code.binary(Binary::Mul, carried[2], decay);
-            for ((position, exists), weight) in keys.iter().zip(weights) {
-                let values = writer.value(value, &at(position, &0.into()));
-                let added = writer.code.multiply_add(weight, values, sums);
-                // Its weight is 0, but the last key's value, which it has read, may be infinite.
-                sums = exists.map_or(added, |exists| writer.code.select(exists, added, sums));
-            }
+        let mut add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
+            writer.repeat(steps, start.clone(), |writer, step, carried| {
+                let position = |turn: i64| ((first + &step) * unroll + turn) * (lanes / team) + &number;
+                let keys =
+                    Vec::from_iter((0..unroll).map(|turn| writer.clamp(&position(turn), &extents[DEPTH])));
+                for (position, _) in &keys {
+                    pieces.iter().for_each(|(piece, _)| writer.request(&[key], &at(position, piece)));
+                    writer.request(&[attention.softmax.logit], &at(position, &0.into()));
+                }
+                keys.iter().for_each(|(position, _)| writer.request(&[value], &at(position, &0.into())));
+                let mut logits = Vec::new();
+                for (position, exists) in &keys {
+                    let score = pieces.iter().fold(zero, |score, (piece, counts)| {
+                        let factors = [query, key].map(|operand| writer.value(operand, &at(position, piece)));
+                        let added = writer.add_products(score, factors, key_width);
+                        counts.map_or(added, |counts| writer.code.select(counts, added, score))
+                    });
+                    let score = sharers.combine(writer, ReduceOp::Sum, score);
+                    logits.push(attention.logits(writer, score, &at(position, &0.into()), *exists));
+                }
+                let mut statistics = Statistics { peak: carried[0], total: carried[1] };
+                let masks = Vec::from_iter((0..teams.lanes.ilog2()).map(|bit| (team as u32) << bit));
+                let (decay, weights) = statistics.advance(writer, attention.softmax, &logits, &masks);
+                let mut sums = writer.code.binary(Binary::Mul, carried[2], decay);
+                for ((position, exists), weight) in keys.iter().zip(weights) {
+                    let values = writer.value(value, &at(position, &0.into()));
+                    let added = writer.code.multiply_add(weight, values, sums);
+                    // Its weight is 0, but the last key's value, which it has read, may be infinite.
+                    sums = exists.map_or(added, |exists| writer.code.select(exists, added, sums));
+                }
+                vec![statistics.peak, statistics.total, sums]
+            })
+        };
+        let merge = |writer: &mut Writer<'_>, both: [&[Value]; 2]| {
+            let parts = both.map(|part| (Statistics { peak: part[0], total: part[1] }, part[2]));
+            let (statistics, sums) = Statistics::join(writer, attention.softmax, &parts);
             vec![statistics.peak, statistics.total, sums]
-        });
+        };
+        let end = match LongDepth::of(attention.fused) {
+            Some(long) => {
+                long.in_registers(writer, ([&first, &steps], unroll), start.clone(), &merge, &mut add_steps)
+            }
+            None => add_steps(writer, &first, &steps),
+        };
         let totals = teams.combine_each(writer, &[(ReduceOp::Sum, end[1]), (ReduceOp::Sum, end[2])]);
         (Statistics { peak: end[0], total: totals[0] }, totals[1])
     }

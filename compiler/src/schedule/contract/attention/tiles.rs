@@ -1,6 +1,7 @@
 //! Attention on matrix instructions: a workgroup owns a tile of queries, and the keys and values pass through
 //! shared memory.
 
+use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr, Target};
 
@@ -18,6 +19,7 @@ use crate::schedule::contract::unit::{Fragment, SIDE, Side, Unit};
 use crate::schedule::contract::{ENOUGH_WORKGROUPS, share_of_steps};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::long_depth::{LongDepth, Slot};
 use crate::schedule::{Schedule, Writer, power_within};
 
 const WAVES: i64 = 4;
@@ -62,59 +64,54 @@ impl Tiled<'_> {
         let Self { attention: attention @ Attention { fused, softmax, products, splits }, waves, .. } = *self;
         let [down, across] =
             [ROW, COLUMN].map(|axis| fused.extents[axis].div_ceil(waves.extents()[axis - ROW]));
-        let writer = Writer::new(fused, target, waves.lanes(target.wave_width), &attention.scratch());
-        let launch = writer.launch(
-            [&fused.extents[BATCH], &splits.into(), &down, &across],
-            |writer, [batch, split, row, column]| {
-                // Under a causal mask the last rows take longest, so they start first.
-                let row = writer.index(&(&down - 1 - row));
-                let tile = [&batch, &writer.bind(row, &down), &column];
-                let mut running = self.stream(writer, tile, &split);
-                let spare_bytes = writer.code.release_shared() as i64;
-                let shared = writer.code.shared(DType::F32, 2 * waves.extents()[0] as usize);
-                let rows =
-                    Vec::from_iter(self.rows(writer).into_iter().zip(running.statistics(writer, self.unit)));
-                rows.iter().for_each(|(row, statistics)| statistics.store(writer, shared, &(row * 2)));
-                let mut dtype = DType::F32;
-                if splits == 1 {
-                    let weight = |(row, statistics): &(Expr, Statistics)| {
-                        let (row, _) =
-                            writer.clamp(&(tile[1] * waves.extents()[0] + row), &fused.extents[ROW]);
-                        statistics.settle(writer, softmax, &point([(BATCH, &batch), (ROW, &row)]))
-                    };
-                    let weights = Vec::from_iter(rows.iter().map(weight));
-                    running.weigh(writer, self.unit, &weights);
-                    dtype = fused.entries[products[1].formula].dtype;
+        let grid = [fused.extents[BATCH].clone(), splits.into(), down.clone(), across];
+        let (lanes, long, mut scratch) =
+            (waves.lanes(target.wave_width), LongDepth::of(fused), attention.scratch());
+        let words = Running::words(self.unit, waves.units);
+        scratch.extend(long.as_ref().map(|long| long.scratch(element_count(&grid), lanes, words)));
+        let launch = Writer::new(fused, target, lanes, &scratch).launch(grid.each_ref(), |writer, index| {
+            let long = long.map(|long| (long, Slot::new(writer, &scratch, &flatten(&index, &grid))));
+            let [batch, split, row, column] = index;
+            // Under a causal mask the last rows take longest, so they start first.
+            let row = writer.index(&(&down - 1 - row));
+            let tile = [&batch, &writer.bind(row, &down), &column];
+            let mut running = self.stream(writer, tile, &split, long);
+            let spare_bytes = writer.code.release_shared() as i64;
+            let shared = writer.code.shared(DType::F32, 2 * waves.extents()[0] as usize);
+            let rows =
+                Vec::from_iter(self.rows(writer).into_iter().zip(running.statistics(writer, self.unit)));
+            rows.iter().for_each(|(row, statistics)| statistics.store(writer, shared, &(row * 2)));
+            let mut dtype = DType::F32;
+            if splits == 1 {
+                let weight = |(row, statistics): &(Expr, Statistics)| {
+                    let (row, _) = writer.clamp(&(tile[1] * waves.extents()[0] + row), &fused.extents[ROW]);
+                    statistics.settle(writer, softmax, &point([(BATCH, &batch), (ROW, &row)]))
+                };
+                let weights = Vec::from_iter(rows.iter().map(weight));
+                running.weigh(writer, self.unit, &weights);
+                dtype = fused.entries[products[1].formula].dtype;
+            }
+            let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
+            let products = vec![(dtype, &running.sums[..])];
+            Drain { unit: self.unit, waves, tile, products, spare_bytes }.write(writer, |writer, vectors| {
+                for (row, Totals { at, exists, .. }) in &vectors {
+                    let statistics = Statistics::load(writer, shared, &(row * 2));
+                    match splits {
+                        // For an epilogue that needs the row's reductions.
+                        1 => _ = statistics.settle(writer, softmax, at),
+                        _ => writer.when(*exists, |writer| {
+                            statistics.store(writer, writer.scratch(1), &attention.statistics_at(&split, at))
+                        }),
+                    }
                 }
-                let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
-                let products = vec![(dtype, &running.sums[..])];
-                Drain { unit: self.unit, waves, tile, products, spare_bytes }.write(
+                attention.outlet().take(
                     writer,
-                    |writer, vectors| {
-                        for (row, Totals { at, exists, .. }) in &vectors {
-                            let statistics = Statistics::load(writer, shared, &(row * 2));
-                            match splits {
-                                // For an epilogue that needs the row's reductions.
-                                1 => _ = statistics.settle(writer, softmax, at),
-                                _ => writer.when(*exists, |writer| {
-                                    statistics.store(
-                                        writer,
-                                        writer.scratch(1),
-                                        &attention.statistics_at(&split, at),
-                                    )
-                                }),
-                            }
-                        }
-                        attention.outlet().take(
-                            writer,
-                            &split,
-                            vectors.into_iter().map(|(_, totals)| totals).collect(),
-                        );
-                    },
+                    &split,
+                    vectors.into_iter().map(|(_, totals)| totals).collect(),
                 );
-            },
-        );
-        attention.after(launch, target)
+            });
+        });
+        attention.after(launch, target, scratch)
     }
 
     /// The rows of the tile in which this lane has sums.
@@ -125,7 +122,13 @@ impl Tiled<'_> {
     }
 
     /// Takes a tile through its split's share of the keys.
-    fn stream(&self, writer: &mut Writer<'_>, [batch, row, column]: [&Expr; 3], split: &Expr) -> Running {
+    fn stream(
+        &self,
+        writer: &mut Writer<'_>,
+        [batch, row, column]: [&Expr; 3],
+        split: &Expr,
+        long: Option<(LongDepth, Slot)>,
+    ) -> Running {
         let Self { attention: Attention { fused, softmax, products, splits }, unit, waves, .. } = *self;
         let [[query, key], [_, value]] = products.map(|product| product.operands);
         let (target, [height, width]) = (writer.code.target(), waves.extents());
@@ -145,7 +148,7 @@ impl Tiled<'_> {
         }
         let (first, steps) = share_of_steps(&keys.div_ceil(length), split, splits);
         let span = |axis, number: &Expr, length| Span { axis, number: number.clone(), length };
-        let (inner, along_keys) = (span(INNER, &0.into(), self.inner), span(DEPTH, &first, length));
+        let inner = span(INNER, &0.into(), self.inner);
         let operand = |formula, side, lines, depth| Operand {
             formula,
             side,
@@ -179,19 +182,20 @@ impl Tiled<'_> {
         }
         let weights =
             unit.matrix.is_none().then(|| Slab::new(writer, unit.dtype, [1, height, length], false));
-        let operands = vec![
-            Operand { is_chained: true, ..operand(key, Side::Right, along_keys.clone(), inner) },
-            operand(value, Side::Right, span(COLUMN, column, width), along_keys),
-        ];
-        let pipeline = Pipeline::new(writer, operands, unit, lanes, is_direct);
         let rows = Vec::from_iter(
             self.rows(writer).iter().map(|own| writer.clamp(&(row * height + own), &fused.extents[ROW]).0),
         );
 
         let scoring = Waves { units: [waves.units[0], length / SIDE], ..waves };
         let start = Running::new(writer, unit, waves.units);
-        let carried =
-            pipeline.run(writer, &steps, start.values(), |writer, [step, copy], carried| {
+        let mut add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
+            let along_keys = span(DEPTH, first, length);
+            let operands = vec![
+                Operand { is_chained: true, ..operand(key, Side::Right, along_keys.clone(), inner.clone()) },
+                operand(value, Side::Right, span(COLUMN, column, width), along_keys),
+            ];
+            let pipeline = Pipeline::new(writer, operands, unit, lanes, is_direct);
+            pipeline.run(writer, steps, start.values(), |writer, [step, copy], carried| {
                 let zeros = vec![unit.zeros(writer); (scoring.units[0] * scoring.units[1]) as usize];
                 let scores =
                     unit.over_depth(writer, self.inner / unit.depth(), zeros, |writer, round, scores| {
@@ -206,7 +210,7 @@ impl Tiled<'_> {
                     .chunks(rows.len() / waves.units[0] as usize)
                     .zip(scores.chunks(scoring.units[1] as usize))
                 {
-                    let first_key = (&first + step) * length;
+                    let first_key = (first + step) * length;
                     logits.extend(scores.iter().zip(0..).map(|(&scores, number)| {
                         self.logits(writer, scores, batch, rows, &first_key, number)
                     }));
@@ -231,8 +235,19 @@ impl Tiled<'_> {
                         unit.multiply_all(writer, [&left, &right], sums);
                     });
                 running.values()
-            });
-        start.with_values(carried)
+            })
+        };
+        let merge = |writer: &mut Writer<'_>, both: [&[Value]; 2]| {
+            Running::join(writer, unit, softmax, both.map(|values| start.with_values(values.to_vec())))
+                .values()
+        };
+        start.with_values(match &long {
+            Some((long, slot)) => {
+                let steps = ([&first, &steps], length);
+                long.through_scratch(writer, steps, (slot, start.values()), &merge, &mut add_steps)
+            }
+            None => add_steps(writer, &first, &steps),
+        })
     }
 
     /// The logits for the scores of one unit along these rows.
