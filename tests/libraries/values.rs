@@ -5,7 +5,7 @@ use wavefuse::DType::{BF16, F16, F32, F64, I8};
 use crate::fixture::Rocm;
 
 /// Runs a product of each kind through the library, and gives the calls that it got, without their solutions.
-fn calls(library: &str) -> Vec<String> {
+fn calls(library: &str, options: &str) -> Vec<String> {
     let rocm = Rocm::new();
     rocm.install(library, &[]).model(
         &[
@@ -29,6 +29,8 @@ fn calls(library: &str) -> Vec<String> {
             ("bias", F16, &[13]),
             ("y", F32, &[2, 5]),
             ("v", F32, &[5, 14]),
+            ("long", F32, &[2, 16_390]),
+            ("deep", F32, &[16_390, 15]),
         ],
         "(
             a @ b,
@@ -41,9 +43,10 @@ fn calls(library: &str) -> Vec<String> {
             (s[1] as f32) @ (t as f32),
             gelu_tanh(x @ w + bias),
             relu(y @ v),
+            long @ deep,
         )",
     );
-    let (run, _) = rocm.run_model(&format!("--provider {library}"), &[]);
+    let (run, _) = rocm.run_model(&format!("--provider {library} {options}"), &[]);
     assert_eq!(run.errors, "");
     let count = |event: &str| run.own.iter().filter(|line| line.ends_with(event)).count();
     assert_eq!(count(" create"), count(" destroy"), "a handle or descriptor is leaked");
@@ -53,7 +56,7 @@ fn calls(library: &str) -> Vec<String> {
 }
 
 /// Column-major: m is our number of columns, and the first letter is about our right operand.
-const BOTH: [&str; 8] = [
+const BOTH: [&str; 10] = [
     "i8 NN m=10 n=3 k=12 batches=1",
     "f16 NN m=12 n=2 k=8 batches=1",
     "f16 NN m=3 n=5 k=7 batches=1",
@@ -63,11 +66,14 @@ const BOTH: [&str; 8] = [
     "f16 TN m=4 n=2 k=8 batches=2",
     // hipBLASLt's ReLU would turn NaN into 0.
     "f32 NN m=14 n=2 k=5 batches=1",
+    // A long depth comes as a batch of blocks, and what is left.
+    "f32 NN m=15 n=2 k=2048 batches=8",
+    "f32 NN m=15 n=2 k=6 batches=1",
 ];
 
 #[track_caller]
-fn assert_calls(library: &str, own: &[&str]) {
-    let calls = calls(library);
+fn assert_calls(library: &str, options: &str, own: &[&str]) {
+    let calls = calls(library, options);
     for call in BOTH.iter().chain(own) {
         assert!(calls.contains(&call.to_string()), "no `{call}` in {calls:#?}");
     }
@@ -75,10 +81,11 @@ fn assert_calls(library: &str, own: &[&str]) {
 
 #[test]
 fn through_rocblas() {
-    assert_calls("rocblas", &["f64 NT m=9 n=2 k=5 batches=1", "f16 NN m=13 n=3 k=6 batches=1"]);
+    assert_calls("rocblas", "", &["f64 NT m=9 n=2 k=5 batches=1", "f16 NN m=13 n=3 k=6 batches=1"]);
 }
 
 #[test]
 fn through_hipblaslt() {
-    assert_calls("hipblaslt", &["f16 NN m=13 n=3 k=6 batches=1 bias activation"]);
+    assert_calls("hipblaslt", "", &["f16 NN m=13 n=3 k=6 batches=1"]);
+    assert_calls("hipblaslt", "--rules reassociate", &["f16 NN m=13 n=3 k=6 batches=1 bias activation"]);
 }

@@ -54,7 +54,7 @@ impl LongDepth {
     /// The scratch tensor for [`Self::through_scratch`], if each lane has so many `words`. It is empty where the
     /// depth is not long.
     pub fn scratch(&self, workgroups: Expr, lanes: i64, words: i64) -> TensorType {
-        TensorType::new(DType::F32, [self.indicator() * workgroups, words.into(), lanes.into()])
+        TensorType::new(DType::F32, [self.indicator() * workgroups, lanes.into(), words.into()])
     }
 
     /// The sums over `steps`, from `first` on, each of which adds `step_depth` terms to a sum. The totals of the
@@ -79,7 +79,7 @@ impl LongDepth {
     }
 
     /// As [`Self::in_registers`], for a tile whose sums leave no registers free. The totals of the earlier blocks
-    /// wait in the workgroup's `slot`. A depth that turns out to be short is one block, and never touches that.
+    /// wait in the lane's `slot`. A depth that turns out to be short is one block, and never touches that.
     pub fn through_scratch<'a>(
         &self,
         writer: &mut Writer<'a>,
@@ -119,27 +119,27 @@ impl LongDepth {
     }
 }
 
-/// A workgroup's part of the tensor that [`LongDepth::scratch`] describes. Each lane reads only what it wrote.
+/// A lane's part of the tensor that [`LongDepth::scratch`] describes. No other lane touches it. Its words lie side
+/// by side, so that one address in a register reaches them all.
 pub struct Slot {
     memory: Memory,
     start: Expr,
-    lanes: i64,
 }
 
 impl Slot {
-    /// That of the workgroup with this number, in the last of the kernel's `scratch` tensors.
+    /// That of this lane of the workgroup with this number, in the last of the kernel's `scratch` tensors.
     pub fn new(writer: &Writer<'_>, scratch: &[TensorType], workgroup: &Expr) -> Self {
         let number = scratch.len() - 1;
-        let [_, words, lanes] = &scratch[number].shape[..] else { unreachable!("it holds the totals") };
-        Self { memory: writer.scratch(number), start: workgroup * words * lanes, lanes: lanes.high() }
+        let [_, lanes, words] = &scratch[number].shape[..] else { unreachable!("it holds the totals") };
+        Self { memory: writer.scratch(number), start: (workgroup * lanes + &writer.lane) * words }
     }
 
-    /// Where this lane keeps each of the values: all lanes' first values lie side by side, then their second.
+    /// Where each of the values is kept.
     fn offsets(&self, writer: &Writer<'_>, values: &[Value]) -> Vec<Expr> {
         let (mut offsets, mut words) = (Vec::new(), 0);
         for &value in values {
             let width = writer.code.type_of(value).width as i64;
-            offsets.push(&self.start + words * self.lanes + vector_at(&writer.lane, width));
+            offsets.push(&self.start + words + vector_at(&0.into(), width));
             words += width;
         }
         offsets

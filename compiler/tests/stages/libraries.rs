@@ -59,6 +59,29 @@ fn a_library_applies_only_the_gelu_that_it_has() {
     }
 }
 
+#[cfg(feature = "llvm")]
+#[test]
+fn by_default_a_library_adds_the_bias_but_applies_no_gelu() {
+    for (body, expected) in
+        [("x @ w + b", "library+bias g, library gk"), ("gelu_tanh(x @ w + b)", "library gk")]
+    {
+        assert_eq!(routes(HALVES, body, "gfx942", RuleSet::Accurate).0, expected, "{body}");
+    }
+}
+
+#[test]
+fn a_library_gets_a_long_depth_only_in_blocks() {
+    for (parameters, expected) in [
+        ("a: f32[4, 16384], b: f32[16384, 4]", "library g"),
+        ("a: f32[4, 16385], b: f32[16385, 4]", "library/blocks ggk"),
+        ("a: bf16[4, k], b: bf16[k, 4]", "library g, library/blocks ggk"),
+        ("a: f32[2, 4, 16385], b: f32[2, 16385, 4]", ""),
+        ("a: f64[4, 16385], b: f64[16385, 4]", "library g"),
+    ] {
+        assert_eq!(routes(parameters, "a @ b", "cpu", RuleSet::Accurate).0, expected, "{parameters}");
+    }
+}
+
 #[test]
 fn a_key_tells_layouts_and_epilogues_apart_but_not_sizes() {
     let key = |parameters: &str, body| routes(parameters, body, "cpu", RuleSet::Reassociate).1;

@@ -9,6 +9,7 @@ use super::drain::Waves;
 use super::outlet::Product;
 use super::unit::{SIDE, Side, Unit};
 use crate::formula::{COLUMN, DEPTH, Entry, Formula, FormulaId, Fused, ROW, position_or_push};
+use crate::schedule::long_depth::LongDepth;
 use crate::schedule::{power_above, power_within};
 
 /// One slab of every operand, where that waits in registers on its way. Two copies of it leave room for a
@@ -50,7 +51,8 @@ impl Tiling {
         let mut waves = Waves { counts: [1, 1, parts], units: [fit(ROW, tile[0]), fit(COLUMN, tile[1])] };
         let unit_words = (products.len() * unit.sums() * unit.dtype.widened().bytes() / 4) as i64;
         let (operands, _) = distinct_operands(products);
-        let is_lean = operands.len() == 2 && is_lean(fused, &operands, tile);
+        let is_lean =
+            operands.len() == 2 && is_lean(fused, &operands, tile) && LongDepth::of(fused).is_none();
         loop {
             let lines: i64 = operands.iter().map(|&(side, _)| waves.extents()[side as usize]).sum();
             let slice_bytes = lines * unit.dtype.bytes() as i64;
