@@ -14,6 +14,7 @@ use std::time::SystemTime;
 
 use wavefuse_format::{decode_with_tensors, encode_without_tensors};
 use wavefuse_ir::{Graph, Program, Target, Tensor};
+use wavefuse_runtime::TemporaryFile;
 
 use crate::{Error, Options, files, integrity};
 
@@ -91,11 +92,10 @@ impl Slot {
     /// It does not wait for the disk: after a crash the digest tells.
     fn write(&self, contents: &[u8]) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(self.digest(contents).as_bytes())?;
-        file.write_all(contents)?;
-        file.persist(self.path())?;
-        Ok(())
+        let mut file = TemporaryFile::new(&self.folder, 0o600)?;
+        file.file().write_all(self.digest(contents).as_bytes())?;
+        file.file().write_all(contents)?;
+        file.persist(&self.path())
     }
 }
 

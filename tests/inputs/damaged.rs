@@ -14,7 +14,7 @@ const POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:4d
 const RUN: &str = "--device reference --input x=x.npy --outputs y.safetensors";
 
 /// `y = x + w`, with `w` in another file.
-fn external(location: &str) -> proto::Graph {
+pub fn external(location: &str) -> proto::Graph {
     let external_data = vec![proto::Entry { key: "location".into(), value: location.into() }];
     let w = proto::Tensor {
         data_location: 1,

@@ -5,9 +5,10 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use wavefuse::{Tensor, Weights};
-use wavefuse_onnx::proto::{self, Message};
+use wavefuse_onnx::proto::Message;
 
-use crate::onnx::{graph, stored, tensor};
+use crate::damaged::external;
+use crate::onnx::{stored, tensor};
 use crate::sandbox::{Sandbox, floats, npy, npz};
 
 const OUTPUTS: &str = "--device reference --outputs y.safetensors";
@@ -143,18 +144,6 @@ fn no_shard_is_written_over_and_a_wrong_index_is_refused() {
     }
 }
 
-/// A model that adds a `w` of three floats, which lies in the file `data`.
-fn with_external_data() -> proto::Graph {
-    let external_data = vec![proto::Entry { key: "location".into(), value: "data".into() }];
-    let w = proto::Tensor {
-        data_location: 1,
-        external_data,
-        raw_data: Default::default(),
-        ..stored("w", "f32[3]")
-    };
-    proto::Graph { initializer: vec![w], ..graph("x:f32[2,3]", "y = Add x w", "y") }
-}
-
 #[test]
 fn external_data_may_be_a_shared_blob_of_the_hubs_cache_and_nothing_else() {
     const REPOSITORY: &str = "hub/models--owner--name";
@@ -170,7 +159,7 @@ fn external_data_may_be_a_shared_blob_of_the_hubs_cache_and_nothing_else() {
     for folder in [&*snapshot, &own, "hub/blobs/0a", "hub/blobs/ff", "hub/blobs/keys", "blobs/0a"] {
         fs::create_dir_all(path(folder)).unwrap();
         sandbox.write(&format!("{folder}/weights"), tensor("f32[3] 10 20 30").bytes());
-        sandbox.write_model(&format!("{folder}/graph"), with_external_data());
+        sandbox.write_model(&format!("{folder}/graph"), external("data"));
     }
     sandbox.write("hub/token", [0; 12]);
     relink(&format!("{snapshot}/data"), &format!("{own}/etag"));
@@ -193,7 +182,7 @@ fn external_data_may_be_a_shared_blob_of_the_hubs_cache_and_nothing_else() {
 fn a_test_folders_tolerances_may_have_a_byte_order_mark_and_its_files_are_not_written_over() {
     let sandbox = Sandbox::new();
     fs::create_dir_all(sandbox.0.path().join("all/add/test_data_set_0")).unwrap();
-    sandbox.write_model("all/add/model.onnx", with_external_data());
+    sandbox.write_model("all/add/model.onnx", external("data"));
     sandbox.write("all/add/data", Tensor::new(&[3], &[0.25_f32; 3]).unwrap().bytes());
     for file in ["input_0.pb", "output_0.pb"] {
         sandbox.write(&format!("all/add/test_data_set_0/{file}"), stored("", "f32[2,3]").encode_to_vec());
