@@ -93,8 +93,10 @@ impl Step<'_> {
     fn own_error(&self, op: MapOp, [a, b, _]: [f64; 3], result: f64) -> f64 {
         let (dtype, wide) = (self.value.dtype(), self.value.dtype().widened());
         let is_special = |x: f64| x == 0.0 || x.is_infinite();
+        let is_fused = op == Mul && self.liberties.may_stay_unrounded;
         if !dtype.is_float() || !result.is_finite() {
-            return 0.0;
+            // Inside a multiply-add, a product that is too large for f64 is still finite.
+            return if is_fused && a.is_finite() && b.is_finite() { UNBOUNDED } else { 0.0 };
         }
         if self.is_function(op) {
             let error = match dtype == wide {
@@ -112,7 +114,7 @@ impl Step<'_> {
             _ if is_special(a) || is_special(b) => 0.0,
             Mul | Div | Sqrt if self.liberties.may_be_restated => MATH_ULPS * ulp(wide, result),
             // `result` is rounded already, and a multiply-add shows whether that changed it.
-            Mul if dtype == DType::F64 && self.liberties.may_stay_unrounded => {
+            Mul if is_fused && dtype == DType::F64 => {
                 let may_hide_error = result.abs() < least_normal(dtype) / ulp(dtype, 1.0);
                 let is_rounded = may_hide_error || a.mul_add(b, -result) != 0.0;
                 if is_rounded { ulp(dtype, result) } else { 0.0 }
