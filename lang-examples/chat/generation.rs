@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 use crate::config::Config;
 
 /// What transformers takes for `top_k` if a model that samples does not set it.
-const DEFAULT_TOP_K: usize = 50;
+const DEFAULT_TOP_K: i64 = 50;
+/// Old versions of transformers wrote this default into every file, and later ones take it for no setting.
+const UNSET_MAX_LENGTH: usize = 20;
 
 #[derive(Deserialize)]
 pub struct Generation {
@@ -24,7 +26,7 @@ pub struct Generation {
     do_sample: Option<bool>,
     repetition_penalty: Option<f64>,
     temperature: Option<f64>,
-    top_k: Option<usize>,
+    top_k: Option<i64>,
     top_p: Option<f64>,
     min_p: Option<f64>,
 }
@@ -38,6 +40,7 @@ impl Generation {
             None => ("config.json", config.rest.clone()),
         };
         let mut generation = Self::deserialize(&settings).map_err(|error| format!("{file}: {error}"))?;
+        generation.max_length = generation.max_length.filter(|&length| length != UNSET_MAX_LENGTH);
         if is_greedy {
             (generation.do_sample, generation.repetition_penalty) = (None, None);
         } else {
@@ -63,18 +66,21 @@ impl Generation {
             "watermarking_config": [null], "max_time": [null],
         });
         refuse_others(file, settings, &implemented)?;
-        let mut ranges = vec![("repetition_penalty", self.repetition_penalty, f64::MIN_POSITIVE, f64::MAX)];
+        let require = |name: &str, holds: fn(f64) -> bool, range: &str| match settings[name].as_f64() {
+            Some(value) if !holds(value) => {
+                Err(format!("{file} sets {name} to {}; it must be {range}", settings[name]))
+            }
+            _ => Ok(()),
+        };
+        require("repetition_penalty", |penalty| penalty > 0.0, "above 0")?;
         if self.samples() {
             let implemented =
                 json!({ "typical_p": [1], "epsilon_cutoff": [0], "eta_cutoff": [0], "top_h": [null] });
             refuse_others(file, settings, &implemented)?;
-            ranges.push(("temperature", self.temperature, f64::MIN_POSITIVE, f64::MAX));
-            ranges.extend([("top_p", self.top_p, 0.0, 1.0), ("min_p", self.min_p, 0.0, 1.0)]);
-        }
-        for (name, value, least, most) in ranges {
-            if value.is_some_and(|value| !(least..=most).contains(&value)) {
-                let range = if most == 1.0 { "from 0 to 1" } else { "above 0" };
-                return Err(format!("{file} sets {name} to {}; it must be {range}", settings[name]).into());
+            require("temperature", |temperature| temperature > 0.0, "above 0")?;
+            require("top_k", |count| count >= 0.0, "0 or more")?;
+            for name in ["top_p", "min_p"] {
+                require(name, |share| (0.0..=1.0).contains(&share), "from 0 to 1")?;
             }
         }
         Ok(())
@@ -118,7 +124,8 @@ impl Generation {
     /// For falling scores, the relative probabilities of those that pass top-k, then top-p, and then min-p.
     fn weights(&self, scores: &[f64]) -> Vec<f64> {
         // A `top_k` of 0 keeps all, and scores that tie with the last one kept stay too.
-        let last = self.top_k.unwrap_or(DEFAULT_TOP_K).checked_sub(1).and_then(|last| scores.get(last));
+        let last =
+            usize::try_from(self.top_k.unwrap_or(DEFAULT_TOP_K) - 1).ok().and_then(|last| scores.get(last));
         let best = scores.iter().take_while(|&score| last.is_none_or(|last| score >= last));
         let temperature = self.temperature.unwrap_or(1.0);
         let weights = Vec::from_iter(best.map(|score| ((score - scores[0]) / temperature).exp()));

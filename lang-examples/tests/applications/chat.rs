@@ -132,10 +132,20 @@ fn a_penalty_lowers_the_logits_of_either_sign_and_max_length_counts_the_prompt()
 }
 
 #[test]
+fn settings_that_have_no_effect_in_transformers_pass() {
+    let settings = json!({
+        "max_length": 20, "do_sample": false, "temperature": 0, "top_k": -1, "typical_p": 0.5, "num_beams": 1,
+        "repetition_penalty": 1.0, "bad_words_ids": null, "guidance_scale": 1.0,
+    });
+    assert_eq!(generated([0.0, 1.0, 0.0], &settings, &[]).unwrap(), [1; 256]);
+}
+
+#[test]
 fn other_ways_to_generate_are_refused() {
     let changes = json!({
         "num_beams": 4, "no_repeat_ngram_size": 2, "suppress_tokens": [1], "stop_strings": ["c"],
-        "min_new_tokens": 3, "typical_p": 0.9, "temperature": 0, "top_p": 1.5, "repetition_penalty": -1,
+        "min_new_tokens": 3, "typical_p": 0.9, "temperature": 0, "top_p": 1.5, "top_k": -1,
+        "repetition_penalty": -1,
     });
     for (name, value) in changes.as_object().unwrap() {
         let error = generated([0.0; 3], &json!({ "do_sample": true, name: value }), &[]).unwrap_err();
