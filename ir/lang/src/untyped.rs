@@ -17,8 +17,10 @@ use crate::{Number, Value};
 /// Arithmetic on constants is done as the graph is built if no tensor in it is larger than this, which holds a filter,
 /// a stencil or a table of coefficients.
 const MAX_FOLDED_ELEMENTS: i64 = 4096;
-/// The most nodes in such arithmetic. Each step is folded alone, so this bounds one function of the library.
-const MAX_FOLDED_NODES: usize = 256;
+/// The most elements in all tensors of one such step, which keeps it to milliseconds.
+const MAX_FOLDED_WORK: i64 = 1 << 19;
+/// To copy and evaluate a node takes about as long as so many elements.
+const WORK_OF_A_NODE: i64 = 64;
 /// To work out so many elements of a constant takes about as long as one step of a program.
 const ELEMENTS_IN_A_STEP: usize = 4;
 
@@ -132,13 +134,12 @@ impl Operands {
             return plain;
         };
 
-        let is_literal = self.only_moves
-            && !has(|leaf| {
-                matches!(
-                    leaf,
-                    Value::Number(Number::Deferred(..)) | Value::Untyped(Untyped { is_literal: false, .. })
-                )
-            });
+        let are_literal = !has(|leaf| {
+            matches!(
+                leaf,
+                Value::Number(Number::Deferred(..)) | Value::Untyped(Untyped { is_literal: false, .. })
+            )
+        });
         let mut results = Vec::new();
         for (position, result) in wide.tuple_items().iter().enumerate() {
             // The function gave no tensor, but its shape.
@@ -147,10 +148,18 @@ impl Operands {
                 Value::Tensor(id) => Some(id),
                 _ => None,
             };
-            let literal = if is_literal { Some(node) } else { folded(builder, node) };
+            let literal = match (are_literal, self.only_moves) {
+                (true, true) => Some(node),
+                (true, false) => folded(builder, node),
+                (false, _) => None,
+            };
             // Constants that meet a run's data are rounded to the default type once, from their full precision.
             let plain = if literal.is_some() { own(&plain) } else { own(&in_type(builder, default_dtype)) };
             results.push(match builder.ty(node).dtype == wide_dtype {
+                // An array of integers gave its type to the whole floats beside it, as in `pad([1, 2], 1, 0.0)`.
+                true if let Some(plain) = plain.filter(|&plain| builder.ty(plain).dtype != default_dtype) => {
+                    Value::Tensor(plain)
+                }
                 true => Value::Untyped(Untyped {
                     wide: literal.unwrap_or(node),
                     plain,
@@ -199,12 +208,13 @@ fn folded(builder: &mut Builder, result: NodeId) -> Option<NodeId> {
     if matches!(builder.node(result).op, Op::Fill(_)) {
         return Some(result);
     }
-    let mut count = 0;
+    let mut work = 0;
     let nodes = ancestors(result, |id| {
         let node = builder.node(id);
-        count += 1;
-        let is_small = count <= MAX_FOLDED_NODES && node.ty.elements().as_constant()? <= MAX_FOLDED_ELEMENTS;
-        (is_small && !matches!(node.op, Op::Input(_)) && node.symbols().is_empty())
+        let elements =
+            node.ty.elements().as_constant().filter(|&elements| elements <= MAX_FOLDED_ELEMENTS)?;
+        work += WORK_OF_A_NODE + elements;
+        (work <= MAX_FOLDED_WORK && !matches!(node.op, Op::Input(_)) && node.symbols().is_empty())
             .then(|| node.op.operands())
     })?;
     let (mut part, mut copies) = (Builder::default(), HashMap::new());

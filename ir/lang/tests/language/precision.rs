@@ -43,6 +43,7 @@ fn through_arithmetic() {
          one * (w[None, ..1] @ [[2.0]]) => f64[1, 1] 0.2
          1f32 * ([1700000001.0] - 1700000000) => f32[1] 1.0
          1f16 * ([1e300, 2e300] / 1e300) => f16[2] 1.0 2.0
+         let mut v = [1e9 + 1]; for _ in 0..99 { v = concat([v, [1e9]]); } 1f32 * sum(v - 1e9) => f32[] 1.0
          [1e-50] > 0 => bool[1] true
          let mut v = [0.1]; for _ in 0..3 { v = v * 2; } one * v => f64[1] 0.8",
     );
@@ -71,6 +72,7 @@ fn with_no_type_in_sight_they_have_the_default_one() {
         "w[:, None] => f32[2, 1] 0.1 0.44444445
          w * 2 => f32[2] 0.2 0.8888889
          if yes { 1 } else { 2 } => i64[2] 1 2
+         pad([1, 2], 1, 0.0) => i64[4] 0 1 2 0
          zeros(1, w[None].dtype) => f32[1] 0.0",
     );
 }
