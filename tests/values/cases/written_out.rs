@@ -35,6 +35,20 @@ pub fn written_out_halves(on: &Rig) {
     }
 }
 
+/// No sum of these elements is exact, and the last one's overflows.
+pub fn written_out_norm_of_constant_rows(on: &Rig) {
+    let means = ["mean(x, -1, keepdims = true)", "sum(x, -1, keepdims = true) / n"];
+    for (dtype, mean) in [F32, F64].into_iter().zip(means).filter(|_| !on.is_plain()) {
+        let text = format!(
+            "pub fn f(x: {dtype}[m, n]) {{ let d = x - {mean}; d / sqrt(mean(d * d, -1, keepdims = true) + 1e-30) }}"
+        );
+        let rows = [0.1, -7.7, 1234.567, 3e37].map(|element| [element; 771]);
+        let x = Tensor::new(&[4, 771], rows.as_flattened()).unwrap().cast(dtype).unwrap();
+        let found = on.run(&text, &[x]).remove(0).cast(F64).unwrap();
+        assert_eq!(found.as_slice::<f64>().unwrap(), [0.0; 4 * 771], "{text}");
+    }
+}
+
 pub fn written_out_launches(on: &Rig) {
     let rows = "x: T[m, 200], gain: T[200]";
     let norm = "let d = x - mean(x, -1)[.., None]; d / sqrt(mean(d * d, -1)[.., None] + 1e-5) * gain";

@@ -109,6 +109,7 @@ fn other_arithmetic_keeps_its_bits() {
         "x / sqrt(w)",
         "flip(x) / sqrt(v)",
         "x / sum(x, -1, keepdims = true)",
+        "e * (1 / select(total < 1, 1, total))",
         "x * (1 + erf(x))",
         "x * tanh(x) * 0.5",
         "(layer_norm(x) * w + b, rms_norm(x) * w, softmax(x) * w, log(softmax(x)), gelu(x) * 1.001)",

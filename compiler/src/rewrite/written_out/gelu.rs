@@ -26,7 +26,7 @@ pub fn ending_at(graph: &Graph, result: NodeId, is_gelu: &[bool]) -> Option<Form
     while let Some(id) = pending.pop_last() {
         if pending.is_empty() && has_function && computes_gelu(graph, id, &steps) {
             steps.reverse();
-            return Some(Form { kind: Kind::Gelu, steps });
+            return Some(Form { kind: Kind::Gelu, x: id, steps });
         }
         let Op::Map(op, operands) = &graph[id].op else { return None };
         let is_step = match *op {

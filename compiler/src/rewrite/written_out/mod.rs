@@ -1,11 +1,13 @@
 //! Norms, softmaxes and GELU that a front end wrote out operator by operator.
 //!
 //! In f16 or bf16 each of those operators rounds, and a square overflows from 256 on. So a recognised form is worked
-//! in f32 and rounded once, as the library's function is. In f32 and f64 it stays as written, with its divisions.
+//! in f32 and rounded once, as the library's function is. In f32 and f64 it keeps its operators, divisions included.
+//! In every type, the layer norm of a constant row becomes exactly 0.
 //!
 //! These rules run once, on the graph, before the e-graph is built. The wider form is chosen for its accuracy, and
 //! extraction by cost would never take it.
 
+mod constant_rows;
 mod gelu;
 mod rows;
 
@@ -15,14 +17,17 @@ use wavefuse_ir::index::Atom;
 use wavefuse_ir::ops::Built;
 use wavefuse_ir::{Builder, DType, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, TensorType};
 
+use constant_rows::Statistics;
 use rows::Rows;
 
 /// The most operators in one form. The longest that exporters write has about 30, with its views and casts.
 const MAX_STEPS: usize = 64;
 
-/// A written-out function of a 16-bit tensor.
+/// A written-out function.
 struct Form {
     kind: Kind,
+    /// Its argument.
+    x: NodeId,
     /// Its nodes in order, so the result is the last. Whatever else they read is an operand of the function.
     steps: Vec<NodeId>,
 }
@@ -37,7 +42,7 @@ enum Kind {
     Gelu,
 }
 
-/// The graph with each written-out form of 16 bits worked in f32, and with work on broadcast tensors done before
+/// The graph with each written-out form restated, and with work on broadcast tensors done before
 /// they are broadcast. A step of a form that has other users too keeps its written value for them.
 pub fn restate(graph: &Graph) -> Graph {
     // A graph that would grow past its limits stays as it was written.
@@ -51,10 +56,8 @@ fn rebuild(graph: &Graph) -> Result<Graph, GraphError> {
     for (id, Node { op, ty }) in graph.nodes() {
         let gelu = gelu::ending_at(graph, id, &is_gelu);
         is_gelu.push(gelu.is_some());
-        // The library's own functions have these forms too, and are in f32 already.
-        let rounds = |form: &Form| form.steps.iter().any(|&step| is_half(graph[step].ty.dtype));
-        let new = match gelu.or_else(|| rows.ending_at(id)).filter(rounds) {
-            Some(form) => rebuilt.in_f32(graph, &form)?,
+        let new = match gelu.or_else(|| rows.ending_at(id)) {
+            Some(form) => rebuilt.add_form(graph, &form)?,
             None => rebuilt.add(op.with_operands(|operand| rebuilt.nodes[operand.index()]), ty.clone())?,
         };
         rebuilt.nodes.push(new);
@@ -91,29 +94,35 @@ struct Rebuilt {
 }
 
 impl Rebuilt {
-    /// Adds a form's steps in f32, and rounds the result to the type that it had.
-    fn in_f32(&mut self, graph: &Graph, form: &Form) -> Built {
+    /// Adds a form's steps in f32 or wider, and rounds the result to the type that it had.
+    fn add_form(&mut self, graph: &Graph, form: &Form) -> Built {
         self.is_changed = true;
+        let result = form.steps[form.steps.len() - 1];
+        let (dtype, wide_dtype) = (graph[result].ty.dtype, graph[result].ty.dtype.widened());
+        let mut statistics = Statistics::new(self.cast(self.nodes[form.x.index()], wide_dtype)?);
         let mut wide: HashMap<NodeId, NodeId> = HashMap::new();
         for &step in &form.steps {
             let Node { op, ty } = &graph[step];
             for operand in op.operands() {
                 if !form.steps.contains(&operand) {
-                    wide.insert(operand, self.cast(self.nodes[operand.index()], DType::F32)?);
+                    wide.insert(operand, self.cast(self.nodes[operand.index()], wide_dtype)?);
                 }
             }
             let op = match op.with_operands(|operand| wide[&operand]) {
-                Op::Map(MapOp::Cast(_), source) => Op::Map(MapOp::Cast(DType::F32), source),
-                Op::Map(MapOp::Div, pair) => match self.reciprocal(pair[1], form.kind)? {
+                Op::Map(MapOp::Cast(_), source) => Op::Map(MapOp::Cast(wide_dtype), source),
+                Op::Map(MapOp::Div, pair) if is_half(dtype) => match self.reciprocal(pair[1], form.kind)? {
                     Some(factor) => Op::Map(MapOp::Mul, vec![pair[0], factor]),
                     None => Op::Map(MapOp::Div, pair),
                 },
                 other => other,
             };
-            wide.insert(step, self.add(op, TensorType::new(DType::F32, &ty.shape))?);
+            let mut added = self.add(op, TensorType::new(wide_dtype, &ty.shape))?;
+            if matches!(form.kind, Kind::Norm) {
+                added = statistics.exact(&mut self.builder, added)?;
+            }
+            wide.insert(step, added);
         }
-        let result = form.steps[form.steps.len() - 1];
-        self.cast(wide[&result], graph[result].ty.dtype)
+        self.cast(wide[&result], dtype)
     }
 
     /// The reciprocal of a divisor that many elements share, where it cannot leave the range of f32. A multiplication is

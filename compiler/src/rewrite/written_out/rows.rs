@@ -1,4 +1,4 @@
-//! Finds the norms and softmaxes of 16-bit tensors, which divide or shift each row by statistics of its own.
+//! Finds norms and softmaxes, which divide or shift each row by statistics of its own.
 //!
 //! One pass gives each node the part that it can play in such a form, from the parts of its operands. For a layer norm:
 //!
@@ -21,7 +21,7 @@ use wavefuse_ir::{DType, Graph, NodeId, Op, ReduceOp};
 use super::{Form, Kind, MAX_STEPS, is_broadcast, is_half};
 use Part::*;
 
-/// What a node is, in terms of a 16-bit tensor `x`. A *parameter* is a number, a weight or a broadcast tensor.
+/// What a node is, in terms of a tensor of floats `x`. A *parameter* is a number, a weight or a broadcast tensor.
 #[derive(Clone, Copy, PartialEq)]
 enum Part {
     /// `sum(x)`, or a multiple such as the mean.
@@ -91,7 +91,7 @@ impl<'a> Rows<'a> {
         rows
     }
 
-    /// The norm or softmax whose result is this node.
+    /// The norm or softmax whose result is this node, if restating it can change it.
     pub fn ending_at(&self, result: NodeId) -> Option<Form> {
         let (kind, x) = match self.role(result)? {
             (Normalized | Shifted, x) => (Kind::Norm, x),
@@ -103,14 +103,26 @@ impl<'a> Rows<'a> {
         };
         let (mut pending, mut steps) = (vec![result], BTreeSet::new());
         while let Some(id) = pending.pop() {
-            if id != x && !self.is_parameter(id) && steps.insert(id) {
-                pending.extend(self.graph[id].op.operands());
+            match (&self.graph[id].op, kind) {
+                _ if id == x || self.is_parameter(id) => {}
+                // A statistic that the library chose is exact already. A softmax would get two sets of exponentials.
+                (Op::Map(Select, _), Kind::Norm) => {}
+                (Op::Map(Select, _), _) => return None,
+                (op, _) => {
+                    if steps.insert(id) {
+                        pending.extend(op.operands());
+                    }
+                }
             }
             if steps.len() > MAX_STEPS {
                 return None;
             }
         }
-        Some(Form { kind, steps: steps.into_iter().collect() })
+        // The library's own functions have these forms too, with neither of these.
+        let rounds = steps.iter().any(|&step| is_half(self.graph[step].ty.dtype));
+        let takes_mean =
+            matches!(kind, Kind::Norm) && steps.iter().any(|&step| self.role(step) == Some((Total, x)));
+        (rounds || takes_mean).then(|| Form { kind, x, steps: steps.into_iter().collect() })
     }
 
     fn role(&self, id: NodeId) -> Option<Role> {
@@ -122,8 +134,8 @@ impl<'a> Rows<'a> {
             Op::View { source, fill: None, .. } => self.role(*source).filter(|(part, _)| part.is_statistic()),
             Op::Reduce { op, source, .. } => match (op, self.role(*source)) {
                 (ReduceOp::Sum, Some((Squares, x))) => Some((Variance, x)),
-                (ReduceOp::Sum, _) => Some((Total, self.half(*source)?)),
-                (ReduceOp::Max, _) => Some((Peak, self.half(*source)?)),
+                (ReduceOp::Sum, _) => Some((Total, self.unwidened(*source)?)),
+                (ReduceOp::Max, _) => Some((Peak, self.unwidened(*source)?)),
                 _ => None,
             },
             Op::Map(op, operands) => match operands[..] {
@@ -131,6 +143,10 @@ impl<'a> Rows<'a> {
                 [a, b] => {
                     let in_order = |a, b| self.of_norm(*op, a, b).or_else(|| self.of_softmax(*op, a, b));
                     in_order(a, b).or_else(|| op.commutes().then(|| in_order(b, a))?)
+                }
+                // The library's `variance` chooses the exact statistics for constant rows.
+                [_, _, usual] if *op == Select => {
+                    self.role(usual).filter(|(part, _)| matches!(part, Total | Variance))
                 }
                 _ => None,
             },
@@ -140,9 +156,10 @@ impl<'a> Rows<'a> {
 
     fn of_unary(&self, op: MapOp, operand: NodeId) -> Option<Role> {
         let (part, x) = self.role(operand)?;
+        let dtype = self.graph[x].ty.dtype;
         let part = match (op, part) {
             // The library's `mean` and `variance` go to f32 and back. A cast of a result ends the form.
-            (Cast(to), _) if !part.is_result() && [DType::F32, self.graph[x].ty.dtype].contains(&to) => part,
+            (Cast(to), _) if !part.is_result() && [dtype, dtype.widened()].contains(&to) => part,
             (Sqrt, Variance) => Deviation,
             (Rsqrt, Variance) => InverseDeviation,
             (Log, Total) => LogTotal,
@@ -158,7 +175,7 @@ impl<'a> Rows<'a> {
             return match self.role(base) {
                 Some((Total, x)) => Some((SquaredMean, x)),
                 Some((Centered, x)) => Some((Squares, x)),
-                _ => Some((Squares, self.half(base)?)),
+                _ => Some((Squares, self.unwidened(base)?)),
             };
         }
         if self.is_parameter(b)
@@ -177,7 +194,7 @@ impl<'a> Rows<'a> {
         let (second, x) = self.role(b)?;
         let first = self.role(a).filter(|&(_, own)| own == x).map(|(part, _)| part);
         let part = match (op, first, second) {
-            (Sub, _, Total) if self.half(a) == Some(x) => Centered,
+            (Sub, _, Total) if self.unwidened(a) == Some(x) => Centered,
             (Sub, Some(Variance), SquaredMean) => Variance,
             (Div, _, Deviation) | (Mul, _, InverseDeviation) if self.is_numerator(a, x) => Normalized,
             (Div, _, Deviation) if self.is_parameter(a) => InverseDeviation,
@@ -194,22 +211,22 @@ impl<'a> Rows<'a> {
         let (second, x) = self.role(b)?;
         let logits = self.operand_of(Exp, x);
         match (op, second) {
-            (Sub, Peak) if self.half(a) == Some(x) => Some((BelowPeak, x)),
-            (Div, Total) | (Mul, InverseTotal) if self.half(a) == Some(x) => Some((Softmax, logits?)),
+            (Sub, Peak) if self.unwidened(a) == Some(x) => Some((BelowPeak, x)),
+            (Div, Total) | (Mul, InverseTotal) if self.unwidened(a) == Some(x) => Some((Softmax, logits?)),
             (Div, Total) if self.is_parameter(a) => Some((InverseTotal, x)),
-            (Sub, LogTotal) if self.half(a) == logits => Some((LogSoftmax, logits?)),
+            (Sub, LogTotal) if self.unwidened(a) == logits => Some((LogSoftmax, logits?)),
             (Add, LogTotal) => {
                 let (BelowPeak, x) = self.role(logits?)? else { return None };
                 (self.role(a) == Some((Peak, x))).then_some((LogSumExp, x))
             }
-            (Sub, LogSumExp) if self.half(a) == Some(x) => Some((LogSoftmax, x)),
+            (Sub, LogSumExp) if self.unwidened(a) == Some(x) => Some((LogSoftmax, x)),
             _ => None,
         }
     }
 
     /// Whether a node is `x` or `x - mean`, alone or times a weight.
     fn is_numerator(&self, id: NodeId, x: NodeId) -> bool {
-        let is_plain = |id: NodeId| self.half(id) == Some(x) || self.role(id) == Some((Centered, x));
+        let is_plain = |id: NodeId| self.unwidened(id) == Some(x) || self.role(id) == Some((Centered, x));
         let is_weighted = matches!(&self.graph[id].op, Op::Map(Mul, pair)
             if (0..2).any(|side| is_plain(pair[side]) && self.is_parameter(pair[1 - side])));
         is_plain(id) || is_weighted
@@ -225,10 +242,11 @@ impl<'a> Rows<'a> {
             }
     }
 
-    /// The 16-bit tensor that a node is, or that it casts to f32.
-    fn half(&self, id: NodeId) -> Option<NodeId> {
-        Some(self.operand_of(Cast(DType::F32), id).unwrap_or(id))
-            .filter(|&id| is_half(self.graph[id].ty.dtype))
+    /// The 16-bit tensor that a node casts to f32, or else the node itself. `None` if it holds no floats.
+    fn unwidened(&self, id: NodeId) -> Option<NodeId> {
+        let half =
+            self.operand_of(Cast(DType::F32), id).filter(|&source| is_half(self.graph[source].ty.dtype));
+        half.or(self.graph[id].ty.dtype.is_float().then_some(id))
     }
 
     fn operand_of(&self, unary: MapOp, id: NodeId) -> Option<NodeId> {
