@@ -112,6 +112,8 @@ impl Graph {
             declared.map_err(misfit)
         };
         let arguments = signature.inputs.iter().map(declare).collect::<Result<Vec<_>, _>>()?;
+        // A weight of one element has become a number, which no longer knows its file.
+        integrity::files_of(&tensors).check().map_err(Error::changed)?;
         let outputs = builder.call(&self.0, &arguments).map_err(misfit)?;
         let names = signature.outputs.iter().map(|output| output.name.as_str());
         Ok(Self(builder.finish(names.zip(outputs)).map_err(misfit)?, self.1.clone()))

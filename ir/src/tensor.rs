@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::panic::RefUnwindSafe;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use half::{bf16, f16};
 
@@ -58,16 +58,11 @@ pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     storage: Storage,
-    checksum: Option<Arc<Checksum>>,
+    checksum: Option<Checksum>,
 }
 
-/// The CRC-32 that a tensor's bytes had when they were stored. They are read for it once, on first use.
-struct Checksum {
-    block: SharedBytes,
-    range: Range<usize>,
-    expected: u32,
-    matches: OnceLock<bool>,
-}
+/// Tells whether a tensor's bytes have the CRC-32 that they were stored with. Only its first call reads them.
+type Checksum = Arc<dyn Fn() -> bool + Send + Sync + RefUnwindSafe>;
 
 #[derive(Clone)]
 enum Storage {
@@ -126,15 +121,28 @@ impl Tensor {
         Ok(Self { dtype, shape: view.shape, storage: Storage::Shared(block, range), checksum: None })
     }
 
-    /// The same tensor, which is [intact](Self::is_intact) only if a range of `block` has this CRC-32.
+    /// As [`Self::shared`], for elements that wavefuse stored, none of which it reads. The tensor is
+    /// [intact](Self::is_intact) only if the bytes from `checked_start` to its end have the CRC-32 `expected`.
     #[doc(hidden)]
-    #[must_use]
-    pub fn with_checksum(self, block: SharedBytes, range: Range<usize>, expected: u32) -> Self {
-        let checksum = Checksum { block, range, expected, matches: OnceLock::new() };
-        Self { checksum: Some(Arc::new(checksum)), ..self }
+    pub fn stored(
+        dtype: DType,
+        shape: &[usize],
+        block: SharedBytes,
+        range: Range<usize>,
+        checked_start: usize,
+        expected: u32,
+    ) -> Result<Self, TensorError> {
+        let bytes = (*block).as_ref().get(range.clone()).unwrap_or(&[]);
+        let shape = TensorView::from_bytes(dtype, shape, bytes)?.shape;
+        let (file, checked) = (block.clone(), checked_start..range.end);
+        let matches = LazyLock::new(move || crc32fast::hash(&(*file).as_ref()[checked]) == expected);
+        let checksum: Option<Checksum> = Some(Arc::new(move || *matches));
+        let storage =
+            if range.is_empty() { Storage::Owned(Vec::new()) } else { Storage::Shared(block, range) };
+        Ok(Self { dtype, shape, storage, checksum })
     }
 
-    /// Whether it was stored [with a checksum](Self::with_checksum).
+    /// Whether it was [stored](Self::stored) with a checksum.
     #[doc(hidden)]
     pub fn has_checksum(&self) -> bool {
         self.checksum.is_some()
@@ -143,9 +151,7 @@ impl Tensor {
     /// Whether it matches its checksum, if it has one. The first call reads all of it.
     #[doc(hidden)]
     pub fn is_intact(&self) -> bool {
-        self.checksum.as_deref().is_none_or(|Checksum { block, range, expected, matches }| {
-            *matches.get_or_init(|| crc32fast::hash(&(**block).as_ref()[range.clone()]) == *expected)
-        })
+        self.checksum.as_ref().is_none_or(|matches| matches())
     }
 
     /// The block in which the elements lie, if they are [shared](Self::shared).

@@ -204,6 +204,7 @@ fn a_tensor_whose_file_is_cut_short_kills_nobody_and_feeds_nothing() {
 
     assert_names(model.unwrap().run([&view]), SAFETENSORS.name);
     assert_names(weights.get("w"), SAFETENSORS.name);
+    assert_names(graph().with_weights(&weights), SAFETENSORS.name);
     assert_names(view.to_tensor().map_err(Error::from), SAFETENSORS.name);
     assert_names(DeviceTensor::new(&device, &view), SAFETENSORS.name);
     assert_names(device.compile_with(&graph(), &weights, &Options::default()), SAFETENSORS.name);

@@ -202,11 +202,11 @@ fn read_tensors(
             .and_then(|bytes| start.checked_add(bytes))
             .filter(|&end| end <= file_bytes)
             .ok_or_else(|| damaged("a tensor lies outside the file"))?;
-        let mut tensor = Tensor::shared(dtype, &shape, file.clone(), start..end)?;
-        if have_checksums {
-            tensor = tensor.with_checksum(file.clone(), padding_start..end, entry.checksum);
-        }
-        tensors.push(Arc::new(tensor));
+        let tensor = match have_checksums {
+            true => Tensor::stored(dtype, &shape, file.clone(), start..end, padding_start, entry.checksum),
+            false => Tensor::shared(dtype, &shape, file.clone(), start..end),
+        };
+        tensors.push(Arc::new(tensor?));
     }
     if end == file_bytes { Ok(tensors) } else { Err(damaged("it goes on after its last tensor")) }
 }

@@ -87,14 +87,22 @@ impl Watches {
 
 /// What `work` gives, and the files that it mapped on this thread, even if it has dropped their mappings.
 pub fn record_new_mappings<T>(work: impl FnOnce() -> T) -> (T, Watches) {
-    let mut outer = NEW_MAPPINGS.replace(Some(Watches::default()));
-    let outcome = work();
-    let own = NEW_MAPPINGS.take().unwrap_or_default();
-    if let Some(outer) = &mut outer {
-        outer.extend(&own);
+    /// Hands what was recorded to the recording around this one, even if the work panics.
+    struct Outer(Option<Watches>);
+
+    impl Drop for Outer {
+        fn drop(&mut self) {
+            let own = NEW_MAPPINGS.take().unwrap_or_default();
+            if let Some(outer) = &mut self.0 {
+                outer.extend(&own);
+            }
+            NEW_MAPPINGS.set(self.0.take());
+        }
     }
-    NEW_MAPPINGS.set(outer);
-    (outcome, own)
+
+    let _outer = Outer(NEW_MAPPINGS.replace(Some(Watches::default())));
+    let outcome = work();
+    (outcome, NEW_MAPPINGS.with_borrow(Clone::clone).unwrap_or_default())
 }
 
 /// Inside [`record_new_mappings`], fails if a file that has been mapped so far has changed.
