@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use wavefuse_ir::program::{BufferId, Executable};
 use wavefuse_ir::{Graph, NodeId, Target};
 
-use crate::{CompileError, Options, fuse, lower, optimize};
+use crate::optimize::optimize;
+use crate::permissions::Options;
+use crate::pipeline::CompileError;
+use crate::{fuse, lower};
 
 /// Where the parts of one target's executable come from.
 pub struct Explanation {

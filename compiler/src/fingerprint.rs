@@ -4,9 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use wavefuse_ir::{Graph, Op, Target};
 
-use crate::Options;
 use crate::codegen::cranelift;
-use crate::rewrite::MAX_READ_ELEMENTS;
+use crate::optimize::rewrite::MAX_READ_ELEMENTS;
+use crate::permissions::Options;
 
 /// Feeds `hasher` what decides the result of [`compile`](crate::compile), short of its large constants'
 /// elements: this compiler, the graph, the target and the options.

@@ -8,134 +8,14 @@ mod fingerprint;
 mod formula;
 mod fuse;
 pub mod kernel;
-mod layout;
-mod library;
 mod lower;
-mod math;
+mod optimize;
 mod permissions;
-pub mod rewrite;
+mod pipeline;
 mod schedule;
 
-use codegen::{CodegenError, Listing};
 pub use explain::{Explanation, explain};
 pub use fingerprint::fingerprint;
-use fuse::Fusion;
-pub use permissions::RuleSet;
-use wavefuse_ir::program::{Executable, MalformedProgram};
-use wavefuse_ir::{Graph, GraphError, Program, Target};
-
-/// What the compiler may do to a graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Options {
-    /// The rewrites that it may use.
-    pub rules: RuleSet,
-    /// Whether several operations may share a kernel.
-    pub fuse: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { rules: RuleSet::default(), fuse: true }
-    }
-}
-
-/// Why there is no program.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[expect(missing_docs, reason = "the messages say it")]
-pub enum CompileError {
-    #[error(transparent)]
-    Graph(#[from] GraphError),
-    #[error(transparent)]
-    Codegen(#[from] CodegenError),
-    #[error("{0}, which is a fault in wavefuse")]
-    Program(#[from] MalformedProgram),
-}
-
-/// Compiles a graph for each of the targets.
-pub fn compile(
-    graph: &Graph,
-    targets: &[&'static Target],
-    options: &Options,
-) -> Result<Program, CompileError> {
-    compile_observed(graph, targets, options, &|_| {})
-}
-
-/// As [`compile`]. `observe` hears of each target as its turn comes.
-pub fn compile_observed(
-    graph: &Graph,
-    targets: &[&'static Target],
-    options: &Options,
-    observe: &dyn Fn(&Target),
-) -> Result<Program, CompileError> {
-    let graph = optimize(graph, options)?;
-    let executable = |&target: &&'static Target| {
-        observe(target);
-        let fusion = fuse::fuse(&graph, target, options);
-        lower::lower(&fusion, target).generate()
-    };
-    assemble(&graph, targets.iter().map(executable).collect::<Result<_, _>>()?)
-}
-
-fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, CompileError> {
-    let constants = lower::constants(optimized).map(|(_, tensor)| tensor.clone()).collect();
-    let program = Program { signature: optimized.signature().clone(), constants, executables };
-    program.verify()?;
-    Ok(program)
-}
-
-fn optimize(graph: &Graph, options: &Options) -> Result<Graph, GraphError> {
-    let mut optimized = rewrite::rewrite(graph, options.rules);
-    if options.rules.permissions().channels_last {
-        optimized = layout::channels_last(&optimized).unwrap_or(optimized);
-    }
-    optimized.verify().map(|()| optimized)
-}
-
-/// A point in the pipeline that can be shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// The graph as it was given.
-    Graph,
-    /// The graph after rewriting.
-    Optimized,
-    /// The fused groups, why no more were fused, and the kernel IR.
-    Kernels,
-    /// LLVM IR, for a GPU.
-    Llvm,
-    /// Assembly text.
-    Asm,
-    /// The buffers and steps.
-    Plan,
-    /// The fused groups, for Graphviz.
-    Dot,
-    /// One linked code object, for an AMD GPU.
-    Hsaco,
-}
-
-/// What the pipeline holds at `stage`: text, except for a code object.
-pub fn emit(
-    graph: &Graph,
-    target: &'static Target,
-    options: &Options,
-    stage: Stage,
-) -> Result<Vec<u8>, CompileError> {
-    let fused = |show: &dyn Fn(&Fusion<'_>) -> Result<Vec<u8>, CodegenError>| {
-        Ok::<_, CompileError>(show(&fuse::fuse(&optimize(graph, options)?, target, options))?)
-    };
-    let listing =
-        |listing| fused(&|fusion| codegen::listing(&lower::lower(fusion, target).kernels, target, listing));
-    Ok(match stage {
-        Stage::Graph => graph.to_string().into(),
-        Stage::Optimized => optimize(graph, options)?.to_string().into(),
-        Stage::Kernels => fused(&|fusion| {
-            let kernels =
-                lower::lower(fusion, target).kernels.into_iter().map(|kernel| format!("\n{kernel}"));
-            Ok((fusion.to_string() + &String::from_iter(kernels)).into())
-        })?,
-        Stage::Llvm => listing(Listing::Llvm)?,
-        Stage::Asm => listing(Listing::Asm)?,
-        Stage::Plan => compile(graph, &[target], options)?.to_string().into(),
-        Stage::Dot => fused(&|fusion| Ok(fusion.dot().into()))?,
-        Stage::Hsaco => listing(Listing::Hsaco)?,
-    })
-}
+pub use optimize::rewrite;
+pub use permissions::{Options, RuleSet};
+pub use pipeline::{CompileError, Stage, compile, compile_observed, emit};

@@ -12,7 +12,7 @@ use crate::codegen::{self, CodegenError};
 use crate::formula::Fused;
 use crate::fuse::{Fusion, Group};
 use crate::kernel::Kernel;
-use crate::library::{self, LibraryRoute, Part};
+use crate::schedule::gemm::blas::{self, LibraryRoute, Part};
 use crate::schedule::{Schedule, schedule};
 
 /// An executable whose kernels are not yet machine code.
@@ -55,7 +55,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let graph = fusion.graph;
     let groups = fusion.groups.iter().chain(fusion.copies.iter().map(|(_, copy)| copy));
     let distinct: std::collections::HashSet<&Fused> = groups.map(|group| &group.fused).collect();
-    let ways = |fused| rayon::join(|| schedule(fused, target), || library::routes(fused, target));
+    let ways = |fused| rayon::join(|| schedule(fused, target), || blas::routes(fused, target));
     let schedules = distinct.into_par_iter().map(|fused| (fused, ways(fused))).collect();
     let lowered = Lowered {
         kernels: vec![],
@@ -168,9 +168,9 @@ impl<'a> Lowerer<'a> {
                     for_libraries.map(|route| self.library_route(route, fused, [reads, writes].concat())),
                 );
                 vec![Step::RoutedGemm(Box::new(RoutedGemm {
-                    shape: library::shape(fused),
+                    shape: blas::shape(fused),
                     count: fused.contractions().count(),
-                    key: library::key(fused),
+                    key: blas::key(fused),
                     reads: reads.to_vec(),
                     writes: writes[..fused.writes.len()].to_vec(),
                     routes,

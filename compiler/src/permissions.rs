@@ -63,3 +63,18 @@ impl RuleSet {
         }
     }
 }
+
+/// What the compiler may do to a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The rewrites that it may use.
+    pub rules: RuleSet,
+    /// Whether several operations may share a kernel.
+    pub fuse: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { rules: RuleSet::default(), fuse: true }
+    }
+}

@@ -17,9 +17,8 @@ use roles::{Role, Roles};
 use rustc_hash::{FxHashMap, FxHashSet};
 use wavefuse_ir::{Graph, NodeId, Op, Target};
 
-use crate::Options;
 use crate::formula::{Domain, Fused, Refusal, Region};
-use crate::permissions::Permissions;
+use crate::permissions::{Options, Permissions};
 
 /// Bounds the time that one trial merge takes.
 const MAX_MEMBERS: usize = 200;

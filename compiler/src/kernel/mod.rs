@@ -5,6 +5,7 @@
 //! definition, in its own block and the blocks inside that.
 
 mod build;
+mod math;
 mod multiplier;
 mod pressure;
 mod prune;

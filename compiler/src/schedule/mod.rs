@@ -4,11 +4,11 @@
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
 
 mod accumulator;
-mod blocks;
+mod attention;
 mod cascade;
 mod combine;
-mod contract;
 mod evaluate;
+pub mod gemm;
 mod index;
 pub mod long_depth;
 mod map;
@@ -103,7 +103,7 @@ impl Schedule {
 /// The kernels for a group.
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
-        Domain::Contract if target.has_lanes() => contract::schedule(fused, target),
+        Domain::Contract if target.has_lanes() => gemm::schedule(fused, target),
         _ => for_each_alignment(fused, target, |fused| for_any_size(fused, target)),
     }
 }
@@ -144,10 +144,10 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
         Domain::Map => map::schedule(fused, target),
         Domain::Reduce => reduce::schedule(fused, target),
-        Domain::Contract => Schedule::only_route("blocks", blocks::schedule(fused, target)),
+        Domain::Contract => Schedule::only_route("blocks", gemm::blocks::schedule(fused, target)),
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),
-        Domain::Attention => contract::attention::schedule(fused, target),
+        Domain::Attention => attention::schedule(fused, target),
         Domain::Scatter { .. } => scatter::schedule(fused, target),
     }
 }

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 use wavefuse_ir::index::{Atom, axes, flatten};
 use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, Scalar, TensorType};
 
-use crate::rewrite;
+use crate::optimize::rewrite;
 
 type Built = Result<NodeId, GraphError>;
 

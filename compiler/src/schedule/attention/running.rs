@@ -8,7 +8,7 @@ use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar};
 use crate::formula::{DEPTH, Softmax, Weighting};
 use crate::kernel::{Binary, Comparison, Memory, Unary, Value};
 use crate::schedule::Writer;
-use crate::schedule::contract::unit::Unit;
+use crate::schedule::gemm::unit::Unit;
 use crate::schedule::index::vector_at;
 
 /// What is known of a row: its greatest logit before the scale, and the sum of the exponentials. The peak

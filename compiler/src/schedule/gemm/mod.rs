@@ -1,17 +1,18 @@
 //! The contract schedule for GPUs: the routes that a group of matrix products can take, best guess first.
 //! The runtime times them, beside the libraries.
 
-pub mod attention;
-mod drain;
-mod outlet;
-mod pipeline;
-mod slab;
-mod source;
+pub mod blas;
+pub(super) mod blocks;
+pub(super) mod drain;
+pub(super) mod outlet;
+pub(super) mod pipeline;
+pub(super) mod slab;
+pub(super) mod source;
 mod statistics;
 mod thin;
 mod tiles;
-mod tiling;
-mod unit;
+pub(super) mod tiling;
+pub(super) mod unit;
 
 use outlet::Product;
 use tiling::Tiling;
@@ -22,10 +23,10 @@ use super::{Route, Schedule, for_each_alignment};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 
 /// About as many as the largest chips have compute units.
-const ENOUGH_WORKGROUPS: i64 = 128;
+pub(super) const ENOUGH_WORKGROUPS: i64 = 128;
 
 /// The first of the steps that one of the splits takes, and how many it takes.
-fn share_of_steps(steps: &Expr, split: &Expr, splits: i64) -> (Expr, Expr) {
+pub(super) fn share_of_steps(steps: &Expr, split: &Expr, splits: i64) -> (Expr, Expr) {
     let each = steps.div_ceil(splits);
     let first = split * &each;
     let count = if steps.is_multiple_of(splits) { each } else { (steps - &first).minimum(each) };
@@ -39,7 +40,7 @@ enum Form {
     Tiles(Tiling),
 }
 
-pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
+pub(super) fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let products = Product::all(fused);
     let unit = Unit::new(target, Product::operand_dtype(fused, &products));
     // One tiling serves all widths, so it is fitted to that with the most products.

@@ -209,7 +209,7 @@ fn functions_of_f32_are_short_on_gpus() {
 
 #[test]
 fn the_manual_states_the_limits() {
-    let manual = include_str!("../../../../docs/numerics.md");
+    let manual = include_str!("../../../../../docs/numerics.md");
     for (op, [cpu, gpu, double]) in LIMITS {
         assert!(manual.contains(&format!("| `{op}` | {cpu} | {gpu} | {double} |")), "{op}");
     }

@@ -6,13 +6,13 @@
 
 use wavefuse_ir::{Expr, ReduceOp, Scalar, Target};
 
-use super::evaluate::point;
-use super::index::{VECTOR_BYTES, element_of, width_of};
-use super::long_depth::add_sums;
-use super::sweep::{Piece, Sweep};
-use super::{Launch, Writer};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, ROW};
 use crate::kernel::Value;
+use crate::schedule::evaluate::point;
+use crate::schedule::index::{VECTOR_BYTES, element_of, width_of};
+use crate::schedule::long_depth::add_sums;
+use crate::schedule::sweep::{Piece, Sweep};
+use crate::schedule::{Launch, Writer};
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Launch {
     let [left, ..] = fused.contraction().expect("the domain has a contraction");

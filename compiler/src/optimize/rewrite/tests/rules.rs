@@ -238,7 +238,7 @@ fn a_scale_that_could_leave_the_range_of_the_weights_stays() {
 #[test]
 fn every_rule_is_tested_alone_and_is_in_the_manual() {
     let tests = String::from_iter(include_str!("rules.rs").split_whitespace());
-    let manual = include_str!("../../../../docs/rewrites.md");
+    let manual = include_str!("../../../../../docs/rewrites.md");
     for Rule { name, .. } in RULES {
         assert!(
             tests.contains(&format!("fn{name}(){{")) && tests.contains(&format!("applies({name:?},")),

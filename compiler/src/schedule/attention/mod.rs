@@ -8,10 +8,10 @@ mod tiles;
 use running::Statistics;
 use wavefuse_ir::{DType, Expr, MapOp, Scalar, Target, TensorType};
 
-use super::ENOUGH_WORKGROUPS;
-use super::outlet::{Outlet, Product, Totals};
 use crate::formula::{BATCH, COLUMN, DEPTH, Fused, INNER, ROW, Softmax};
 use crate::kernel::Value;
+use crate::schedule::gemm::ENOUGH_WORKGROUPS;
+use crate::schedule::gemm::outlet::{Outlet, Product, Totals};
 use crate::schedule::{Launch, Schedule, Writer, power_within};
 
 /// With fewer keys, a second launch costs more than splitting them saves.
