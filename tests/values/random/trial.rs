@@ -51,10 +51,10 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Whether so many graphs showed nothing that the generator or the bounds must be at fault. About one in ten
-    /// does; a short run may have more by chance, and is allowed three standard deviations beyond one in six.
+    /// Whether so many graphs showed nothing that the generator or the bounds must be at fault. About one in 20
+    /// does. The limit is one in 10, and three standard deviations more, which a short run may have by chance.
     pub fn is_vacuous(&self) -> bool {
-        let (graphs, share) = (self.graphs as f64, 1.0 / 6.0);
+        let (graphs, share) = (self.graphs as f64, 0.1);
         self.vacuous_graphs as f64 > graphs * share + 3.0 * (graphs * share * (1.0 - share)).sqrt()
     }
 }
