@@ -8,7 +8,7 @@ use wavefuse_ir::DType::{self, *};
 use wavefuse_ir::{Bindings, Expr, Graph, Op, TensorType, comma_separated};
 
 use super::draft::{Definition, Draft, Value, accepts, with_words};
-use super::steps::{Step, TOPICS};
+use super::steps::{DELICATE_TOPICS, Step, TOPICS};
 use super::trial::{Mode, Setup};
 use crate::harness::Data;
 
@@ -166,7 +166,10 @@ impl Generator {
     /// Tries to add one step of some topic, and gives the graph with it.
     fn grow(&mut self) -> Option<Graph> {
         let shares = Vec::from_iter(TOPICS.iter().flat_map(|&(share, steps)| vec![steps; share as usize]));
-        let steps = pick(&mut self.random, &shares);
+        // Trying data does most in a first step, which gets it before any other has rounded it.
+        let is_delicate =
+            self.draft.values.is_empty() && TRYING_DATA.contains(&self.draft.setup.data) && !self.one_in(3);
+        let steps = pick(&mut self.random, if is_delicate { DELICATE_TOPICS } else { &shares });
         let (step, length) = (pick(&mut self.random, steps), self.draft.values.len());
         (0..ATTEMPTS).find_map(|_| {
             self.add_step(step);

@@ -29,6 +29,10 @@ pub const TOPICS: &[(u32, &[Step])] = &[
     (5, LAYERS),
 ];
 
+/// The topics in which a rule or schedule is most likely to change a rounding.
+pub const DELICATE_TOPICS: &[&[Step]] =
+    &[REGROUPINGS, REGROUPINGS, THRESHOLDS, WRITTEN_OUT, REDUCTIONS, ATTENTION];
+
 #[rustfmt::skip]
 const ARITHMETIC: &[Step] = &[
     ("x: N[..], y: N[..]?", "{x + y|y + x|x - y|y - x|x * y|{add|subtract|multiply}(x, y)}"),

@@ -20,7 +20,8 @@ pub struct Liberties {
     pub weighs_values: bool,
     /// It is on the way from one 16-bit GEMM to another, with which it may be regrouped.
     pub is_in_gemm_chain: bool,
-    /// It is a GEMM whose operands may be scaled, merged or regrouped in their own type.
+    /// It is a GEMM whose operands may be scaled, merged or regrouped in their own type, or a scale or bias that
+    /// may be moved into one.
     pub may_round_operands: bool,
 }
 
@@ -33,6 +34,7 @@ impl Liberties {
         }
         let flow = Flow(graph);
         let summed = flow.upstream(|id| is_sum(&graph[id]), is_view);
+        let scaled_gemms = flow.downstream(|id| is_gemm(&graph[id]), is_linear);
         let (gemm_chains, library_epilogues) = flow.gemm_chains(rules == RuleSet::Reassociate);
         let (softmaxes, idioms) = (flow.softmax_exponentials(), flow.half_idioms());
         let (attentions, weighings) = flow.attentions(&softmaxes);
@@ -50,7 +52,7 @@ impl Liberties {
                 is_one_pass: softmaxes.has(id) || variances.has(id),
                 weighs_values: weighings.has(id),
                 is_in_gemm_chain: gemm_chains.has(id),
-                may_round_operands: is_free && is_gemm(node),
+                may_round_operands: is_free && scaled_gemms.has(id),
             };
         }
         all

@@ -5,6 +5,7 @@ use wavefuse_ir::{DType, Op, Scalar};
 
 use super::expansion::Expansion;
 use super::floats::{least_normal, ulp};
+use super::liberties::Liberties;
 use super::{Step, UNBOUNDED};
 
 /// The error of a math function in f32 and f64, and of a step that is restated. In 16 bits a function has 1 ULP.
@@ -18,8 +19,8 @@ impl Step<'_> {
         let is_inexact = self.operands.iter().any(|operand| !operand.is_exact());
         let sees_zero_sign =
             matches!(op, Div | Rsqrt | Pow) && self.operands.iter().any(|it| it.has_unsigned_zeros);
-        let is_free =
-            self.liberties.may_stay_unrounded || self.liberties.may_be_restated || expansion.is_some();
+        let Liberties { may_stay_unrounded, may_be_restated, may_round_operands, .. } = self.liberties;
+        let is_free = may_stay_unrounded || may_be_restated || may_round_operands || expansion.is_some();
         match is_inexact || sees_zero_sign || is_free || self.is_function(op) {
             true => (0..self.value.len()).map(|at| self.map_radius(op, at, is_free, expansion)).collect(),
             false => Vec::new(),
@@ -44,7 +45,7 @@ impl Step<'_> {
         }
         let has_certain_nan = (0..arity).any(|place| values[place].is_nan() && radii[place] == 0.0);
         let compares_with_itself = matches!(op, Equal | NotEqual) && std::ptr::eq(operands[0], operands[1]);
-        if (has_certain_nan && op != Pow && expansion.is_none())
+        if (has_certain_nan && op != Pow && expansion.is_none() && !self.liberties.may_round_operands)
             || (compares_with_itself && a_radius.is_finite())
         {
             return 0.0;
@@ -93,6 +94,9 @@ impl Step<'_> {
     fn own_error(&self, op: MapOp, [a, b, _]: [f64; 3], result: f64) -> f64 {
         let (dtype, wide) = (self.value.dtype(), self.value.dtype().widened());
         let is_special = |x: f64| x == 0.0 || x.is_infinite();
+        if self.liberties.may_round_operands && matches!(op, Add | Sub | Mul | Div) {
+            return if result.is_finite() { ulp(dtype, result) } else { UNBOUNDED };
+        }
         let is_fused = op == Mul && self.liberties.may_stay_unrounded;
         if !dtype.is_float() || !result.is_finite() {
             // Inside a multiply-add, a product that is too large for f64 is still finite.
