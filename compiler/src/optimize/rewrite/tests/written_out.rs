@@ -29,14 +29,9 @@ const NORMS: &[&str] = &[
     "x * rsqrt(sum(x * x, 0) / 3 + epsilon)",
     "x / maximum(sum(abs(x) ** 2, -1, keepdims = true) ** 0.5, epsilon)",
 ];
-const SOFTMAXES: &[&str] = &[
-    "e / total",
-    "e * (1 / total)",
-    "exp(x) / sum(exp(x), 0)",
-    "x - peak - log(total)",
-    "x - (log(total) + peak)",
-    "log(e / total)",
-];
+const SOFTMAXES: &[&str] =
+    &["e / total", "e * (1 / total)", "exp(x) / sum(exp(x), 0)", "x - (log(total) + peak)", "log(e / total)"];
+const LOG_SOFTMAX: &str = "x - peak - log(total)";
 const GELUS: &[&str] = &[
     "x * (erf(x / root_2) + 1) * 0.5",
     "0.5 * x * (1 + erf(x * root_half))",
@@ -82,7 +77,26 @@ fn a_norm_of_16_bits_rounds_once_though_its_squares_overflow() {
 
 #[test]
 fn a_softmax_of_16_bits_rounds_once() {
-    assert_rounded_once(SOFTMAXES, 12.0);
+    assert_rounded_once(&[SOFTMAXES, &[LOG_SOFTMAX]].concat(), 12.0);
+}
+
+#[test]
+fn a_log_softmax_keeps_the_logarithm_of_a_probability_near_one() {
+    for dtype in [DType::BF16, DType::F32, DType::F64] {
+        let body = "let d = x - max(x, 0); d - log(sum(exp(d), 0, keepdims = true))";
+        let after = rewrite(&graph(&format!("x: {dtype}[2, 3]"), body), RuleSet::Accurate);
+        let x = Tensor::new(&[2, 3], &[50.0, 0.0, 0.0, 0.0, 0.0, 0.0]).unwrap().cast(dtype).unwrap();
+        let first = interpret(&after, &[x.view()]).unwrap()[0].get(0).to_f64();
+        assert!((first / -(-50_f64).exp() - 1.0).abs() < 0.004, "{first} in {dtype}");
+    }
+    // Here each row's statistics are spread along the other axis.
+    for body in [
+        "let d = x - max(x, 1); d - log(sum(exp(d), 1))",
+        "let d = x - max(x, 0); d - log(sum(exp(d), 1))[.., None]",
+    ] {
+        let after = rewrite(&graph("x: f32[4, 4]", body), RuleSet::Accurate);
+        assert!(!after.to_string().contains("log1p"), "{after}");
+    }
 }
 
 #[test]

@@ -3,9 +3,11 @@
 //! A sum and a division each round, so the mean of such a row can miss its element, and the norm then divides that
 //! error by its own size. Only the statistics of such rows change, and they become exact.
 
-use wavefuse_ir::index::{axes, element_count};
+use wavefuse_ir::index::element_count;
 use wavefuse_ir::ops::Built;
 use wavefuse_ir::{Builder, Expr, MapOp, NodeId, Op, ReduceOp};
+
+use super::row_index;
 
 /// The statistics of one norm, as its steps are added.
 pub struct Statistics {
@@ -89,8 +91,7 @@ impl Statistics {
         };
         let Op::Map(MapOp::Mul, factors) = &builder.node(*source).op else { return false };
         let Op::Map(MapOp::Sub, terms) = &builder.node(factors[0]).op else { return false };
-        let positions = axes(&builder.ty(self.x).shape).into_iter().enumerate();
-        let row: Vec<Expr> = positions.filter(|(axis, _)| !summed.contains(axis)).map(|(_, at)| at).collect();
+        let row = row_index(&builder.ty(self.x).shape, summed);
         let spread_mean = Op::View { source: mean.value, index: row, fill: None };
         *summed == mean.axes
             && factors[0] == factors[1]

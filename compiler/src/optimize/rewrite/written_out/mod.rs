@@ -2,20 +2,21 @@
 //!
 //! In f16 or bf16 each of those operators rounds, and a square overflows from 256 on. So a recognised form is worked
 //! in f32 and rounded once, as the library's function is. In f32 and f64 it keeps its operators, divisions included.
-//! In every type, the layer norm of a constant row becomes exactly 0.
+//! In every type, the layer norm of a constant row becomes exactly 0, and a log-softmax keeps its small logarithms.
 //!
 //! These rules run once, on the graph, before the e-graph is built. The wider form is chosen for its accuracy, and
 //! extraction by cost would never take it.
 
 mod constant_rows;
 mod gelu;
+mod log_softmax;
 mod rows;
 
 use std::collections::HashMap;
 
-use wavefuse_ir::index::Atom;
+use wavefuse_ir::index::{Atom, axes};
 use wavefuse_ir::ops::Built;
-use wavefuse_ir::{Builder, DType, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, TensorType};
+use wavefuse_ir::{Builder, DType, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, TensorType};
 
 use constant_rows::Statistics;
 use rows::Rows;
@@ -85,6 +86,12 @@ fn is_broadcast(view: &Op, source: &TensorType) -> bool {
     axes.collect::<Option<Vec<_>>>().is_some_and(|axes| axes.is_sorted_by(|a, b| a < b))
 }
 
+/// For each element of a tensor of this shape, the index of its row in a reduction along the `reduced` axes.
+fn row_index(shape: &[Expr], reduced: &[usize]) -> Vec<Expr> {
+    let positions = axes(shape).into_iter().enumerate();
+    positions.filter(|(axis, _)| !reduced.contains(axis)).map(|(_, position)| position).collect()
+}
+
 /// The new graph, so far.
 struct Rebuilt {
     builder: Builder,
@@ -122,7 +129,8 @@ impl Rebuilt {
             }
             wide.insert(step, added);
         }
-        self.cast(wide[&result], dtype)
+        let restated = log_softmax::restated(&mut self.builder, wide[&result])?;
+        self.cast(restated, dtype)
     }
 
     /// The reciprocal of a divisor that many elements share, where it cannot leave the range of f32. A multiplication is

@@ -118,11 +118,12 @@ impl<'a> Rows<'a> {
                 return None;
             }
         }
-        // The library's own functions have these forms too, with neither of these.
+        // The library's own functions have these forms too, with none of these.
         let rounds = steps.iter().any(|&step| is_half(self.graph[step].ty.dtype));
         let takes_mean =
             matches!(kind, Kind::Norm) && steps.iter().any(|&step| self.role(step) == Some((Total, x)));
-        (rounds || takes_mean).then(|| Form { kind, x, steps: steps.into_iter().collect() })
+        let takes_log = self.role(result).is_some_and(|(part, _)| part == LogSoftmax);
+        (rounds || takes_mean || takes_log).then(|| Form { kind, x, steps: steps.into_iter().collect() })
     }
 
     fn role(&self, id: NodeId) -> Option<Role> {
