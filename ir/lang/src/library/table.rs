@@ -123,12 +123,10 @@ pub(super) const BUILTINS: &[Builtin] = &[
     ("iota", &["start", "end?", "step?", "dtype?"], iota),
     ("full", &["shape", "value", "dtype?"],
         method!(a => shape = a.shape(0), value = typed(a, a.values[1].clone(), 2); broadcast(value, &shape))),
-    ("zeros", &["shape*", "dtype?"],
-        method!(a => shape = a.shape(0), value = uniform(a, 0, DType::F32); broadcast(value, &shape))),
-    ("ones", &["shape*", "dtype?"],
-        method!(a => shape = a.shape(0), value = uniform(a, 1, DType::F32); broadcast(value, &shape))),
-    ("zeros_like", &["x", "dtype?"], |a| uniform_like(a, 0)),
-    ("ones_like", &["x", "dtype?"], |a| uniform_like(a, 1)),
+    ("zeros", &["shape*", "dtype?"], |a| a.shape(0).and_then(|shape| uniform(a, 0.0, &shape, None))),
+    ("ones", &["shape*", "dtype?"], |a| a.shape(0).and_then(|shape| uniform(a, 1.0, &shape, None))),
+    ("zeros_like", &["x", "dtype?"], |a| uniform_like(a, 0.0)),
+    ("ones_like", &["x", "dtype?"], |a| uniform_like(a, 1.0)),
     ("shape", &["x", "axis?"], shape),
     ("len", &["x"], length),
 ];
@@ -287,7 +285,12 @@ fn step_by(a: &mut Arguments<'_>) -> Outcome<Value> {
 }
 
 fn scattered(a: &mut Arguments<'_>) -> Outcome<[NodeId; 3]> {
-    let x = a.tensor(0)?;
+    let x = if a.values[2].has_type() {
+        let updates = a.tensor(2)?;
+        a.tensor_beside(0, updates)?
+    } else {
+        a.tensor(0)?
+    };
     Ok([x, a.tensor(1)?, a.tensor_beside(2, x)?])
 }
 
@@ -309,16 +312,19 @@ fn typed(a: &mut Arguments<'_>, value: Value, position: usize) -> Built {
     a.builder.cast(tensor, dtype)
 }
 
-fn uniform(a: &mut Arguments<'_>, value: i128, default: DType) -> Built {
-    let dtype = a.optional(1, Arguments::dtype)?.unwrap_or(default);
-    a.builder.literal(&Literal::Integer(value), dtype)
+/// One number everywhere. With no type in the second argument and no `default`, it has none yet.
+fn uniform(a: &mut Arguments<'_>, value: f64, shape: &[Expr], default: Option<DType>) -> Outcome<Value> {
+    let number = match a.optional(1, Arguments::dtype)?.or(default) {
+        Some(dtype) => Value::Tensor(a.builder.literal(&Literal::Float(value), dtype)?),
+        None => Literal::Float(value).into(),
+    };
+    number.moved(a.builder, |builder, number| builder.broadcast(number, shape))
 }
 
-fn uniform_like(a: &mut Arguments<'_>, value: i128) -> Outcome<Value> {
+fn uniform_like(a: &mut Arguments<'_>, value: f64) -> Outcome<Value> {
     let x = a.tensor(0)?;
     let ty = a.builder.ty(x).clone();
-    let value = uniform(a, value, ty.dtype)?;
-    a.builder.broadcast(value, &ty.shape).map(Value::Tensor)
+    uniform(a, value, &ty.shape, Some(ty.dtype))
 }
 
 fn iota(a: &mut Arguments<'_>) -> Outcome<Value> {

@@ -22,6 +22,8 @@ fn through_whatever_moves_them() {
          one * (if false { 1 } else { 0.1 }) => f64[] 0.1
          [one, w[None][0, 0]] => f64[2] 1.0 0.1
          1f16 * (if yes { 1.00048828126 } else { 0 }) => f16[2] 1.0009766 0.0
+         concat([zeros(1), w[..1]]) as f64 => f64[2] 0.0 0.1
+         scatter(full(2, 0.1), [0], [one]) => f64[2] 1.0 0.1
          1u8 + [1, 2][None] => u8[1, 2] 2 3
          0u64 + [u64::MAX, 1].flip() => u64[2] 1 18446744073709551615
          [u64::MAX] as u64 => u64[1] 18446744073709551615
@@ -37,6 +39,7 @@ fn through_arithmetic() {
     assert_values(
         PRELUDE,
         "one * -w => f64[2] -0.1 -0.4444444444444444
+         (ones(1) / 10) as f64 => f64[1] 0.1
          sqrt([2.0]) as f64 => f64[1] 1.4142135623730951
          one * ([1.0, 2.0] / sum([1.0, 2.0])) => f64[2] 0.3333333333333333 0.6666666666666666
          one * ([1, 2][None] / 10.0) => f64[1, 2] 0.1 0.2
@@ -70,6 +73,7 @@ fn with_no_type_in_sight_they_have_the_default_one() {
     assert_values(
         PRELUDE,
         "w[:, None] => f32[2, 1] 0.1 0.44444445
+         ones(1) + ones(1, bool) as f32 => f32[1] 2.0
          w * 2 => f32[2] 0.2 0.8888889
          if yes { 1 } else { 2 } => i64[2] 1 2
          pad([1, 2], 1, 0.0) => i64[4] 0 1 2 0
