@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The folders of each crate, in order. They may all import the files at the top of the crate.
-const CRATES: &[(&str, &[&str])] =
-    &[("runtime/src", &["replace", "device", "memory", "blas", "plan", "tune", "execute", "diagnosis"])];
+/// The folders of each crate, in order. They may all import the other files at the top of the crate.
+const CRATES: &[(&str, &[&str])] = &[
+    ("compiler/src", &["kernel", "codegen", "formula", "schedule", "fuse", "optimize"]),
+    ("runtime/src", &["replace", "device", "memory", "blas", "plan", "tune", "execute", "diagnosis"]),
+];
+/// Files at the top of a crate that put its folders together, so that no folder may import them.
+const ABOVE_ALL: &[&str] = &["lower", "pipeline", "explain", "fingerprint"];
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()
@@ -74,9 +78,15 @@ fn each_folder_imports_only_those_before_it() {
 
         let library = fs::read_to_string(source.join("lib.rs")).unwrap();
         for (position, folder) in folders.iter().enumerate() {
-            let later = Vec::from_iter(folders[position + 1..].iter().flat_map(|it| names_of(it, &library)));
+            let later = folders[position + 1..].iter().chain(ABOVE_ALL);
+            let later = Vec::from_iter(later.flat_map(|it| names_of(it, &library)));
             for file in rust_files(&source.join(folder)) {
-                let parts = file.strip_prefix(&source).unwrap().components().count();
+                let path = file.strip_prefix(&source).unwrap();
+                // The math functions can only be tested by compiling and running them.
+                if path.starts_with("kernel/math/tests") {
+                    continue;
+                }
+                let parts = path.components().count();
                 let depth = parts - usize::from(file.ends_with("mod.rs"));
                 let names = top_level_names(&fs::read_to_string(&file).unwrap(), depth);
                 let imported = later.iter().filter(|&name| names.contains(name));

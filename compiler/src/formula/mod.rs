@@ -4,16 +4,22 @@
 //! schedules then decide which lane evaluates which index. Views are gone by now: they have become the
 //! offsets of loads. Equal layers give equal values of this type, and so share their kernels.
 
+pub mod patch;
+mod precision;
+pub mod sharing;
 mod siblings;
 mod softmax;
+mod statistics;
 mod text;
 mod trace;
+pub mod vectors;
 mod visit;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use softmax::{Softmax, Weighting};
+pub use statistics::{Follower, Terms};
 pub use trace::{Refusal, Region};
 pub use visit::position_or_push;
 use wavefuse_ir::index::Atom;

@@ -4,6 +4,7 @@
 
 use wavefuse_ir::Target;
 
+use crate::formula::patch::unshared_work;
 use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, INNER, ROW, Softmax};
 
 struct Machine {
@@ -61,7 +62,7 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     let (memory_ns, mut work_ns) = (bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns);
     // This is slow to find out, so it is only asked where it matters.
     if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / 10.0) {
-        work_ns *= crate::schedule::unshared_work(fused, target);
+        work_ns *= unshared_work(fused, target);
     }
     machine.launch_ns + memory_ns.max(work_ns) + serial_ns(fused, &machine)
 }

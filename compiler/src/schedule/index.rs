@@ -9,11 +9,10 @@ use wavefuse_ir::{DType, Expr};
 
 use super::Writer;
 use crate::formula::position_or_push;
+pub use crate::formula::vectors::{VECTOR_BYTES, fitting_width};
 use crate::kernel::{Address, Binary, Comparison, Memory, Value};
 
 const ELEMENT: u32 = u32::MAX;
-/// The widest access that GPUs have, and the alignment of buffers where it matters.
-pub const VECTOR_BYTES: usize = 16;
 
 /// Position `chunk` among vectors of `width` elements.
 pub fn vector_at(chunk: &Expr, width: i64) -> Expr {
@@ -305,9 +304,4 @@ impl Writer<'_> {
         self.narrowed += usize::from(width < widest);
         width
     }
-}
-
-/// The greatest power of two, up to `widest`, that is proved to divide `extent`.
-pub fn fitting_width(widest: i64, extent: &Expr) -> i64 {
-    (0..=widest.ilog2()).rev().map(|bits| 1 << bits).find(|&width| extent.is_multiple_of(width)).unwrap_or(1)
 }

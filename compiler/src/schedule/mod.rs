@@ -12,12 +12,10 @@ pub mod gemm;
 mod index;
 pub mod long_depth;
 mod map;
-mod precision;
 mod reads;
 mod reduce;
 mod scan;
 mod scatter;
-mod sharing;
 mod sort;
 mod streaming;
 mod sweep;
@@ -25,19 +23,15 @@ mod writer;
 
 use std::collections::BTreeMap;
 
-use index::VECTOR_BYTES;
-pub use map::unshared_work;
 use wavefuse_ir::{Expr, Target, TensorType};
 pub use writer::Launch;
 use writer::Writer;
 
+use crate::formula::vectors::{MAX_UNROLLED_INSTRUCTIONS, power_below, vector_width};
 use crate::formula::{COLUMN, DEPTH, Domain, Formula, Fused, ROW};
-use crate::kernel::MAX_WIDTH;
 
 /// The usual size of a GPU's workgroup.
 const WORKGROUP_LANES: i64 = 256;
-/// About how far a loop's body may grow through vectors and unrolling.
-const MAX_UNROLLED_INSTRUCTIONS: i64 = 2048;
 
 /// How a group is computed.
 #[derive(Clone, Debug)]
@@ -152,25 +146,6 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     }
 }
 
-/// The elements in a vector: enough for the narrowest of the large tensors to move 128 bits at once.
-fn vector_width(fused: &Fused, target: &Target) -> i64 {
-    let tensors = || fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-    let largest = tensors().map(|ty| ty.elements().estimate()).fold(0.0, f64::max);
-    let sizes =
-        || tensors().filter(|ty| 4.0 * ty.elements().estimate() >= largest).map(|ty| ty.dtype.bytes());
-    let (narrowest, widest) = (sizes().fold(8, usize::min), sizes().fold(1, usize::max));
-    let width = match target.has_lanes() {
-        // Beyond two accesses for a vector, neighbouring lanes would lie too far apart in memory.
-        true => (VECTOR_BYTES / narrowest).min(2 * VECTOR_BYTES / widest).min(MAX_WIDTH),
-        // Two registers for each value hide the latency of a chain of arithmetic.
-        false => 2 * VECTOR_BYTES / widest.max(4),
-    };
-    // Many tensors, or long formulas, leave no registers for wide vectors.
-    let affordable = (MAX_UNROLLED_INSTRUCTIONS / (fused.instructions(&fused.roots()) as i64).max(1))
-        .min(96 / tensors().count() as i64);
-    power_below((width as i64).min(affordable.max(if target.has_lanes() { 1 } else { 4 })))
-}
-
 /// How many vectors of `width` a loop's body may take before it grows too large.
 fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
@@ -178,11 +153,6 @@ fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let padded = fused.entries.iter().filter(|entry| matches!(entry.formula, Formula::Padded { .. })).count();
     let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()).max(padded) as i64);
     power_below(by_size.min(by_registers).min(4))
-}
-
-/// The greatest power of two that is at most `n`, or 1.
-fn power_below(n: i64) -> i64 {
-    1 << n.max(1).ilog2()
 }
 
 /// The greatest power of two that is at most both an estimate and a limit, or 1.

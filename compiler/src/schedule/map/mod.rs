@@ -10,6 +10,7 @@ use wavefuse_ir::{Expr, Target, TensorType};
 use super::evaluate::point;
 use super::sweep::Sweep;
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_below, unroll_limit, vector_width};
+use crate::formula::patch::MAX_POINTS;
 use crate::formula::{BATCH, Fused};
 
 /// The positions in a CPU's workgroup: enough to hide the call, few enough to share among threads.
@@ -20,22 +21,17 @@ const BYTES_IN_FLIGHT: i64 = 32;
 const MIN_ELEMENTS_TO_UNROLL: i64 = 1 << 21;
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
-    let mut shape = Shape::choose(fused, target, shape::MAX_POINTS);
+    let mut shape = Shape::choose(fused, target, MAX_POINTS);
     while let Some(tried) = shape {
         let launch = patch::kernel(fused, target, &tried);
         if launch.kernel.peak_live_words() <= patch::MAX_LIVE_WORDS {
             // Small outputs should have no say in which sizes get kernels of their own.
             let small = || Launch { narrowed: 0, ..flat(fused, target, &[]) }.into();
-            return Schedule::choose(tried.room(fused), || launch.into(), small);
+            return Schedule::choose(tried.patch.room(fused), || launch.into(), small);
         }
-        shape = Shape::choose(fused, target, tried.points() / 2);
+        shape = Shape::choose(fused, target, tried.patch.points() / 2);
     }
     flat(fused, target, &[]).into()
-}
-
-/// The share of its instructions that a map is left with, once neighbours share their work.
-pub fn unshared_work(fused: &Fused, target: &Target) -> f64 {
-    Shape::choose(fused, target, shape::MAX_POINTS).map_or(1.0, |shape| shape.unshared_work(fused))
 }
 
 /// The kernel that takes no notice of the output's axes. `scratch` is that of the launches beside it.

@@ -8,11 +8,11 @@ use wavefuse_ir::index::{axes, element_count, flatten};
 use wavefuse_ir::{Expr, Target};
 
 use super::shape::Shape;
+use crate::formula::sharing::indices;
 use crate::formula::{BATCH, Formula, Fused, Write};
 use crate::kernel::Value;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
-use crate::schedule::sharing::indices;
 use crate::schedule::{Launch, Writer};
 
 /// With more, too few waves would be resident to keep memory busy.
@@ -20,7 +20,7 @@ pub const MAX_LIVE_WORDS: usize = 128;
 
 pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
     // In terms of the output's axes, the divisions that took a position apart are gone.
-    let position = flatten(&axes(&shape.extents), &shape.extents);
+    let position = flatten(&axes(&shape.patch.extents), &shape.patch.extents);
     let by_axes = |formula: &Formula| match formula {
         Formula::Load { offset, .. } => vec![offset.at(std::slice::from_ref(&position))],
         Formula::Padded { margins, .. } => {
@@ -31,11 +31,11 @@ pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
     let expressions: Vec<Vec<Expr>> = fused.entries.iter().map(|entry| by_axes(&entry.formula)).collect();
 
     let groups: Vec<Expr> =
-        shape.lanes.iter().map(|&(axis, lanes)| shape.patches(axis).div_ceil(lanes)).collect();
+        shape.lanes.iter().map(|&(axis, lanes)| shape.patch.patches(axis).div_ceil(lanes)).collect();
     let writer = Writer::new(fused, target, shape.lanes.iter().map(|&(_, lanes)| lanes).product(), &[]);
     let mut launch = writer.launch([&element_count(&groups)], |writer, [workgroup]| {
         let (origin, exists) = locate(writer, shape, &groups, workgroup);
-        let (&width, outer) = shape.sides.split_last().expect("a patch has an axis");
+        let (&width, outer) = shape.patch.sides.split_last().expect("a patch has an axis");
         writer.when(exists, |writer| {
             for row in indices(outer) {
                 let index = |column: i64| -> Vec<Expr> {
@@ -57,7 +57,7 @@ pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
             }
         });
     });
-    launch.narrowed = shape.narrowed;
+    launch.narrowed = shape.patch.narrowed;
     launch
 }
 
@@ -74,11 +74,11 @@ fn locate(
         let group = if place + 1 == shape.lanes.len() { workgroup.clone() } else { &workgroup % groups };
         let patch = group * lanes + &lane % lanes;
         (workgroup, lane) = (workgroup / groups, lane / lanes);
-        let is_inside = writer.is_below(&patch, &shape.patches(axis));
+        let is_inside = writer.is_below(&patch, &shape.patch.patches(axis));
         exists = writer.both(exists, is_inside);
 
         // Counted in steps that divide the extent, so that the alignment stays known.
-        let (extent, side) = (&shape.extents[axis], shape.sides[axis]);
+        let (extent, side) = (&shape.patch.extents[axis], shape.patch.sides[axis]);
         let step = fitting_width(1 << side.trailing_zeros(), extent);
         let last = (extent - side) / step;
         let steps = writer.index(&(patch * (side / step)).minimum(&last));

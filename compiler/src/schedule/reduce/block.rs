@@ -3,10 +3,10 @@
 
 use wavefuse_ir::Expr;
 
+use crate::formula::sharing::{exact_quotient, grow, indices, sample};
 use crate::formula::{COLUMN, Entry, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::Writer;
-use crate::schedule::sharing::{exact_quotient, grow, indices, sample};
 
 const MAX_ROWS: i64 = 16;
 /// For one column of all its rows.

@@ -3,8 +3,7 @@
 
 use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
 
-use super::followers::{Follower, Terms};
-use crate::formula::{COLUMN, Formula, FormulaId, Fused};
+use crate::formula::{COLUMN, Follower, Formula, FormulaId, Fused, Terms};
 use crate::kernel::{Binary, Comparison, Instruction, Value};
 use crate::schedule::Writer;
 use crate::schedule::accumulator::Accumulator;

@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use wavefuse_ir::Expr;
 use wavefuse_ir::index::Atom;
 
-use crate::formula::{Entry, Formula, Fused};
+use super::{Entry, Formula, Fused};
 
 /// The value of an expression at a point, with every symbol large enough for a block of points to fit.
 pub fn sample(expr: &Expr, point: &[i64]) -> i64 {

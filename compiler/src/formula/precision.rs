@@ -2,7 +2,7 @@
 
 use wavefuse_ir::{DType, MapOp, ReduceOp};
 
-use crate::formula::{Formula, Fused};
+use super::{Formula, Fused};
 
 impl Fused {
     /// Whether every f32 exponential is summed, and reaches the outputs only through that sum, products, quotients
