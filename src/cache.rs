@@ -10,8 +10,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
+use wavefuse_compiler::PassTimes;
 use wavefuse_format::{decode_with_tensors, encode_without_tensors};
 use wavefuse_ir::{Graph, Program, Target, Tensor};
 use wavefuse_runtime::TemporaryFile;
@@ -23,8 +24,21 @@ const MAX_BYTES: u64 = 256 << 20;
 /// Each entry counts as no less, which bounds their number, and so the time that making room takes.
 const MIN_ENTRY_BYTES: u64 = 128 << 10;
 
-/// The program for a graph, and whether it came from the cache.
-pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Result<(Program, bool), Error> {
+/// What it took to get a program. The default is that of one which was compiled ahead of time.
+#[derive(Default)]
+pub struct Compilation {
+    pub time: Duration,
+    pub is_cached: bool,
+    pub passes: PassTimes,
+}
+
+/// The program for a graph, from the cache if it is there.
+pub fn compile(
+    graph: &Graph,
+    target: &'static Target,
+    options: &Options,
+) -> Result<(Program, Compilation), Error> {
+    let start = Instant::now();
     let folder = files::cached("programs").filter(|_| options.cache);
     let options = options.for_compiler();
     let slot = folder.map(|folder| {
@@ -35,9 +49,13 @@ pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Res
     // An entry holds no weights, but says which of these its code reads.
     let constants = Vec::from_iter(graph.constants().cloned());
     if let Some(program) = slot.as_ref().and_then(|slot| slot.read(&constants)) {
-        return Ok((program, true));
+        return Ok((
+            program,
+            Compilation { time: start.elapsed(), is_cached: true, passes: PassTimes::default() },
+        ));
     }
-    let program = wavefuse_compiler::compile(graph, &[target], &options).map_err(Error::compiler)?;
+    let (program, passes) =
+        wavefuse_compiler::compile_observed(graph, &[target], &options, &|_| {}).map_err(Error::compiler)?;
     // Code that was folded from constants as they changed must not be kept under the key of the old ones.
     if let Some(slot) = slot
         && integrity::files_of(&constants).check().is_ok()
@@ -45,7 +63,7 @@ pub fn compile(graph: &Graph, target: &'static Target, options: &Options) -> Res
     {
         _ = slot.write(&entry).and_then(|()| evict(&slot.folder, MAX_BYTES));
     }
-    Ok((program, false))
+    Ok((program, Compilation { time: start.elapsed(), is_cached: false, passes }))
 }
 
 struct Key(blake3::Hasher);
@@ -120,8 +138,6 @@ fn evict(folder: &Path, max_bytes: u64) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use wavefuse_ir::{Signature, comma_separated};
 use wavefuse_runtime::RuntimeError;
@@ -14,6 +13,7 @@ use wavefuse_runtime::device::hip::Hip;
 use wavefuse_runtime::memory::Placer;
 use wavefuse_runtime::tune::Router;
 
+use crate::cache::Compilation;
 use crate::model::Engine;
 use crate::{
     Error, Graph, Model, Options, Program, Tensor, Tuning, Weights, bandwidth, cache, fallback, files,
@@ -196,7 +196,7 @@ impl Device {
     ) -> Result<Model, Error> {
         let compiled = &program.0.program;
         if let Some(driver) = self.driver.as_ref().filter(|driver| driver.select(compiled).is_some()) {
-            return self.load_code(driver, compiled, weights, Duration::ZERO, false);
+            return self.load_code(driver, compiled, weights, Compilation::default());
         }
         let Some((graph, options)) = program.source()? else {
             return Err(
@@ -222,9 +222,8 @@ impl Device {
         options: &Options,
     ) -> Result<Model, Error> {
         let Some(driver) = &self.driver else { return Ok(self.interpreter(graph, weights)) };
-        let start = Instant::now();
-        let (compiled, is_cached) = cache::compile(graph, driver.description().isas[0], options)?;
-        self.load_code(driver, &compiled, weights, start.elapsed(), is_cached)
+        let (compiled, compilation) = cache::compile(graph, driver.description().isas[0], options)?;
+        self.load_code(driver, &compiled, weights, compilation)
     }
 
     fn interpreter(&self, graph: &wavefuse_ir::Graph, weights: &[Arc<Tensor>]) -> Model {
@@ -240,8 +239,7 @@ impl Device {
         driver: &Driver,
         program: &wavefuse_ir::Program,
         weights: &[Arc<Tensor>],
-        compile_time: Duration,
-        is_cached: bool,
+        compilation: Compilation,
     ) -> Result<Model, Error> {
         let executable = driver.select(program).ok_or_else(|| {
             Error::Compile(format!("the compiler used an extension that {} does not report", self.name))
@@ -257,7 +255,7 @@ impl Device {
             )
         };
         let (model, isa) = (Box::new(model.map_err(Error::runtime)?), executable.isa.clone());
-        Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compile_time, is_cached }))
+        Ok(Model::new(self, &program.signature, Engine::Compiled { model, isa, compilation }))
     }
 
     /// Says what the program holds, what the device needs, and which command builds that.

@@ -65,7 +65,7 @@ pub use operands::{Input, Output};
 pub use options::{Options, RuleSet};
 pub use placement::Placement;
 pub use program::Program;
-pub use report::{Gemm, Report, TensorPlace};
+pub use report::{Gemm, PassTime, Report, TensorPlace};
 pub use tuning::{TunedCandidate, TunedProduct, Tuning};
 /// Elements in host memory, with their type and shape.
 ///

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use wavefuse_ir::Signature;
 use wavefuse_ir::files::Watches;
 use wavefuse_runtime::memory::Decision;
 
-use crate::{Device, Error, Gemm, Parameter, Report, Tensor, TensorPlace};
+use crate::cache::Compilation;
+use crate::{Device, Error, Gemm, Parameter, PassTime, Report, Tensor, TensorPlace};
 
 /// A compiled graph on a device, with its weights bound. It serves every size of its symbolic dimensions,
 /// and any number of threads may run it at once.
@@ -34,7 +34,7 @@ pub struct Model {
 
 pub(crate) enum Engine {
     Reference { graph: wavefuse_ir::Graph, weights: Vec<Arc<Tensor>> },
-    Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compile_time: Duration, is_cached: bool },
+    Compiled { model: Box<wavefuse_runtime::Model>, isa: String, compilation: Compilation },
 }
 
 impl Model {
@@ -63,7 +63,7 @@ impl Model {
     /// What was loaded, and what loading and the latest successful run took.
     pub fn report(&self) -> Report {
         let device = self.device.name().into();
-        let Engine::Compiled { model, isa, compile_time, is_cached } = &self.engine else {
+        let Engine::Compiled { model, isa, compilation } = &self.engine else {
             return Report { device, isa: "reference".into(), ..Report::default() };
         };
         let (load, (run, gemms)) = (model.load_usage(), model.latest_run());
@@ -86,8 +86,9 @@ impl Model {
         Report {
             device,
             isa: isa.clone(),
-            compile_ms: compile_time.as_secs_f64() * 1e3,
-            cached: *is_cached,
+            compile_ms: compilation.time.as_secs_f64() * 1e3,
+            cached: compilation.is_cached,
+            passes: PassTime::all(&compilation.passes),
             launches: run.launches,
             load_launches: load.launches,
             copied_bytes: load.copied_bytes + run.copied_bytes,

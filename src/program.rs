@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use wavefuse_compiler::PassTimes;
 use wavefuse_format::{FormatError, ProgramFile, Source};
 use wavefuse_ir::{SharedBytes, Target};
 
@@ -34,7 +35,7 @@ impl Program {
     /// Compiles for targets such as `gfx942`, `gfx11-generic`, `sm_80` and `cpu`, which need not be present.
     /// `cpu` uses AVX2 and FMA if this machine has them; `cpu-generic` does without.
     pub fn compile(graph: &Graph, targets: &[impl AsRef<str>], options: &Options) -> Result<Self, Error> {
-        Self::compile_observed(graph, &named_targets(targets)?, options, &|_| {})
+        Ok(Self::compile_observed(graph, &named_targets(targets)?, options, &|_| {})?.0)
     }
 
     /// `observe` hears of each target as its turn comes.
@@ -43,12 +44,13 @@ impl Program {
         targets: &[&'static Target],
         options: &Options,
         observe: &dyn Fn(&Target),
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, PassTimes), Error> {
         integrity::using(graph.0.constants(), || {
-            let program =
-                wavefuse_compiler::compile_observed(&graph.0, targets, &options.for_compiler(), observe);
+            let (program, passes) =
+                wavefuse_compiler::compile_observed(&graph.0, targets, &options.for_compiler(), observe)
+                    .map_err(Error::compiler)?;
             let source = Some(Source::new(&graph.0, options.stored()));
-            Ok(Self(ProgramFile { program: program.map_err(Error::compiler)?, source }))
+            Ok((Self(ProgramFile { program, source }), passes))
         })
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
+use wavefuse_compiler::PassTimes;
 
 use crate::{DType, Place};
 
@@ -18,6 +19,8 @@ pub struct Report {
     pub compile_ms: f64,
     /// Whether the code came from the disk cache, in which case `compile_ms` is the time that this took.
     pub cached: bool,
+    /// The compiler's passes in order, with their parts of `compile_ms`. Empty if nothing was compiled.
+    pub passes: Vec<PassTime>,
     /// The run's kernel launches.
     pub launches: u64,
     /// The launches that worked on the weights alone, at load.
@@ -39,6 +42,23 @@ pub struct Report {
     /// On an `emu:` device: instructions by class and global memory traffic, since it was opened.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub emulator: BTreeMap<String, u64>,
+}
+
+/// One of the compiler's passes in a [`Report`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PassTime {
+    /// Such as `rewrite`, `fuse` or `codegen`.
+    pub name: String,
+    /// The time that it took.
+    pub time_ms: f64,
+}
+
+impl PassTime {
+    pub(crate) fn all(times: &PassTimes) -> Vec<Self> {
+        let passes = times.0.iter();
+        passes.map(|&(name, time)| Self { name: name.into(), time_ms: time.as_secs_f64() * 1e3 }).collect()
+    }
 }
 
 /// The place of a tensor in a [`Report`].

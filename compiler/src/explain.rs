@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use wavefuse_ir::program::{BufferId, Executable};
 use wavefuse_ir::{Graph, NodeId, Target};
 
-use crate::optimize::optimize;
 use crate::permissions::Options;
-use crate::pipeline::CompileError;
-use crate::{fuse, lower};
+use crate::pipeline::{self, CompileError, Progress};
 
 /// Where the parts of one target's executable come from.
 pub struct Explanation {
@@ -38,10 +36,14 @@ pub fn explain(
     target: &'static Target,
     options: &Options,
 ) -> Result<Explanation, CompileError> {
-    let graph = optimize(graph, options)?;
-    let fusion = fuse::fuse(&graph, target, options);
-    let homes = lower::lower(&fusion, target).homes;
-    let groups = fusion.groups.into_iter().map(|group| group.members).collect();
-    let refusals = fusion.refusals.iter().map(|(from, to, why)| (*from, *to, why.to_string())).collect();
-    Ok(Explanation { graph, groups, refusals, homes })
+    let outcome = pipeline::run(graph, &[target], options, |progress| {
+        let Progress::Scheduled(fusion, lowered) = progress else { return None };
+        Some(Explanation {
+            graph: fusion.graph.clone(),
+            groups: fusion.groups.iter().map(|group| group.members.clone()).collect(),
+            refusals: fusion.refusals.iter().map(|(from, to, why)| (*from, *to, why.to_string())).collect(),
+            homes: lowered.homes.clone(),
+        })
+    })?;
+    Ok(outcome.break_value().expect("the one target is scheduled"))
 }

@@ -1,8 +1,9 @@
 //! The wavefuse compiler, from graphs to programs.
 //!
-//! [`compile`] lists the passes in order; [`emit`] shows what any of them gives.
+//! [`compile`] runs the passes, which `pipeline.rs` lists in order; [`emit()`] shows what any of them gives.
 
 pub mod codegen;
+mod emit;
 mod explain;
 mod fingerprint;
 mod formula;
@@ -14,8 +15,9 @@ mod permissions;
 mod pipeline;
 mod schedule;
 
+pub use emit::{Stage, emit};
 pub use explain::{Explanation, explain};
 pub use fingerprint::fingerprint;
 pub use optimize::rewrite;
 pub use permissions::{Options, RuleSet};
-pub use pipeline::{CompileError, Stage, compile, compile_observed, emit};
+pub use pipeline::{CompileError, PassTimes, compile, compile_observed};

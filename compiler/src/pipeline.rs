@@ -1,12 +1,19 @@
-//! The passes in order, from a graph to a program.
+//! The one list of passes, from a graph to a program.
+//!
+//! [`run`] has the list. It times each pass and shows its result to an observer, which may stop it there.
+//! [`compile`] lets it finish; [`emit`](crate::emit()) and [`explain`](crate::explain()) take what they need on the way.
+
+use std::convert::Infallible;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::{Duration, Instant};
 
 use wavefuse_ir::program::{Executable, MalformedProgram};
 use wavefuse_ir::{Graph, GraphError, Program, Target};
 
-use crate::codegen::{self, CodegenError, Listing};
+use crate::codegen::CodegenError;
 use crate::fuse::{self, Fusion};
-use crate::lower;
-use crate::optimize::optimize;
+use crate::lower::{self, Lowered};
+use crate::optimize::{layout, rewrite};
 use crate::permissions::Options;
 
 /// Why there is no program.
@@ -21,83 +28,94 @@ pub enum CompileError {
     Program(#[from] MalformedProgram),
 }
 
+/// The name of each pass and the time that it took, over all targets, in the order in which they first ran.
+#[derive(Clone, Debug, Default)]
+pub struct PassTimes(pub Vec<(&'static str, Duration)>);
+
+impl PassTimes {
+    fn time<T>(&mut self, name: &'static str, pass: impl FnOnce() -> T) -> T {
+        let start = Instant::now();
+        let result = pass();
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, total)) => *total += start.elapsed(),
+            None => self.0.push((name, start.elapsed())),
+        }
+        result
+    }
+}
+
+/// What an observer is shown between the passes. All but the first come once for each target.
+pub enum Progress<'a> {
+    /// The graph after the passes that are the same for every target.
+    Optimized(&'a Graph),
+    /// This target's turn has come.
+    Target(&'static Target),
+    Fused(&'a Fusion<'a>),
+    Scheduled(&'a Fusion<'a>, &'a Lowered),
+}
+
+/// Runs the passes in order, until there is a program or `observe` gives an answer.
+pub fn run<T>(
+    graph: &Graph,
+    targets: &[&'static Target],
+    options: &Options,
+    mut observe: impl FnMut(Progress<'_>) -> Option<T>,
+) -> Result<ControlFlow<T, (Program, PassTimes)>, CompileError> {
+    macro_rules! show {
+        ($progress:expr) => {
+            if let Some(answer) = observe($progress) {
+                return Ok(Break(answer));
+            }
+        };
+    }
+    let mut times = PassTimes::default();
+
+    let graph = times.time("rewrite", || rewrite::rewrite(graph, options.rules));
+    let graph = times.time("layout", || layout::choose(graph, options.rules.permissions()));
+    times.time("verify", || graph.verify())?;
+    show!(Progress::Optimized(&graph));
+
+    let mut executables = Vec::new();
+    for &target in targets {
+        show!(Progress::Target(target));
+        let fusion = times.time("fuse", || fuse::fuse(&graph, target, options));
+        show!(Progress::Fused(&fusion));
+        let lowered = times.time("schedule", || lower::lower(&fusion, target));
+        show!(Progress::Scheduled(&fusion, &lowered));
+        executables.push(times.time("codegen", || lowered.generate())?);
+    }
+
+    let program = assemble(&graph, executables);
+    times.time("verify", || program.verify())?;
+    Ok(Continue((program, times)))
+}
+
+fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Program {
+    let constants = lower::constants(optimized).map(|(_, tensor)| tensor.clone()).collect();
+    Program { signature: optimized.signature().clone(), constants, executables }
+}
+
 /// Compiles a graph for each of the targets.
 pub fn compile(
     graph: &Graph,
     targets: &[&'static Target],
     options: &Options,
 ) -> Result<Program, CompileError> {
-    compile_observed(graph, targets, options, &|_| {})
+    Ok(compile_observed(graph, targets, options, &|_| {})?.0)
 }
 
-/// As [`compile`]. `observe` hears of each target as its turn comes.
+/// As [`compile`], with the time of each pass. `observe` hears of each target as its turn comes.
 pub fn compile_observed(
     graph: &Graph,
     targets: &[&'static Target],
     options: &Options,
     observe: &dyn Fn(&Target),
-) -> Result<Program, CompileError> {
-    let graph = optimize(graph, options)?;
-    let executable = |&target: &&'static Target| {
-        observe(target);
-        let fusion = fuse::fuse(&graph, target, options);
-        lower::lower(&fusion, target).generate()
-    };
-    assemble(&graph, targets.iter().map(executable).collect::<Result<_, _>>()?)
-}
-
-fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Result<Program, CompileError> {
-    let constants = lower::constants(optimized).map(|(_, tensor)| tensor.clone()).collect();
-    let program = Program { signature: optimized.signature().clone(), constants, executables };
-    program.verify()?;
-    Ok(program)
-}
-
-/// A point in the pipeline that can be shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// The graph as it was given.
-    Graph,
-    /// The graph after rewriting.
-    Optimized,
-    /// The fused groups, why no more were fused, and the kernel IR.
-    Kernels,
-    /// LLVM IR, for a GPU.
-    Llvm,
-    /// Assembly text.
-    Asm,
-    /// The buffers and steps.
-    Plan,
-    /// The fused groups, for Graphviz.
-    Dot,
-    /// One linked code object, for an AMD GPU.
-    Hsaco,
-}
-
-/// What the pipeline holds at `stage`: text, except for a code object.
-pub fn emit(
-    graph: &Graph,
-    target: &'static Target,
-    options: &Options,
-    stage: Stage,
-) -> Result<Vec<u8>, CompileError> {
-    let fused = |show: &dyn Fn(&Fusion<'_>) -> Result<Vec<u8>, CodegenError>| {
-        Ok::<_, CompileError>(show(&fuse::fuse(&optimize(graph, options)?, target, options))?)
-    };
-    let listing =
-        |listing| fused(&|fusion| codegen::listing(&lower::lower(fusion, target).kernels, target, listing));
-    Ok(match stage {
-        Stage::Graph => graph.to_string().into(),
-        Stage::Optimized => optimize(graph, options)?.to_string().into(),
-        Stage::Kernels => fused(&|fusion| {
-            let kernels =
-                lower::lower(fusion, target).kernels.into_iter().map(|kernel| format!("\n{kernel}"));
-            Ok((fusion.to_string() + &String::from_iter(kernels)).into())
-        })?,
-        Stage::Llvm => listing(Listing::Llvm)?,
-        Stage::Asm => listing(Listing::Asm)?,
-        Stage::Plan => compile(graph, &[target], options)?.to_string().into(),
-        Stage::Dot => fused(&|fusion| Ok(fusion.dot().into()))?,
-        Stage::Hsaco => listing(Listing::Hsaco)?,
-    })
+) -> Result<(Program, PassTimes), CompileError> {
+    let Continue(compiled) = run(graph, targets, options, |progress| {
+        if let Progress::Target(target) = progress {
+            observe(target);
+        }
+        None::<Infallible>
+    })?;
+    Ok(compiled)
 }

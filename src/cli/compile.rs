@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
-use wavefuse_compiler::Stage;
+use wavefuse_compiler::{PassTimes, Stage};
 use wavefuse_ir::program::Step;
 use wavefuse_ir::{Expr, Target};
 
@@ -13,7 +13,7 @@ use super::execution::PlacementOption;
 use super::model_file::ModelFile;
 use super::{Failure, deliver, deliver_report, deliver_with, extension, inputs, places, progress};
 use crate::program::named_targets;
-use crate::{Device, Error, Graph, Options, Parameter, Program};
+use crate::{Device, Error, Graph, Options, Parameter, PassTime, Program};
 
 /// Compile a model ahead of time, or show a stage of its compilation
 #[derive(Args)]
@@ -99,7 +99,8 @@ pub fn compile(arguments: &Compile) -> Result<(), Failure> {
     let (graph, options) = source(arguments)?;
     let build = || {
         let start = Instant::now();
-        build(&graph, &targets, &options).map(|program| (report(&program, start.elapsed()), program))
+        let (program, passes) = build_timed(&graph, &targets, &options)?;
+        Ok::<_, Error>((report(&program, start.elapsed(), &passes), program))
     };
     let report = match stage(arguments.emit) {
         None => {
@@ -161,6 +162,14 @@ fn source(
 
 /// Compiles under a progress bar.
 pub fn build(graph: &Graph, targets: &[&'static Target], options: &Options) -> Result<Program, Error> {
+    Ok(build_timed(graph, targets, options)?.0)
+}
+
+fn build_timed(
+    graph: &Graph,
+    targets: &[&'static Target],
+    options: &Options,
+) -> Result<(Program, PassTimes), Error> {
     let bar = progress::bar("rewriting the graph", targets.len());
     Program::compile_observed(graph, targets, options, &|next| {
         bar.set_position(targets.iter().take_while(|&&target| target != next).count() as u64);
@@ -197,7 +206,7 @@ fn emit(
 }
 
 /// The fields of a run's report, for the first target. Nothing is on a device, and sizes may be symbolic.
-fn report(program: &Program, compile_time: Duration) -> Value {
+fn report(program: &Program, compile_time: Duration, passes: &PassTimes) -> Value {
     let executable = &program.0.program.executables[0];
     let path = longest_path(&executable.steps);
     let extent = |extent: &Expr| extent.as_constant().map_or_else(|| json!(extent.to_string()), Value::from);
@@ -211,6 +220,7 @@ fn report(program: &Program, compile_time: Duration) -> Value {
         "device": null,
         "isa": Vec::from_iter(program.targets()).join(","),
         "compile_ms": compile_time.as_secs_f64() * 1e3,
+        "passes": PassTime::all(passes),
         "launches": launches(&path),
         "load_launches": launches(&longest_path(&executable.prepare)),
         "copied_bytes": 0,

@@ -30,6 +30,24 @@ fn check_affine(sandbox: &Sandbox) {
 }
 
 #[test]
+fn reports_time_each_pass() {
+    let sandbox = Sandbox::new();
+    let passes = |command: &str| {
+        sandbox.succeeds(&format!("{command} --report report.json"));
+        let report = sandbox.json("report.json");
+        let passes = report["passes"].as_array().unwrap();
+        let times_ms = Vec::from_iter(passes.iter().map(|pass| pass["time_ms"].as_f64().unwrap()));
+        assert!(times_ms.iter().sum::<f64>() <= report["compile_ms"].as_f64().unwrap(), "{report}");
+        assert!(times_ms.last().is_none_or(|&codegen_ms| codegen_ms > 0.0), "{report}");
+        Vec::from_iter(passes.iter().map(|pass| pass["name"].as_str().unwrap())).join(" ")
+    };
+    let all = "rewrite layout verify fuse schedule codegen";
+    assert_eq!(passes(&format!("run affine.wf --device cpu {FILES}")), all);
+    assert_eq!(passes("compile affine.wf --target cpu,cpu-generic -o affine.wfp"), all);
+    assert_eq!(passes(&format!("run affine.wfp --device cpu {FILES}")), "");
+}
+
+#[test]
 fn a_source_file_runs_and_reports() {
     let sandbox = Sandbox::new();
     sandbox.succeeds(&format!("run affine.wf --device CPU {FILES} --report report.json"));

@@ -11,15 +11,21 @@ use std::collections::HashSet;
 use wavefuse_ir::index::{Atom, axes, flatten};
 use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, Scalar, TensorType};
 
-use crate::optimize::rewrite;
+use super::rewrite;
+use crate::permissions::Permissions;
 
 type Built = Result<NodeId, GraphError>;
 
 /// The most elements of one channel's window for which the depth is reordered.
 const MAX_WINDOW: i64 = 1024;
 
+/// The same graph, with its tensors in the layouts that suit it.
+pub fn choose(graph: Graph, permissions: Permissions) -> Graph {
+    if permissions.channels_last { channels_last(&graph).unwrap_or(graph) } else { graph }
+}
+
 /// The graph with channels last, if it has a convolution that feeds another.
-pub fn channels_last(graph: &Graph) -> Option<Graph> {
+fn channels_last(graph: &Graph) -> Option<Graph> {
     let known = graph.known_at_load();
     let has_weights = |id: NodeId| {
         let Op::Contract { left, right } = graph[id].op else { return false };
