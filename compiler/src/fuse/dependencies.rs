@@ -109,37 +109,59 @@ impl Dependencies {
 
 #[cfg(test)]
 mod tests {
+    use petgraph::algo::is_cyclic_directed;
+    use petgraph::graph::DiGraph;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
 
+    const NODES: usize = 20;
+
+    /// The edges between different groups, given those between nodes and the group of each node.
+    fn between_groups(edges: &[(usize, usize)], group_of: &[GroupId]) -> BTreeSet<(GroupId, GroupId)> {
+        edges
+            .iter()
+            .map(|&(from, to)| (group_of[from], group_of[to]))
+            .filter(|(from, to)| from != to)
+            .collect()
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
+        /// petgraph is the oracle: it is given the whole graph anew for each merge.
         #[test]
-        fn merges_keep_every_edge_pointing_forwards(
-            edges in prop::collection::vec((0..20_usize, 0..20_usize), 0..40),
-            merges in prop::collection::vec(prop::collection::vec(0..20_usize, 2..4), 0..30),
+        fn a_merge_is_refused_exactly_if_it_makes_a_cycle_and_else_keeps_the_order(
+            edges in prop::collection::vec((0..NODES, 0..NODES), 0..80),
+            merges in prop::collection::vec(prop::collection::vec(0..NODES, 2..4), 0..30),
         ) {
             let (mut dependencies, mut group_of) = (Dependencies::default(), Vec::new());
             let edges = Vec::from_iter(edges.into_iter().filter(|(from, to)| from < to));
-            for node in 0..20 {
+            for node in 0..NODES {
                 let producers = edges.iter().filter(|edge| edge.1 == node).map(|edge| GroupId(edge.0));
                 group_of.push(dependencies.add(producers.collect()));
             }
             for nodes in merges {
                 let mut groups = Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(|&node| group_of[node])));
-                if dependencies.has_group_between(&groups) {
+                let kept = group_of[nodes[0]];
+                let merged = Vec::from_iter(group_of.iter().map(|id| if groups.contains(id) { kept } else { *id }));
+                let expected = between_groups(&edges, &merged);
+                let oracle =
+                    DiGraph::<(), ()>::from_edges(expected.iter().map(|(from, to)| (from.0 as u32, to.0 as u32)));
+                let makes_cycle = is_cyclic_directed(&oracle);
+                prop_assert_eq!(dependencies.has_group_between(&groups), makes_cycle);
+                if makes_cycle {
                     continue;
                 }
-                let kept = group_of[nodes[0]];
+
                 groups.retain(|&id| id != kept);
                 dependencies.merge(kept, &groups);
-                group_of.iter_mut().filter(|id| groups.contains(id)).for_each(|id| *id = kept);
-                for (from, to) in edges.iter().map(|&(from, to)| (group_of[from], group_of[to])) {
-                    let is_forwards = dependencies.position(from) < dependencies.position(to);
-                    prop_assert!(from == to || is_forwards && dependencies.consumers(from).any(|id| id == to));
+                group_of = merged;
+                let found = group_of.iter().flat_map(|&from| dependencies.consumers(from).map(move |to| (from, to)));
+                prop_assert_eq!(&BTreeSet::from_iter(found), &expected);
+                for (from, to) in expected {
+                    prop_assert!(dependencies.position(from) < dependencies.position(to));
                 }
             }
         }

@@ -4,6 +4,8 @@
 //! class's users, so it knows exactly what a change adds and frees, and takes only those that save.
 
 use egg::Id;
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::DfsPostOrder;
 use wavefuse_ir::{Graph, GraphError, Node, NodeId, Op};
 
 use super::cost::{self, Cost};
@@ -46,7 +48,7 @@ impl<'a> Choices<'a> {
         choices
     }
 
-    fn operands(&self, term: &'a Term) -> impl DoubleEndedIterator<Item = Id> + use<'a> {
+    fn operands(&self, term: &'a Term) -> impl Iterator<Item = Id> + use<'a> {
         let egraph = self.egraph;
         term.operands.iter().map(move |&operand| egraph.find(operand))
     }
@@ -115,18 +117,23 @@ impl<'a> Choices<'a> {
         Some(needed)
     }
 
-    /// The classes in use, each after its operands.
+    /// The classes in use, each after its operands, which come from left to right.
     fn in_order(&self) -> Vec<Id> {
-        let mut is_seen = vec![false; self.chosen.len()];
-        let mut pending: Vec<(Id, bool)> = self.outputs.iter().rev().map(|&output| (output, false)).collect();
-        let mut order = Vec::new();
-        while let Some((class, has_operands)) = pending.pop() {
-            if has_operands {
-                order.push(class);
-            } else if !std::mem::replace(&mut is_seen[usize::from(class)], true) {
-                pending.push((class, true));
-                let operands = self.operands(self.chosen[usize::from(class)]);
-                pending.extend(operands.rev().map(|operand| (operand, false)));
+        let vertex = |class: Id| NodeIndex::new(class.into());
+        let mut uses = DiGraph::<(), ()>::new();
+        for _ in &self.chosen {
+            uses.add_node(());
+        }
+        for (class, &term) in self.chosen.iter().enumerate().filter(|&(class, _)| self.users[class] > 0) {
+            for operand in self.operands(term) {
+                uses.add_edge(NodeIndex::new(class), vertex(operand), ());
+            }
+        }
+        let (mut search, mut order) = (DfsPostOrder::empty(&uses), Vec::new());
+        for &output in &self.outputs {
+            search.move_to(vertex(output));
+            while let Some(class) = search.next(&uses) {
+                order.push(Id::from(class.index()));
             }
         }
         order
