@@ -1,13 +1,15 @@
 //! Resizing, one axis at a time. Source positions are exact fractions, so which element is nearest does not
 //! depend on rounding, the sizes may be symbolic, and the elements are read through views.
 
-use super::{Border, Built, Term, replaced};
+use super::{Border, Built, Operand, Term, replaced};
 use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
 
 /// Keeps the fractions inside 64 bits.
 const MAX_NUMERATOR: i64 = 1 << 60;
 /// The ends of a crop are rounded to multiples of the reciprocal of this.
 const CROP_STEPS: i64 = 1 << 28;
+/// This is below half the spacing of the greatest f32, so no difference from a smaller number overflows.
+const MAX_PIVOT: f64 = 1e30;
 
 /// Where element `i` of `m` lies among the source's `n`, at the scale `s`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -167,8 +169,12 @@ impl Builder {
                 let elements = self.view(x, &whole, None, |at| taken(at, position(&at[axis], &at[last])))?;
                 let weights =
                     self.view(weights, &whole, None, |at| vec![at[axis].clone(), at[last].clone()])?;
-                self.formula([elements, weights], |[x, weights]| {
-                    (x * weights).reduce(ReduceOp::Sum, &[last])
+                // Rounded weights do not sum to 1, so a plain area of 255 would come out just below it. Blending the
+                // differences from one of the elements keeps such an area exact.
+                let pivots = self.view(x, &shape, None, |at| taken(at, numerator(&at[axis]) / unit))?;
+                self.formula([elements, weights, pivots], |[x, weights, pivot]| {
+                    let pivot = 0.0.beside(pivot).unless(pivot.abs().less(MAX_PIVOT), pivot);
+                    pivot + ((x - pivot.spread(&[last], &whole)) * weights).reduce(ReduceOp::Sum, &[last])
                 })?
             }
         };
