@@ -150,6 +150,40 @@ fn divisions_stay_divisions() {
 }
 
 #[test]
+fn a_plain_area_keeps_its_value_when_it_is_resized() {
+    let (white, expected) =
+        (format!("x := f32[1,7]{}", " 255".repeat(7)), format!("f32[1,21]{}", " 255".repeat(21)));
+    for filter in ["mode=linear", "mode=cubic", "mode=cubic antialias=1 exclude_outside=1"] {
+        assert_gives(
+            19,
+            &[&white],
+            &format!("size := i64[2] 1 21; y = Resize x _ _ size {filter}"),
+            &expected,
+        );
+    }
+    let lines = "size := i64[2] 2 1; y = Resize x _ _ size mode=linear";
+    assert_gives(19, &["x := f32[2,2] 3e38 -3e38 -inf -inf"], lines, "f32[2,1] 0 -inf");
+}
+
+#[test]
+fn equal_elements_are_normalised_to_zero() {
+    // Three times each of these rounds, and a third of that is not the element again.
+    for (dtype, element) in [("f32", "1000.1"), ("f64", "0.1")] {
+        let (x, zeros) = (
+            format!("x := {dtype}[1,1,3]{}", format!(" {element}").repeat(3)),
+            format!("{dtype}[1,1,3] 0 0 0"),
+        );
+        for node in [
+            "y = MeanVarianceNormalization x axes=[2]",
+            "y = InstanceNormalization x one zero",
+            "y mean variance = BatchNormalization x one zero zero one training_mode=1",
+        ] {
+            assert_gives(15, &[&x], &format!("one := {dtype}[1] 1; zero := {dtype}[1] 0; {node}"), &zeros);
+        }
+    }
+}
+
+#[test]
 fn statistics_and_scales_in_f64_are_not_narrowed() {
     let lines = "one := f32[1] 1; zero := f32[1] 0; mean := f64[1] 16777216.5; variance := f64[1] 1
         y = BatchNormalization x one zero mean variance epsilon=0.0";

@@ -28,11 +28,15 @@ fn stashed(graph: &mut Builder, node: &Node) -> Result<(NodeId, DType), Obstacle
     Ok((graph.cast(x, graph.ty(x).dtype.max(stash).widened())?, stash))
 }
 
-/// The mean and the variance.
+/// The mean and the variance. Both are exact where all elements are equal, so that those are normalised to 0.
 fn moments(graph: &mut Builder, x: NodeId, axes: &[i64], keep_axes: bool) -> Result<[NodeId; 2], Obstacle> {
     let x = graph.cast(x, graph.ty(x).dtype.widened())?;
     let variance = graph.reduce(Reduction::Variance { correction: 0 }, x, axes, keep_axes)?;
-    Ok([graph.reduce(Reduction::Mean, x, axes, keep_axes)?, variance])
+    let mut along = graph.axes_among("mean", x, axes, graph.ty(x).rank())?;
+    along.sort();
+    let mean = graph.reduce(Reduction::Mean, x, axes, false)?;
+    let mean = graph.formula([mean, x], |[mean, x]| mean.exact_for_constant_rows(x, &along).0)?;
+    Ok([if keep_axes { graph.unsqueeze(mean, axes)? } else { mean }, variance])
 }
 
 fn batch(graph: &mut Builder, node: &Node) -> Outputs {
