@@ -96,15 +96,13 @@ pub use wavefuse_macros::graph;
 pub use wavefuse_runtime::memory::Place;
 pub use weights::Weights;
 
-/// The manual's Rust examples are doctests.
+/// The manual's Rust examples are doctests. tests/manual runs those that need files.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../README.md")]
     struct Readme;
     #[doc = include_str!("../docs/language.md")]
     struct Language;
-    #[doc = include_str!("../docs/memory.md")]
-    struct Memory;
-    #[doc = include_str!("../docs/programs.md")]
-    struct Programs;
+    #[doc = include_str!("../docs/api.md")]
+    struct Api;
 }
