@@ -27,6 +27,7 @@ pub fn check(page: &Page) -> Result<(), String> {
         let words = Vec::from_iter(code.split_whitespace());
         for (position, &word) in words.iter().enumerate() {
             let is_there = match words[..position] {
+                [.., "--features"] => true,
                 [.., "--test"] => is_target("tests", word),
                 [.., "--bench"] => is_target("benches", word),
                 _ => !FOLDERS.iter().any(|folder| word.starts_with(folder)) || exists(word),
