@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use softmax::{Softmax, Weighting};
-pub use statistics::{Follower, Terms};
+pub use statistics::{OnlineSum, Terms};
 pub use trace::{Refusal, Region};
 pub use visit::position_or_push;
 use wavefuse_ir::index::Atom;

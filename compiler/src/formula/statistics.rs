@@ -1,14 +1,14 @@
 //! Finds the statistics of a row that one sweep can give together: a mean and its variance, in a way akin to
 //! Welford's and Chan's, and a maximum and its sum of exponentials, as in the online softmax.
 //!
-//! The second of each pair is a sum that needs the first only to measure its terms from it. It is called a
-//! *follower*, and the first its *leader*. The reduce schedule measures the terms from a running *pivot* instead.
+//! The second of each pair is a sum that needs the first only to measure its terms from it. It is called an
+//! *online sum*, and the first its *base*. The reduce schedule measures the terms from a running *pivot* instead.
 
 use wavefuse_ir::{DType, MapOp, ReduceOp};
 
 use super::{Formula, FormulaId, Fused, ROW};
 
-/// What a follower sums.
+/// What an online sum adds up.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Terms {
     /// `(x - centre)^2`, after the sum of `x`. The pivot is the mean, and the sums are of `x - pivot` and of its
@@ -16,41 +16,41 @@ pub enum Terms {
     Squares,
     /// `exp(x - centre)`, after the greatest `x`, which is the pivot. The one sum is of `exp(x - pivot)`.
     Exponentials,
-    /// The same but for the elements at the peak, as `log_softmax` has it. The first sum is the count of those.
-    BelowPeak { count: Option<FormulaId> },
+    /// The same but for the elements at the maximum, as `log_softmax` has it. The first sum is the count of those.
+    BelowMax { count: Option<FormulaId> },
 }
 
-/// A sum that can be taken in the same sweep as its leader.
+/// A sum that can be taken in the same loop as its base.
 #[derive(Clone, Copy)]
-pub struct Follower {
+pub struct OnlineSum {
     pub id: FormulaId,
     pub terms: Terms,
-    /// Any formula of the row that is known once the leader is.
+    /// Any formula of the row that is known once the base is.
     pub centre: FormulaId,
 }
 
-impl Follower {
-    /// The first follower of a reduction.
-    pub fn of(fused: &Fused, leader: FormulaId) -> Option<Follower> {
-        let (entry, formula) = (&fused.entries[leader], |id: FormulaId| &fused.entries[id].formula);
+impl OnlineSum {
+    /// The first online sum that has this reduction as its base.
+    pub fn of(fused: &Fused, base: FormulaId) -> Option<OnlineSum> {
+        let (entry, formula) = (&fused.entries[base], |id: FormulaId| &fused.entries[id].formula);
         let Formula::Reduce(op, x) = entry.formula else { return None };
         // Narrower terms are rounded one by one, which no correction could follow.
         let is_allowed =
             fused.permissions.one_pass_statistics && matches!(entry.dtype, DType::F32 | DType::F64);
-        (leader..fused.entries.len()).filter(|_| is_allowed).find_map(|id| {
+        (base..fused.entries.len()).filter(|_| is_allowed).find_map(|id| {
             let &Formula::Reduce(ReduceOp::Sum, term) = formula(id) else { return None };
             let (terms, difference) = match (op, formula(term)) {
                 (ReduceOp::Sum, Formula::Map(MapOp::Mul, both)) if both[0] == both[1] => {
                     (Terms::Squares, both[0])
                 }
                 (ReduceOp::Max, Formula::Map(MapOp::Exp, operand)) => (Terms::Exponentials, operand[0]),
-                (ReduceOp::Max, Formula::Map(MapOp::Select, _)) => below_peak(fused, leader, term)?,
+                (ReduceOp::Max, Formula::Map(MapOp::Select, _)) => below_max(fused, base, term)?,
                 _ => return None,
             };
             let Formula::Map(MapOp::Sub, operands) = formula(difference) else { return None };
             let centre = &fused.entries[operands[1]];
             let follows = operands[0] == x && centre.level == entry.level && centre.variables == 1 << ROW;
-            follows.then_some(Follower { id, terms, centre: operands[1] })
+            follows.then_some(OnlineSum { id, terms, centre: operands[1] })
         })
     }
 
@@ -59,30 +59,30 @@ impl Follower {
         match self.terms {
             Terms::Squares => vec![None, Some(self.id)],
             Terms::Exponentials => vec![Some(self.id)],
-            Terms::BelowPeak { count } => vec![count, Some(self.id)],
+            Terms::BelowMax { count } => vec![count, Some(self.id)],
         }
     }
 }
 
-/// If `term` is `select(d == 0, 0, exp(d))` for a `d` that is measured from `peak`: its kind, and `d`.
-fn below_peak(fused: &Fused, peak: FormulaId, term: FormulaId) -> Option<(Terms, FormulaId)> {
+/// If `term` is `select(d == 0, 0, exp(d))` for a `d` that is measured from `maximum`: its kind, and `d`.
+fn below_max(fused: &Fused, maximum: FormulaId, term: FormulaId) -> Option<(Terms, FormulaId)> {
     let operands = |id: FormulaId, wanted: MapOp| match &fused.entries[id].formula {
         Formula::Map(op, operands) if *op == wanted => Some(operands.as_slice()),
         _ => None,
     };
     let is_zero =
         |id: FormulaId| matches!(fused.entries[id].formula, Formula::Constant(zero) if zero.to_f64() == 0.0);
-    let &[is_peak, nothing, power] = operands(term, MapOp::Select)? else { return None };
-    let (test, difference) = (operands(is_peak, MapOp::Equal)?, operands(power, MapOp::Exp)?[0]);
+    let &[is_max, nothing, power] = operands(term, MapOp::Select)? else { return None };
+    let (test, difference) = (operands(is_max, MapOp::Equal)?, operands(power, MapOp::Exp)?[0]);
     let count = fused.entries.iter().position(|entry| match entry.formula {
         Formula::Reduce(ReduceOp::Sum, ones) => {
-            operands(ones, MapOp::Cast(fused.entries[peak].dtype)) == Some(&[is_peak])
+            operands(ones, MapOp::Cast(fused.entries[maximum].dtype)) == Some(&[is_max])
         }
         _ => false,
     });
     (is_zero(nothing)
         && test[0] == difference
         && is_zero(test[1])
-        && operands(difference, MapOp::Sub)?[1] == peak)
-        .then_some((Terms::BelowPeak { count }, difference))
+        && operands(difference, MapOp::Sub)?[1] == maximum)
+        .then_some((Terms::BelowMax { count }, difference))
 }

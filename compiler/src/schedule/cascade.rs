@@ -1,5 +1,6 @@
-//! Adds up a long sum in runs, and the runs' totals in groups, so that its rounding error hardly grows with
-//! its length. One after another, equal terms all round the same way: a million copies of 0.1 end 1% off in f32.
+//! Cascade summation: adds up a long sum in *runs*, and the runs' totals in *groups*, so that its rounding error hardly
+//! grows with its length. Added one after another, equal terms all round the same way: a million copies of 0.1 end 1%
+//! off in f32.
 //!
 //! Only a CPU's loops are cut up. A GPU shares a row among many lanes, and its GEMMs go [in blocks](super::long_depth).
 
@@ -9,10 +10,10 @@ use super::Writer;
 use super::index::extent_for;
 use crate::kernel::Value;
 
-/// The steps in a run, and the runs in a group.
+/// The steps in a run, and the runs in a group. Three such levels add a million terms with no sum of more than 256.
 const STEPS: i64 = 64;
 
-/// The totals of the terms of both.
+/// Gives the totals of all terms, from those of two parts.
 pub type Merge<'m, 'a> = &'m dyn Fn(&mut Writer<'a>, [&[Value]; 2]) -> Vec<Value>;
 
 /// Consecutive terms that are added one after another.
@@ -27,7 +28,7 @@ pub struct Run {
 
 pub struct Cascade<'c, 'a> {
     /// Whether the order of the terms changes the totals. If not, they stay one run.
-    pub rounds: bool,
+    pub order_matters: bool,
     /// The terms that one step takes.
     pub step: i64,
     /// The totals of no terms.
@@ -45,7 +46,7 @@ impl<'a> Cascade<'_, 'a> {
         add: &mut dyn FnMut(&mut Writer<'a>, Run) -> Vec<Value>,
     ) -> Vec<Value> {
         let span = STEPS * self.step;
-        let is_cut = self.rounds && !writer.code.target().has_lanes() && count.high() >= 2 * span;
+        let is_cut = self.order_matters && !writer.code.target().has_lanes() && count.high() >= 2 * span;
         let runs = if is_cut { count / span } else { 0.into() };
         let initial = writer.repeat(&runs.div_ceil(STEPS), initial, |writer, group, totals| {
             let members = (&runs - &group * STEPS).minimum(STEPS);

@@ -10,8 +10,14 @@ use crate::kernel::{Binary, Memory, Type, Value};
 /// About how much shared memory partial results take between two barriers.
 const BATCH_BYTES: usize = 4096;
 
-/// Which lanes of a workgroup share a row: `lanes` of them, `stride` apart. Both are powers of two, and
-/// the stride is at most a wave.
+/// A *team* is the lanes of a workgroup that share one row, or one sum. It has `lanes` *members*, `stride` apart. Both
+/// are powers of two, and the stride is at most a wave. With 4 lanes and a stride of 2:
+///
+/// ```text
+/// lane     0  1  2  3  4  5  6  7  8  9 ...
+/// team     0  1  0  1  0  1  0  1  2  3
+/// member   0  0  1  1  2  2  3  3  0  0
+/// ```
 pub struct Team {
     pub lanes: i64,
     pub stride: i64,
@@ -33,7 +39,9 @@ impl Team {
 
     /// The position of a lane's team in the workgroup.
     pub fn number(&self, lane: &Expr) -> Expr {
-        lane / (self.stride * self.lanes) * self.stride + lane % self.stride
+        // Each `stride` teams are interleaved in one block of lanes.
+        let (block, in_block) = (lane / (self.stride * self.lanes), lane % self.stride);
+        block * self.stride + in_block
     }
 
     /// The team's total. The whole workgroup must get here.
@@ -56,6 +64,7 @@ impl Team {
         batches.flat_map(|batch| self.between_waves(writer, batch, in_wave)).collect()
     }
 
+    /// Each wave stores its total to shared memory. Then every wave reads them all, and combines them for itself.
     fn between_waves(
         &mut self,
         writer: &mut Writer<'_>,
@@ -105,7 +114,7 @@ impl Team {
         partials.iter().zip(arrays).map(total).collect()
     }
 
-    /// Combines over the first `members` neighbours, which lie in one wave.
+    /// Combines over each `members` neighbouring members, which lie in one wave, by a butterfly of shuffles.
     fn shuffle(&self, writer: &mut Writer<'_>, op: ReduceOp, value: Value, members: i64) -> Value {
         (0..members.ilog2()).fold(value, |value, bit| {
             let others = writer.code.shuffle_xor(value, (self.stride as u32) << bit);
@@ -131,20 +140,20 @@ impl Writer<'_> {
         self.combine_all(op, &elements)
     }
 
-    /// `sum + left * right`, for a contraction.
-    pub fn add_product(&mut self, sum: Value, left: Value, right: Value) -> Value {
+    /// `sum + left * right`, for a GEMM. Floats are rounded once.
+    pub fn multiply_accumulate(&mut self, sum: Value, left: Value, right: Value) -> Value {
         if self.code.type_of(sum).dtype.is_float() {
             return self.code.multiply_add(left, right, sum);
         }
-        let product = self.code.binary(Binary::Mul, left, right);
-        self.code.binary(Binary::Add, sum, product)
+        let term = self.code.binary(Binary::Mul, left, right);
+        self.code.binary(Binary::Add, sum, term)
     }
 
-    /// `sum`, and the product of each of the `width` elements of two vectors.
-    pub fn add_products(&mut self, sum: Value, factors: [Value; 2], width: i64) -> Value {
+    /// `sum` plus the dot product of two vectors of `width` elements.
+    pub fn dot_accumulate(&mut self, sum: Value, factors: [Value; 2], width: i64) -> Value {
         (0..width as usize).fold(sum, |sum, element| {
             let [left, right] = factors.map(|factor| self.code.extract(factor, element));
-            self.add_product(sum, left, right)
+            self.multiply_accumulate(sum, left, right)
         })
     }
 }

@@ -13,7 +13,9 @@ use crate::kernel::{Binary, Comparison, Unary, Value};
 /// The point at which the given variables have the given values, and the others are 0.
 pub fn point<const N: usize>(coordinates: [(usize, &Expr); N]) -> Vec<Expr> {
     let mut point = vec![Expr::from(0); AXES];
-    coordinates.into_iter().for_each(|(variable, at)| point[variable] = at.clone());
+    for (variable, at) in coordinates {
+        point[variable] = at.clone();
+    }
     point
 }
 
@@ -155,14 +157,16 @@ impl Writer<'_> {
                 this.both(all, this_side)
             })
         };
-        // Dividing keeps a margin's sign, and removes the element if no vector straddles the edge.
+        // Dividing by the width keeps a margin's sign. If no vector straddles the edge, the quotient is also the same
+        // for all elements, and one condition serves the whole vector.
         let shared = Vec::from_iter(margins.iter().map(|margin| margin / width as i64));
         if width_of(&shared) == 1 {
             let is_inside = all_hold(self, &shared);
             return self.value_or(is_inside, *inside, at, *fill);
         }
         let singly = |this: &mut Self| this.element_by_element(at, width, |this, at, _| this.value(id, at));
-        // Most vectors lie wholly inside. On a GPU some lane of nearly every wave has one that does not.
+        // Most vectors lie wholly inside, so a CPU branches to a whole load for those. On a GPU some lane of nearly every
+        // wave straddles the edge, and the wave would run both branches.
         let least = margins.iter().map(|margin| least_element(margin, width)).collect::<Option<Vec<_>>>();
         let least = least.filter(|_| !self.code.target().has_lanes());
         let Some(is_whole) = least.and_then(|least| all_hold(self, &least)) else { return singly(self) };
@@ -186,7 +190,9 @@ impl Writer<'_> {
                 Formula::Gather { .. } | Formula::Reduce(..) | Formula::Line(_) => return false,
                 _ => &[],
             };
-            expressions.iter().for_each(|expr| self.divide_early(&expr.at(at)));
+            for expr in expressions {
+                self.divide_early(&expr.at(at));
+            }
             true
         });
         self.code.begin_if();
@@ -242,7 +248,8 @@ impl Writer<'_> {
             };
             Vec::from_iter(writes.iter().map(narrowed))
         };
-        // Where there is no point, a schedule's totals are made up, and an index from them must raise no fault.
+        // At a point whose condition fails, the schedule's totals mean nothing. A gather whose index comes from them
+        // must then wait for the condition, or it could raise a false fault.
         let gathers_by_total = self.fused.entries.iter().any(
             |entry| matches!(entry.formula, Formula::Gather { index, .. } if self.fused.entries[index].level > 0),
         );

@@ -4,7 +4,7 @@
 //! alone is worked out on the host and passed in. The variable [`ELEMENT`] stands for the position within a
 //! vector: an access whose offset has it moves a whole vector.
 
-use wavefuse_ir::index::{Atom, Term};
+use wavefuse_ir::index::{Atom, Monomial};
 use wavefuse_ir::{DType, Expr};
 
 use super::Writer;
@@ -14,9 +14,14 @@ use crate::kernel::{Address, Binary, Comparison, Memory, Value};
 
 const ELEMENT: u32 = u32::MAX;
 
-/// Position `chunk` among vectors of `width` elements.
-pub fn vector_at(chunk: &Expr, width: i64) -> Expr {
-    chunk * width + Expr::variable(ELEMENT, width)
+/// The elements in a vector of [`VECTOR_BYTES`].
+pub fn full_vector(dtype: DType) -> i64 {
+    (VECTOR_BYTES / dtype.bytes()) as i64
+}
+
+/// The position of each element of vector `number`, where vectors have `width` elements.
+pub fn vector_at(number: &Expr, width: i64) -> Expr {
+    number * width + Expr::variable(ELEMENT, width)
 }
 
 /// The number of elements that the expressions stand for.
@@ -59,7 +64,7 @@ fn unsigned(dtype: DType) -> DType {
 /// The last variable to be bound among those in the atoms; later ones belong to inner loops.
 fn innermost(atoms: &[Atom]) -> Option<u32> {
     let mut last = None;
-    Expr::from(Term { atoms: atoms.to_vec(), coefficient: 1 }).any_leaf(&mut |leaf| {
+    Expr::from(Monomial { atoms: atoms.to_vec(), coefficient: 1 }).any_leaf(&mut |leaf| {
         if let Atom::Variable(id, _) = leaf {
             last = last.max(Some(*id));
         }
@@ -96,7 +101,7 @@ impl Writer<'_> {
                 self.code.argument(number)
             }
             (_, Some(atom), _) => self.atom(atom),
-            (.., [term]) => self.product(term, dtype),
+            (.., [term]) => self.monomial(term, dtype),
             (.., terms) => {
                 // The part that changes least comes first, so that it is shared and leaves loops.
                 let last =
@@ -126,7 +131,7 @@ impl Writer<'_> {
         self.code.binary(op, a, b)
     }
 
-    fn product(&mut self, term: &Term, dtype: DType) -> Value {
+    fn monomial(&mut self, term: &Monomial, dtype: DType) -> Value {
         let mut rest = term.clone();
         let innermost =
             (0..rest.atoms.len()).max_by_key(|&at| innermost(&rest.atoms[at..=at])).expect("it has atoms");
@@ -291,14 +296,17 @@ impl Writer<'_> {
         let value = self.code.splat(value, width_of(std::slice::from_ref(offset)));
         match self.addresses(memory, offset).as_slice() {
             [whole] => self.code.store(*whole, value),
-            addresses => addresses.iter().enumerate().for_each(|(element, address)| {
-                let element = self.code.extract(value, element);
-                self.code.store(*address, element);
-            }),
+            addresses => {
+                for (element, address) in addresses.iter().enumerate() {
+                    let element = self.code.extract(value, element);
+                    self.code.store(*address, element);
+                }
+            }
         }
     }
 
-    /// The widest vector, up to `widest`, that `extent` is a whole number of.
+    /// The widest vector, up to `widest`, that `extent` is a whole number of. If that is narrower, it is
+    /// counted in [`Launch::narrowed`](super::Launch::narrowed).
     pub fn dividing_width(&mut self, widest: i64, extent: &Expr) -> i64 {
         let width = fitting_width(widest, extent);
         self.narrowed += usize::from(width < widest);

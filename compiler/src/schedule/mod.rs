@@ -2,6 +2,18 @@
 //!
 //! They ask the target for facts, never for its name, so AMD and NVIDIA run the same ones. Where the best
 //! kernel depends on sizes that are only known at run time, a schedule holds alternatives.
+//!
+//! Each folder is the schedule of one [`Domain`]. The files beside them are what the schedules share:
+//!
+//! | File | Job |
+//! |---|---|
+//! | [`writer`] | The kernel that is being written, its arguments and its grid |
+//! | [`index`] | Index arithmetic, loops, branches and memory accesses |
+//! | [`evaluate`], [`reads`] | A formula's value at a point, and the loads that it needs |
+//! | [`strided_loop`] | A loop that shares a range among lanes |
+//! | [`combine`] | Teams of lanes, and how they add up their parts |
+//! | [`accumulator`], [`cascade`], [`long_depth`] | What keeps long sums and products accurate |
+//! | [`non_temporal`] | The loads that the cache need not keep |
 
 mod accumulator;
 mod attention;
@@ -12,13 +24,13 @@ pub mod gemm;
 mod index;
 pub mod long_depth;
 mod map;
+mod non_temporal;
 mod reads;
 mod reduce;
 mod scan;
 mod scatter;
 mod sort;
-mod streaming;
-mod sweep;
+mod strided_loop;
 mod writer;
 
 use std::collections::BTreeMap;
@@ -32,6 +44,11 @@ use crate::formula::{COLUMN, DEPTH, Domain, Formula, Fused, ROW};
 
 /// The usual size of a GPU's workgroup.
 const WORKGROUP_LANES: i64 = 256;
+/// The elements that an unrolled loop may have in flight. Each takes a register, and with many more, too few waves
+/// would be resident to keep memory busy.
+const MAX_UNROLLED_ELEMENTS: i64 = 64;
+/// The most vectors in one round of an unrolled loop. Fitted on an NVIDIA H200.
+const MAX_UNROLL: i64 = 4;
 
 /// How a group is computed.
 #[derive(Clone, Debug)]
@@ -40,11 +57,11 @@ pub enum Schedule {
     Launches { launches: Vec<Launch>, scratch: Vec<TensorType> },
     /// The first if the expression is 0 or more, else the second.
     Choose(Expr, Box<[Schedule; 2]>),
-    /// Ways to compute a product, among which the runtime chooses by speed. None holds further routes.
+    /// Ways to compute a GEMM, among which the runtime chooses by speed. None holds further routes.
     Routes(Vec<Route>),
 }
 
-/// One way to compute a product. The default is the first whose conditions hold, and one always does.
+/// One way to compute a GEMM. The default is the first whose conditions hold, and one always does.
 #[derive(Clone, Debug)]
 pub struct Route {
     /// Its name in reports and in the tuning table, without white space.
@@ -107,12 +124,12 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
 fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> Schedule) -> Schedule {
     let general = write(fused);
     let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-    // A CPU whose vectors run across the rows takes a row's elements one by one, so any number will do.
+    // A CPU whose vectors run across the rows takes a row's elements one by one, so a row may have any length.
     let is_across = !target.has_lanes()
         && matches!(fused.domain, Domain::Reduce | Domain::Scan(_))
         && fused.is_denser_along(ROW, COLUMN);
-    let swept = [COLUMN, DEPTH].into_iter().filter(|_| !is_across).map(|axis| &fused.extents[axis]);
-    let innermost = tensors.filter_map(|ty| ty.shape.last()).chain(swept);
+    let looped_over = [COLUMN, DEPTH].into_iter().filter(|_| !is_across).map(|axis| &fused.extents[axis]);
+    let innermost = tensors.filter_map(|ty| ty.shape.last()).chain(looped_over);
     let width = vector_width(fused, target).max(4);
     let as_multiple = |name| (std::sync::Arc::clone(&name), Expr::symbol(name) / width * width);
     let ragged = innermost.filter(|extent| !extent.is_multiple_of(width));
@@ -121,7 +138,7 @@ fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> 
         return general;
     }
     let whole = fused.with_symbols(&multiples);
-    // What remains of a multiple, such as `n % 4`, is nothing, and needs no kernels of its own.
+    // An extent such as `n % 4` is 0 where `n` is a multiple, and an empty tensor needs no kernels of its own.
     let sizes = whole.writes.iter().map(|write| write.ty.elements()).chain(whole.extents.clone());
     if sizes.into_iter().any(|size| size.high() < 1) {
         return general;
@@ -138,7 +155,7 @@ fn for_any_size(fused: &Fused, target: &'static Target) -> Schedule {
     match fused.domain {
         Domain::Map => map::schedule(fused, target),
         Domain::Reduce => reduce::schedule(fused, target),
-        Domain::Contract => Schedule::only_route("blocks", gemm::blocks::schedule(fused, target)),
+        Domain::Contract => Schedule::only_route("blocks", gemm::cpu::schedule(fused, target)),
         Domain::Scan(op) => scan::schedule(fused, target, op),
         Domain::Sort { descending } => sort::schedule(fused, target, descending),
         Domain::Attention => attention::schedule(fused, target),
@@ -151,8 +168,9 @@ fn unroll_limit(fused: &Fused, width: i64) -> i64 {
     let by_size = MAX_UNROLLED_INSTRUCTIONS / (width * fused.instructions(&fused.roots()) as i64).max(1);
     // Each padded view has conditions and an address of its own, even where they all read one tensor.
     let padded = fused.entries.iter().filter(|entry| matches!(entry.formula, Formula::Padded { .. })).count();
-    let by_registers = 64 / (width * fused.reads.len().max(fused.writes.len()).max(padded) as i64);
-    power_below(by_size.min(by_registers).min(4))
+    let by_registers =
+        MAX_UNROLLED_ELEMENTS / (width * fused.reads.len().max(fused.writes.len()).max(padded) as i64);
+    power_below(by_size.min(by_registers).min(MAX_UNROLL))
 }
 
 /// The greatest power of two that is at most both an estimate and a limit, or 1.

@@ -6,9 +6,12 @@ use std::collections::BTreeSet;
 use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::Writer;
-use super::index::{VECTOR_BYTES, consecutive_from, element_of, fitting_width, vector_at, width_of};
+use super::index::{consecutive_from, element_of, fitting_width, full_vector, vector_at, width_of};
 use crate::formula::{Formula, FormulaId, position_or_push};
 use crate::kernel::{Binary, Memory, Value};
+
+/// Elements within this many vector widths of each other come from a few wide loads, rather than one load each.
+const NEAR_VECTORS: i64 = 4;
 
 impl Writer<'_> {
     /// The elements of a read at `offset`, in the type that memory holds.
@@ -25,16 +28,20 @@ impl Writer<'_> {
         let (entries, mut pending) = (&self.fused.entries, BTreeSet::from_iter(roots.iter().copied()));
         while let Some(id) = pending.pop_last() {
             match &entries[id].formula {
-                Formula::Load { read, offset } => _ = self.read(*read, &offset.at(at)),
+                Formula::Load { read, offset } => {
+                    self.read(*read, &offset.at(at));
+                }
                 formula @ (Formula::Map(..) | Formula::MultiplyAdd(_)) => pending.extend(formula.operands()),
                 _ => {}
             }
         }
     }
 
-    /// Reads what the formulas load at a point, but only where `condition` holds. The other lanes get zeros, so it
-    /// does nothing where those could be taken for indices, or a load has a condition. For the same reason it reads
-    /// only by way of `own`, a variable of this point alone: any other element may be wanted at another point too.
+    /// Reads what the formulas load at a point, but only in the lanes where `condition` holds. The others get zeros.
+    ///
+    /// Those zeros must never be used. So it only reads offsets that depend on `own`, a variable of this point alone,
+    /// as any other element may be wanted at another point too. And it does nothing in a group with a gather, which
+    /// could take a zero for an index, or with padding, whose loads have conditions of their own.
     pub fn read_only_if(&mut self, condition: Value, own: &Expr, at: &[Expr]) {
         let entries = self.fused.entries.iter();
         if entries
@@ -59,8 +66,9 @@ impl Writer<'_> {
         self.reads.extend(loads.into_iter().zip(self.code.end_if(condition, &pairs)));
     }
 
-    /// Lets go of all that was worked out along `variable`, but for the elements as they were read. Those get a 0
-    /// added that comes with the launch, or the back end would keep the earlier results after all.
+    /// Forgets all values that depend on `variable`, and keeps only the elements as they were read, to free registers.
+    /// The back end would see that the values are then worked out a second time, and keep the first ones after all.
+    /// So each 16-bit vector gets a 0 added that is an argument of the launch, which the back end cannot see through.
     pub fn keep_only_reads(&mut self, variable: usize) {
         self.values.retain(|(id, _), _| !self.fused.entries[*id].uses(variable));
         let zero = self.code.argument(position_or_push(&mut self.scalars, 0.into()));
@@ -78,13 +86,14 @@ impl Writer<'_> {
     fn read_anew(&mut self, read: usize, offset: &Expr) -> Value {
         let width = width_of(std::slice::from_ref(offset));
         let offsets: Vec<Expr> = (0..width).map(|element| element_of(offset, element)).collect();
-        let chunk = self.chunk_width(read, &offsets[0]);
-        let is_near =
-            |other: &Expr| (other - &offsets[0]).as_constant().is_some_and(|d| d.abs() < 4 * width as i64);
+        let aligned = self.aligned_width(read, &offsets[0]);
+        let is_near = |other: &Expr| {
+            (other - &offsets[0]).as_constant().is_some_and(|d| d.abs() < NEAR_VECTORS * width as i64)
+        };
         let is_plain = consecutive_from(offset, width).is_some_and(|start| {
-            self.code.target().unaligned_vectors() || start.is_multiple_of(chunk.min(width as i64))
+            self.code.target().unaligned_vectors() || start.is_multiple_of(aligned.min(width as i64))
         });
-        if is_plain || !self.code.target().has_lanes() || chunk == 1 || !offsets.iter().all(is_near) {
+        if is_plain || !self.code.target().has_lanes() || aligned == 1 || !offsets.iter().all(is_near) {
             return self.load(Memory::Buffer(read), offset);
         }
         let elements: Vec<Value> =
@@ -94,20 +103,20 @@ impl Writer<'_> {
 
     /// One element of a read. If it `may_be_outside` the tensor, which must not be empty, it is then any other.
     pub fn read_element(&mut self, read: usize, offset: &Expr, may_be_outside: bool) -> Value {
-        let width = self.chunk_width(read, offset);
+        let width = self.aligned_width(read, offset);
         let element = offset.constant_term().rem_euclid(width);
-        let mut chunk = (offset - element) / width;
+        let mut vector = (offset - element) / width;
         if may_be_outside {
-            chunk = chunk.maximum(0).minimum(self.fused.reads[read].elements() / width - 1).maximum(0);
+            vector = vector.maximum(0).minimum(self.fused.reads[read].elements() / width - 1).maximum(0);
         }
-        let chunk = self.load(Memory::Buffer(read), &vector_at(&chunk, width));
-        self.code.extract(chunk, element as usize)
+        let vector = self.load(Memory::Buffer(read), &vector_at(&vector, width));
+        self.code.extract(vector, element as usize)
     }
 
     /// The widest vector that tiles the tensor, and in which the element's place is known.
-    fn chunk_width(&self, read: usize, offset: &Expr) -> i64 {
+    fn aligned_width(&self, read: usize, offset: &Expr) -> i64 {
         let ty = &self.fused.reads[read];
-        let tiling = fitting_width((VECTOR_BYTES / ty.dtype.bytes()) as i64, &ty.elements());
+        let tiling = fitting_width(full_vector(ty.dtype), &ty.elements());
         fitting_width(tiling, &(offset - offset.constant_term()))
     }
 }

@@ -17,7 +17,8 @@ pub struct Launch {
     pub kernel: Kernel,
     pub grid: [Expr; 2],
     pub scalars: Vec<Expr>,
-    /// How many accesses are narrower than the schedule wanted.
+    /// How many accesses are narrower than the schedule wanted. If a symbolic size caused that, the sizes that are
+    /// aligned get a kernel of their own.
     pub narrowed: usize,
 }
 

@@ -1,10 +1,10 @@
 //! What can be proved of an expression's value. "No" always means "not proved".
 
-use super::{Atom, Expr, MAX_EXTENT, Term};
+use super::{Atom, Expr, MAX_EXTENT, Monomial};
 
 type Interval = (i64, i64);
 
-pub(super) fn of_sum(terms: &[Term]) -> Interval {
+pub(super) fn of_sum(terms: &[Monomial]) -> Interval {
     let (low, high) = terms.iter().map(of_term).fold((0, 0), |(low, high): (i128, i128), term| {
         (low.saturating_add(term.0), high.saturating_add(term.1))
     });
@@ -12,7 +12,7 @@ pub(super) fn of_sum(terms: &[Term]) -> Interval {
     (narrow(low), narrow(high))
 }
 
-fn of_term(term: &Term) -> (i128, i128) {
+fn of_term(term: &Monomial) -> (i128, i128) {
     let coefficient = i128::from(term.coefficient);
     term.atoms.iter().map(of_atom).fold((coefficient, coefficient), |(low, high), factor| {
         let corners = [(low, factor.0), (low, factor.1), (high, factor.0), (high, factor.1)]
@@ -79,7 +79,7 @@ impl Expr {
 
     /// An upper or a lower bound in terms of symbols, so that `n - 1 - i` is seen not to be negative.
     fn extreme(&self, upper: bool) -> Expr {
-        let term = |term: &Term| -> Expr {
+        let term = |term: &Monomial| -> Expr {
             if !term.atoms.iter().any(Atom::has_variables) {
                 return term.clone().into();
             }

@@ -3,7 +3,7 @@
 //! Every rule holds for negative dividends too, as division rounds down. None may multiply a dividend
 //! again at each link of a chain of views, or it would soon pass 64 bits.
 
-use super::{Atom, Expr, Term};
+use super::{Atom, Expr, Monomial};
 
 pub(super) fn quotient(dividend: &Expr, divisor: &Expr) -> Expr {
     if divisor.high() <= 1 {
@@ -65,9 +65,9 @@ fn has_digits(expr: &Expr) -> bool {
 fn split(dividend: &Expr, divisor: &Expr) -> (Expr, Expr) {
     let leading =
         divisor.terms().iter().max_by_key(|term| term.atoms.len()).expect("the divisor is not zero");
-    let whole = |term: &Term| match divisor.as_constant() {
+    let whole = |term: &Monomial| match divisor.as_constant() {
         Some(divisor) if term.atoms.is_empty() => {
-            Some(Term { atoms: Vec::new(), coefficient: term.coefficient.div_euclid(divisor) })
+            Some(Monomial { atoms: Vec::new(), coefficient: term.coefficient.div_euclid(divisor) })
         }
         _ => term.over(leading),
     };
@@ -96,9 +96,9 @@ fn known_quotient(dividend: &Expr, divisor: &Expr) -> Option<i64> {
 /// `(factor, coarse, fine, reduced)` such that the divisor is `reduced * factor` and the dividend is
 /// `coarse * factor + fine`, with `fine` in `0..factor`.
 fn common_factor(dividend: &Expr, divisor: &Expr) -> Option<(Expr, Expr, Expr, Expr)> {
-    let [product] = divisor.terms() else { return None };
+    let [monomial] = divisor.terms() else { return None };
     dividend.terms().iter().filter(|term| !term.atoms.is_empty()).find_map(|term| {
-        let factor = Expr::from(term.greatest_common_factor(product));
+        let factor = Expr::from(term.greatest_common_factor(monomial));
         if factor.high() <= 1 || factor.low() < 0 || factor == *divisor {
             return None;
         }
@@ -108,8 +108,8 @@ fn common_factor(dividend: &Expr, divisor: &Expr) -> Option<(Expr, Expr, Expr, E
     })
 }
 
-impl Term {
-    fn over(&self, divisor: &Term) -> Option<Term> {
+impl Monomial {
+    fn over(&self, divisor: &Monomial) -> Option<Monomial> {
         if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
             return None;
         }
@@ -117,10 +117,10 @@ impl Term {
         for atom in &divisor.atoms {
             atoms.remove(atoms.iter().position(|other| other == atom)?);
         }
-        Some(Term { atoms, coefficient: self.coefficient / divisor.coefficient })
+        Some(Monomial { atoms, coefficient: self.coefficient / divisor.coefficient })
     }
 
-    fn greatest_common_factor(&self, other: &Term) -> Term {
+    fn greatest_common_factor(&self, other: &Monomial) -> Monomial {
         let (mut a, mut b) = (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
         while b != 0 {
             (a, b) = (b, a % b);
@@ -130,7 +130,7 @@ impl Term {
         atoms.retain(|atom| {
             unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some()
         });
-        Term { atoms, coefficient: a }
+        Monomial { atoms, coefficient: a }
     }
 }
 

@@ -36,9 +36,9 @@ pub enum Atom {
     Max(Expr, Expr),
 }
 
-/// A product of atoms and a number.
+/// One term of an [`Expr`]: a number times some atoms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Term {
+pub struct Monomial {
     /// Sorted; empty in the constant term.
     pub atoms: Vec<Atom>,
     /// Never zero.
@@ -47,7 +47,7 @@ pub struct Term {
 
 #[derive(PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Polynomial {
-    terms: Vec<Term>,
+    terms: Vec<Monomial>,
     low: i64,
     high: i64,
     size: usize,
@@ -73,11 +73,11 @@ impl Atom {
     }
 }
 
-impl Term {
-    fn times(&self, other: &Term) -> Term {
+impl Monomial {
+    fn times(&self, other: &Monomial) -> Monomial {
         let mut atoms = [self.atoms.as_slice(), &other.atoms].concat();
         atoms.sort();
-        Term { atoms, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+        Monomial { atoms, coefficient: self.coefficient.saturating_mul(other.coefficient) }
     }
 }
 
@@ -94,7 +94,7 @@ impl Expr {
     }
 
     /// The terms in order; the constant one, if any, is first.
-    pub fn terms(&self) -> &[Term] {
+    pub fn terms(&self) -> &[Monomial] {
         &self.0.terms
     }
 
@@ -111,7 +111,7 @@ impl Expr {
     /// The atom, if this is one atom and no more.
     pub fn as_atom(&self) -> Option<&Atom> {
         match self.terms() {
-            [Term { atoms, coefficient: 1 }] if atoms.len() == 1 => atoms.first(),
+            [Monomial { atoms, coefficient: 1 }] if atoms.len() == 1 => atoms.first(),
             _ => None,
         }
     }
@@ -216,7 +216,7 @@ impl Expr {
         if let Some(only) = self.as_atom() {
             return atom(only);
         }
-        let term = |term: &Term| {
+        let term = |term: &Monomial| {
             term.atoms.iter().fold(term.coefficient.into(), |product: Expr, a| product * atom(a))
         };
         self.terms().iter().map(term).sum::<Expr>().recombined()
@@ -247,7 +247,7 @@ impl Expr {
             Atom::Min(a, b) => a.evaluate_with(leaf).min(b.evaluate_with(leaf)),
             Atom::Max(a, b) => a.evaluate_with(leaf).max(b.evaluate_with(leaf)),
         };
-        let term = |term: &Term| term.atoms.iter().map(atom).fold(term.coefficient, i64::saturating_mul);
+        let term = |term: &Monomial| term.atoms.iter().map(atom).fold(term.coefficient, i64::saturating_mul);
         self.terms().iter().map(term).fold(0, i64::saturating_add)
     }
 
@@ -266,8 +266,8 @@ impl Expr {
     }
 }
 
-impl From<Vec<Term>> for Expr {
-    fn from(mut terms: Vec<Term>) -> Expr {
+impl From<Vec<Monomial>> for Expr {
+    fn from(mut terms: Vec<Monomial>) -> Expr {
         terms.sort();
         terms.dedup_by(|next, kept| {
             let alike = next.atoms == kept.atoms;
@@ -285,27 +285,27 @@ impl From<Vec<Term>> for Expr {
     }
 }
 
-impl From<Expr> for Vec<Term> {
+impl From<Expr> for Vec<Monomial> {
     fn from(expr: Expr) -> Self {
         expr.terms().to_vec()
     }
 }
 
-impl From<Term> for Expr {
-    fn from(term: Term) -> Expr {
+impl From<Monomial> for Expr {
+    fn from(term: Monomial) -> Expr {
         vec![term].into()
     }
 }
 
 impl From<Atom> for Expr {
     fn from(atom: Atom) -> Expr {
-        Term { atoms: vec![atom], coefficient: 1 }.into()
+        Monomial { atoms: vec![atom], coefficient: 1 }.into()
     }
 }
 
 impl From<i64> for Expr {
     fn from(coefficient: i64) -> Expr {
-        Term { atoms: Vec::new(), coefficient }.into()
+        Monomial { atoms: Vec::new(), coefficient }.into()
     }
 }
 
@@ -317,7 +317,7 @@ impl From<&Expr> for Expr {
 
 impl std::iter::Sum for Expr {
     fn sum<I: Iterator<Item = Expr>>(parts: I) -> Expr {
-        parts.flat_map(Vec::from).collect::<Vec<Term>>().into()
+        parts.flat_map(Vec::from).collect::<Vec<Monomial>>().into()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Attention, written out as scores, a softmax and a product, and the rotary embedding that goes before it.
+//! Attention, written out as a GEMM, a softmax and another GEMM, and the rotary embedding that goes before it.
 
 use super::{Built, Subscript, replaced};
 use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
@@ -31,12 +31,12 @@ impl Builder {
         }
         let (key, value) = (self.shared_heads(key, query)?, self.shared_heads(value, query)?);
         let key = self.transpose(key, -2, -1)?;
-        let products = self.matmul_to(query, key, ty.dtype.widened())?;
-        let (wide, shape, keys) = (ty.dtype.widened(), self.shape(products), [ty.rank() - 1]);
+        let dots = self.matmul_to(query, key, ty.dtype.widened())?;
+        let (wide, shape, keys) = (ty.dtype.widened(), self.shape(dots), [ty.rank() - 1]);
 
-        let scaled = self.formula([products], |[products]| match scale {
-            Some(scale) => products * scale,
-            None => products * products.iota(wide, |_| ty.shape[keys[0]].clone()).rsqrt(),
+        let scaled = self.formula([dots], |[dots]| match scale {
+            Some(scale) => dots * scale,
+            None => dots * dots.iota(wide, |_| ty.shape[keys[0]].clone()).rsqrt(),
         })?;
         let capped = self.formula([scaled], |[x]| cap.map_or(x, |cap| (x / cap).tanh() * cap))?;
         let mut masked = capped;

@@ -1,4 +1,5 @@
-//! Convolutions over any number of spatial axes, as matrix products with a view of the windows.
+//! Convolutions over any number of spatial axes, as implicit GEMMs: one operand is a view of the windows, which our
+//! kernels read in place. Only a route through a BLAS library writes that view out (im2col).
 
 use super::{Built, Function, SPATIAL, Window, is_one};
 use crate::index::{element_count, unflatten};
@@ -47,7 +48,7 @@ impl Builder {
         self.biased(name, sums, bias, dtype)
     }
 
-    /// Each filter sees one channel, so a product would have no depth to speak of.
+    /// Each filter sees one channel, so a GEMM would have no depth to speak of.
     fn depthwise(
         &mut self,
         operands: [NodeId; 2],
@@ -85,7 +86,7 @@ impl Builder {
         self.require_channels(name, [x, weight], &channels)?;
         let (batch, dtype, window) =
             (self.ty(x).shape[0].clone(), self.ty(x).dtype, self.shape(weight).split_off(SPATIAL));
-        // Every element gives a window of the result, so no product is spent on the gaps of a stride.
+        // Every element gives a window of the result, so no multiplication is spent on the gaps of a stride.
         let grouped = [groups.into(), channels / groups];
         let weight = self.reshape(weight, &[&grouped[..], &[&in_group * element_count(&window)]].concat())?;
         let weight = self.transpose(weight, 1, 2)?;

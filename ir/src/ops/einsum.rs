@@ -1,4 +1,4 @@
-//! Einstein's summation notation, as views, sums and matrix products.
+//! Einstein's summation notation, as views, sums and GEMMs.
 
 use std::collections::BTreeMap;
 
@@ -106,12 +106,12 @@ impl Summation<'_> {
                     |label: &Label| total.labels.contains(label) || pending[chosen].labels.contains(label);
                 self.ordered(result, |label| is_here(label) && is_needed(label))
             };
-            // The operand that leaves the smallest product goes next.
+            // The operand that leaves the smallest result goes next.
             let choices = (0..pending.len()).map(|chosen| (chosen, kept_after(chosen)));
             let smallest = choices.min_by_key(|(_, kept)| element_count(&self.shape(kept)).estimate() as u64);
             let (chosen, kept) = smallest.expect("an operand is left");
             let dtype = if pending.len() == 1 { self.dtype } else { self.partial_dtype };
-            total = self.product([total, pending.remove(chosen)], &kept, dtype)?;
+            total = self.contract_pair([total, pending.remove(chosen)], &kept, dtype)?;
         }
         let total = self.summed(total, result)?;
         let total = self.cast(total, self.dtype)?;
@@ -159,7 +159,7 @@ impl Summation<'_> {
     }
 
     /// Multiplies two tensors and sums over the labels that are not `kept`, in a type no narrower than `dtype`.
-    fn product(
+    fn contract_pair(
         &mut self,
         [left, right]: [Labelled; 2],
         kept: &[Label],

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E, PI};
 
-use super::formula::{Operand, Term};
+use super::formula::{Operand, Tracer};
 use super::{Built, Function};
 use crate::{Builder, DType, MapOp, NodeId};
 
@@ -12,7 +12,7 @@ const MAX_MULTIPLIED_POWER: f64 = 8.0;
 const HUGE: f64 = (1 << 28) as f64;
 
 /// A function of fewer than three operands sees its last one repeated.
-type Formula = for<'a> fn([Term<'a>; 3]) -> Term<'a>;
+type Formula = for<'a> fn([Tracer<'a>; 3]) -> Tracer<'a>;
 
 enum Definition {
     Primitive(MapOp),
@@ -137,30 +137,30 @@ fn definition(function: Function) -> Definition {
     }
 }
 
-fn sign(x: Term<'_>) -> Term<'_> {
+fn sign(x: Tracer<'_>) -> Tracer<'_> {
     x.unless(0.0.beside(x).less(x), 1.0).unless(x.less(0.0), -1.0)
 }
 
 /// True for `-0` too, whose reciprocal shows its sign.
-fn has_minus_sign(x: Term<'_>) -> Term<'_> {
+fn has_minus_sign(x: Tracer<'_>) -> Tracer<'_> {
     x.less(0.0) | (1.0 / x).less(0.0)
 }
 
-fn with_sign_of<'a>(magnitude: Term<'a>, x: Term<'a>) -> Term<'a> {
+fn with_sign_of<'a>(magnitude: Tracer<'a>, x: Tracer<'a>) -> Tracer<'a> {
     magnitude.unless(has_minus_sign(x), -magnitude)
 }
 
 /// Whether the quotient that is cut towards zero lies above the true one.
-fn was_cut_upwards<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+fn was_cut_upwards<'a>(x: Tracer<'a>, y: Tracer<'a>) -> Tracer<'a> {
     (x % y).not_equal(0.0) & (x % y).less(0.0).not_equal(y.less(0.0))
 }
 
-fn modulo<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+fn modulo<'a>(x: Tracer<'a>, y: Tracer<'a>) -> Tracer<'a> {
     let remainder = (x % y).unless(was_cut_upwards(x, y), x % y + y);
     if x.ty().dtype.is_float() { remainder.abs().unless(y.less(0.0), -remainder.abs()) } else { remainder }
 }
 
-fn floor_divide<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+fn floor_divide<'a>(x: Tracer<'a>, y: Tracer<'a>) -> Tracer<'a> {
     let dtype = x.ty().dtype;
     if !dtype.is_float() {
         return (x / y).unless(was_cut_upwards(x, y), x / y - 1.0);
@@ -172,8 +172,8 @@ fn floor_divide<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
     with_sign_of(floored.abs(), x / y).unless(y.equal(0.0), x / y).cast(dtype)
 }
 
-fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
-    fn multiplied(x: Term<'_>, power: u32) -> Term<'_> {
+fn pow<'a>(x: Tracer<'a>, y: Tracer<'a>) -> Tracer<'a> {
+    fn multiplied(x: Tracer<'_>, power: u32) -> Tracer<'_> {
         match power {
             0 => 1.0.beside(x),
             1 => x,
@@ -200,7 +200,7 @@ fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
 
 /// The logarithm to a base, as the nearest whole number plus what is left. So a power of the base gives exactly
 /// its exponent, and the numbers beside it round as they should, which `floor` and `ceil` of the result show.
-fn logarithm(x: Term<'_>, base: f64, log_of_e: f64) -> Term<'_> {
+fn logarithm(x: Tracer<'_>, base: f64, log_of_e: f64) -> Tracer<'_> {
     let [least, greatest] = match x.ty().dtype {
         DType::F64 => [f64::MIN_POSITIVE, f64::MAX],
         _ => [f32::MIN_POSITIVE, f32::MAX].map(f64::from),
@@ -215,13 +215,13 @@ fn logarithm(x: Term<'_>, base: f64, log_of_e: f64) -> Term<'_> {
     (whole + ((x - power) / power).log1p() * log_of_e).unless(is_too_small, estimate)
 }
 
-fn atan2<'a>(rise: Term<'a>, run: Term<'a>) -> Term<'a> {
+fn atan2<'a>(rise: Tracer<'a>, run: Tracer<'a>) -> Tracer<'a> {
     // Two zeros have the slope 0, and two infinities 1.
     let slope = (rise.abs() / run.abs()).unless(rise.abs().equal(run.abs()), sign(run.abs()));
     with_sign_of(slope.atan().unless(has_minus_sign(run), PI - slope.atan()), rise)
 }
 
-fn cosh(x: Term<'_>) -> Term<'_> {
+fn cosh(x: Tracer<'_>) -> Tracer<'_> {
     // `exp(x)` itself overflows a little before the result does.
     let root = (0.5 * x.abs()).exp();
     let half = 0.5 * root * root;
@@ -229,6 +229,6 @@ fn cosh(x: Term<'_>) -> Term<'_> {
 }
 
 /// `log1p(excess)`, where that tends to `log(2 * x)` and `excess` may overflow.
-fn inverse_hyperbolic<'a>(x: Term<'a>, excess: Term<'a>) -> Term<'a> {
+fn inverse_hyperbolic<'a>(x: Tracer<'a>, excess: Tracer<'a>) -> Tracer<'a> {
     excess.log1p().unless(HUGE.beside(x).less(x), x.log() + LN_2)
 }

@@ -1,4 +1,4 @@
-//! Lets the library write a function of several steps in ordinary arithmetic.
+//! Lets the operator library write a function of several steps in ordinary arithmetic.
 
 use std::cell::RefCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Rem, Sub};
@@ -8,31 +8,32 @@ use crate::{Builder, DType, Expr, GraphError, MapOp, NodeId, Op, ReduceOp, Scala
 
 struct Draft {
     builder: Builder,
-    /// The first one; the steps after it do nothing.
+    /// The first error. The steps after it do nothing.
     error: Option<GraphError>,
 }
 
-/// A node in a formula. The operands of each step have one shape and type.
+/// A node inside a formula. Arithmetic on it adds nodes to the graph, as on a tracer in JAX. The operands of each step
+/// have one shape and type.
 #[derive(Clone, Copy)]
-pub struct Term<'a> {
+pub struct Tracer<'a> {
     draft: &'a RefCell<Draft>,
     id: NodeId,
 }
 
-/// A term, or a number that takes the type and shape of the term beside it.
+/// A tracer, or a number that takes the type and shape of the tracer beside it.
 pub trait Operand<'a>: Copy {
-    /// This, as a term.
-    fn beside(self, other: Term<'a>) -> Term<'a>;
+    /// This, as a tracer.
+    fn beside(self, other: Tracer<'a>) -> Tracer<'a>;
 }
 
-impl<'a> Operand<'a> for Term<'a> {
-    fn beside(self, _: Term<'a>) -> Term<'a> {
+impl<'a> Operand<'a> for Tracer<'a> {
+    fn beside(self, _: Tracer<'a>) -> Tracer<'a> {
         self
     }
 }
 
 impl<'a> Operand<'a> for f64 {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
+    fn beside(self, other: Tracer<'a>) -> Tracer<'a> {
         let ty = other.ty();
         other.then(|builder, _| builder.fill(Scalar::from_f64(ty.dtype, self), &ty.shape))
     }
@@ -43,10 +44,10 @@ impl Builder {
     pub fn formula<const N: usize>(
         &mut self,
         operands: [NodeId; N],
-        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+        formula: impl for<'a> FnOnce([Tracer<'a>; N]) -> Tracer<'a>,
     ) -> Built {
         let draft = RefCell::new(Draft { builder: std::mem::take(self), error: None });
-        let id = formula(operands.map(|id| Term { draft: &draft, id })).id;
+        let id = formula(operands.map(|id| Tracer { draft: &draft, id })).id;
         let Draft { builder, error } = draft.into_inner();
         *self = builder;
         error.map_or(Ok(id), Err)
@@ -57,13 +58,13 @@ impl Builder {
         &mut self,
         name: &str,
         operands: [NodeId; N],
-        formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+        formula: impl for<'a> FnOnce([Tracer<'a>; N]) -> Tracer<'a>,
     ) -> Built {
         let dtype = self.ty(operands[0]).dtype;
         if !dtype.is_float() {
             return Err(self.refusal(name, "floats", &operands[..1]));
         }
-        self.formula(operands, |terms| formula(terms.map(Term::widened)).cast(dtype))
+        self.formula(operands, |tracers| formula(tracers.map(Tracer::widened)).cast(dtype))
     }
 }
 
@@ -76,14 +77,14 @@ macro_rules! steps {
     )*};
 }
 
-impl<'a> Term<'a> {
+impl<'a> Tracer<'a> {
     steps!(abs() => Abs, round() => Round, sqrt() => Sqrt, rsqrt() => Rsqrt, exp() => Exp, log() => Log,
         floor() => Floor, ceil() => Ceil, expm1() => Expm1,
         log1p() => Log1p, sin() => Sin, cos() => Cos, atan() => Atan, tanh() => Tanh, erf() => Erf,
         pow(other) => Pow, min(other) => Min, max(other) => Max, equal(other) => Equal,
         not_equal(other) => NotEqual, less(other) => Less, less_equal(other) => LessEqual);
 
-    /// What `step` makes of this term's node.
+    /// What `step` makes of this tracer's node.
     pub fn then(self, step: impl FnOnce(&mut Builder, NodeId) -> Built) -> Self {
         let Draft { builder, error } = &mut *self.draft.borrow_mut();
         if error.is_none() {
@@ -109,7 +110,7 @@ impl<'a> Term<'a> {
     }
 
     fn map(self, op: MapOp, others: &[Self]) -> Self {
-        let operands: Vec<NodeId> = [self].iter().chain(others).map(|term| term.id).collect();
+        let operands: Vec<NodeId> = [self].iter().chain(others).map(|tracer| tracer.id).collect();
         self.then(|builder, _| builder.map(op, &operands))
     }
 
@@ -123,7 +124,7 @@ impl<'a> Term<'a> {
         self.cast(self.ty().dtype.widened())
     }
 
-    /// This term, but `replacement` where `condition` holds.
+    /// This tracer, but `replacement` where `condition` holds.
     pub fn unless(self, condition: Self, replacement: impl Operand<'a>) -> Self {
         condition.map(MapOp::Select, &[replacement.beside(self), self])
     }
@@ -138,7 +139,7 @@ impl<'a> Term<'a> {
         self.then(|builder, source| builder.view(source, shape, None, |index| without(index, axes)))
     }
 
-    /// A function of position and symbols, with this term's shape.
+    /// A function of position and symbols, with this tracer's shape.
     pub fn iota(self, dtype: DType, value: impl FnOnce(&[Expr]) -> Expr) -> Self {
         self.then(|builder, like| builder.iota(dtype, &builder.shape(like), value))
     }
@@ -146,15 +147,15 @@ impl<'a> Term<'a> {
 
 macro_rules! operators {
     ($($name:ident::$method:ident => $op:ident),*) => {$(
-        impl<'a, T: Operand<'a>> $name<T> for Term<'a> {
+        impl<'a, T: Operand<'a>> $name<T> for Tracer<'a> {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 self.map(MapOp::$op, &[other.beside(self)])
             }
         }
-        impl<'a> $name<Term<'a>> for f64 {
-            type Output = Term<'a>;
-            fn $method(self, other: Term<'a>) -> Term<'a> {
+        impl<'a> $name<Tracer<'a>> for f64 {
+            type Output = Tracer<'a>;
+            fn $method(self, other: Tracer<'a>) -> Tracer<'a> {
                 self.beside(other).$method(other)
             }
         }
@@ -163,7 +164,7 @@ macro_rules! operators {
 operators!(Add::add => Add, Sub::sub => Sub, Mul::mul => Mul, Div::div => Div, Rem::rem => Rem,
     BitAnd::bitand => And, BitOr::bitor => Or);
 
-impl Neg for Term<'_> {
+impl Neg for Tracer<'_> {
     type Output = Self;
     fn neg(self) -> Self {
         self.map(MapOp::Neg, &[])

@@ -1,6 +1,6 @@
 //! The Lp norm of vectors. Its powers are kept in range, so it overflows or underflows only if its result does.
 
-use super::{Built, Term};
+use super::{Built, Tracer};
 use crate::{Builder, DType, GraphError, NodeId, ReduceOp};
 
 impl Builder {
@@ -37,7 +37,7 @@ impl Builder {
     }
 }
 
-fn unscaled_norm<'a>(x: Term<'a>, order: f64, axes: &[usize]) -> Term<'a> {
+fn unscaled_norm<'a>(x: Tracer<'a>, order: f64, axes: &[usize]) -> Tracer<'a> {
     match order {
         1.0 => x.abs().reduce(ReduceOp::Sum, axes),
         2.0 => (x * x).reduce(ReduceOp::Sum, axes).sqrt(),
@@ -46,14 +46,14 @@ fn unscaled_norm<'a>(x: Term<'a>, order: f64, axes: &[usize]) -> Term<'a> {
 }
 
 /// The greatest magnitude, or 1 where the elements could not be divided by that.
-fn peak_or_one<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {
+fn peak_or_one<'a>(x: Tracer<'a>, axes: &[usize]) -> Tracer<'a> {
     let peak = x.abs().reduce(ReduceOp::Max, axes);
     peak.unless(peak.less_equal(0.0) | peak.equal(f64::INFINITY), 1.0)
 }
 
 /// As in Blue's algorithm, one pass sums the squares at three scales. Those are powers of two, which round
 /// nothing, so the norm of `[5, 12]` is exactly 13.
-fn euclidean_norm<'a>(x: Term<'a>, axes: &[usize]) -> Term<'a> {
+fn euclidean_norm<'a>(x: Tracer<'a>, axes: &[usize]) -> Tracer<'a> {
     let max_exponent = if x.ty().dtype == DType::F64 { f64::MAX_EXP } else { f32::MAX_EXP };
     // This brings the squares of the greatest number and of the least subnormal one among the normal numbers.
     let scale = 2_f64.powi(max_exponent * 3 / 4);

@@ -31,10 +31,10 @@ impl Builder {
 
         if matrix.len() == 1 {
             let column = self.unsqueeze(right, &[-1])?;
-            let product = self.matmul_to(left, column, dtype)?;
-            return self.squeeze(product, &[-1]);
+            let result = self.matmul_to(left, column, dtype)?;
+            return self.squeeze(result, &[-1]);
         }
-        // Trailing batch axes along which the right side does not change are more rows of one product.
+        // Trailing batch axes along which the right side does not change are more rows of one GEMM.
         let varying = right_batch.iter().rposition(|extent| !is_one(extent)).map_or(0, |axis| axis + 1);
         let shared = if varying == 0 { 0 } else { batch.len() - (right_batch.len() - varying) };
         let right = self.reshape(right, &[&right_batch[..varying], matrix].concat())?;

@@ -24,7 +24,7 @@ mod slice;
 mod window;
 
 pub use attention::Attended;
-pub use formula::{Operand, Term};
+pub use formula::{Operand, Tracer};
 pub use function::Function;
 pub use literal::Literal;
 pub use pad::Border;

@@ -1,6 +1,6 @@
 //! Reductions, and the functions that normalise by one. Work on a whole row is done once for the row.
 
-use super::formula::Term;
+use super::formula::Tracer;
 use super::{Built, position_dtype};
 use crate::index::{element_count, flatten};
 use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
@@ -68,24 +68,24 @@ impl Rows {
         element_count(&self.pick(&self.shape))
     }
 
-    fn spread<'a>(&self, row_value: Term<'a>) -> Term<'a> {
+    fn spread<'a>(&self, row_value: Tracer<'a>) -> Tracer<'a> {
         row_value.spread(&self.axes, &self.shape)
     }
 
-    fn sum<'a>(&self, x: Term<'a>) -> Term<'a> {
+    fn sum<'a>(&self, x: Tracer<'a>) -> Tracer<'a> {
         x.reduce(ReduceOp::Sum, &self.axes)
     }
 
-    fn mean<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
+    fn mean<'a>(&self, x: Tracer<'a>, correction: i64) -> Tracer<'a> {
         self.per_element(self.sum(x), correction)
     }
 
-    fn per_element<'a>(&self, total: Term<'a>, correction: i64) -> Term<'a> {
+    fn per_element<'a>(&self, total: Tracer<'a>, correction: i64) -> Tracer<'a> {
         total / total.iota(total.ty().dtype, |_| (self.length() - correction).maximum(0))
     }
 
     /// `x` less its mean, and the variance.
-    fn centered<'a>(&self, x: Term<'a>, correction: i64) -> [Term<'a>; 2] {
+    fn centered<'a>(&self, x: Tracer<'a>, correction: i64) -> [Tracer<'a>; 2] {
         let (mean, is_constant) = self.mean(x, 0).exact_for_constant_rows(x, &self.axes);
         let centered = x - self.spread(mean);
         // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
@@ -93,21 +93,21 @@ impl Rows {
         [centered, self.per_element(squares, correction)]
     }
 
-    fn variance<'a>(&self, x: Term<'a>, correction: i64) -> Term<'a> {
+    fn variance<'a>(&self, x: Tracer<'a>, correction: i64) -> Tracer<'a> {
         self.centered(x, correction)[1]
     }
 
-    fn below_peak<'a>(&self, x: Term<'a>) -> Term<'a> {
+    fn below_peak<'a>(&self, x: Tracer<'a>) -> Tracer<'a> {
         x - self.spread(x.reduce(ReduceOp::Max, &self.axes))
     }
 
-    fn log_sum_exp<'a>(&self, x: Term<'a>) -> Term<'a> {
+    fn log_sum_exp<'a>(&self, x: Tracer<'a>) -> Tracer<'a> {
         let peak = x.reduce(ReduceOp::Max, &self.axes);
         let shift = peak.unless(peak.abs().equal(f64::INFINITY), 0.0);
         self.sum((x - self.spread(shift)).exp()).log() + shift
     }
 
-    fn first_position_of<'a>(&self, extreme: ReduceOp, x: Term<'a>) -> Term<'a> {
+    fn first_position_of<'a>(&self, extreme: ReduceOp, x: Tracer<'a>) -> Tracer<'a> {
         let mut is_hit = x.equal(self.spread(x.reduce(extreme, &self.axes)));
         if x.ty().dtype.is_float() {
             is_hit = is_hit | x.not_equal(x);
@@ -119,7 +119,7 @@ impl Rows {
     }
 }
 
-impl Term<'_> {
+impl Tracer<'_> {
     /// This mean of `x` along the sorted `axes`, but the element itself where a row repeats a finite one; and whether
     /// it does. A sum and a division each round, so the mean can miss that element. A norm would divide the
     /// difference by its own size, and give about 1 for what should be 0.
@@ -208,7 +208,7 @@ impl Builder {
         affine: [Option<NodeId>; 2],
         axes: &[i64],
         epsilon: f64,
-        center: for<'a> fn(&Rows, Term<'a>) -> [Term<'a>; 2],
+        center: for<'a> fn(&Rows, Tracer<'a>) -> [Tracer<'a>; 2],
     ) -> Built {
         let rows = self.rows(name, x, axes)?;
         let mut fitted = |operand: Option<NodeId>| match operand {

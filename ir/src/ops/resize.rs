@@ -1,7 +1,7 @@
 //! Resizing, one axis at a time. Source positions are exact fractions, so which element is nearest does not
 //! depend on rounding, the sizes may be symbolic, and the elements are read through views.
 
-use super::{Border, Built, Operand, Term, replaced};
+use super::{Border, Built, Operand, Tracer, replaced};
 use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
 
 /// Keeps the fractions inside 64 bits.
@@ -93,7 +93,7 @@ impl Resizing {
 }
 
 /// Keys's cubic convolution kernel at a distance that is not negative.
-pub fn cubic_weight(distance: Term<'_>, slope: f64) -> Term<'_> {
+pub fn cubic_weight(distance: Tracer<'_>, slope: f64) -> Tracer<'_> {
     let near = ((slope + 2.0) * distance - (slope + 3.0)) * distance * distance + 1.0;
     let beyond = (2.0 - distance).max(0.0);
     (slope * (distance - 1.0) * beyond * beyond).unless(distance.less(1.0), near)

@@ -1,14 +1,14 @@
 //! The map schedule: each workgroup takes a run of positions, and each lane a few vectors of it. Stencils and
 //! transposes go by [patches](patch) instead.
 
+mod config;
 mod patch;
-mod shape;
 
-use shape::Shape;
+use config::PatchConfig;
 use wavefuse_ir::{Expr, Target, TensorType};
 
 use super::evaluate::point;
-use super::sweep::Sweep;
+use super::strided_loop::StridedLoop;
 use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_below, unroll_limit, vector_width};
 use crate::formula::patch::MAX_POINTS;
 use crate::formula::{BATCH, Fused};
@@ -21,15 +21,15 @@ const BYTES_IN_FLIGHT: i64 = 32;
 const MIN_ELEMENTS_TO_UNROLL: i64 = 1 << 21;
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
-    let mut shape = Shape::choose(fused, target, MAX_POINTS);
-    while let Some(tried) = shape {
+    let mut config = PatchConfig::choose(fused, target, MAX_POINTS);
+    while let Some(tried) = config {
         let launch = patch::kernel(fused, target, &tried);
         if launch.kernel.peak_live_words() <= patch::MAX_LIVE_WORDS {
-            // Small outputs should have no say in which sizes get kernels of their own.
+            // The flat kernel only serves small outputs here, so its narrow accesses are no reason for more kernels.
             let small = || Launch { narrowed: 0, ..flat(fused, target, &[]) }.into();
             return Schedule::choose(tried.patch.room(fused), || launch.into(), small);
         }
-        shape = Shape::choose(fused, target, tried.patch.points() / 2);
+        config = PatchConfig::choose(fused, target, tried.patch.points() / 2);
     }
     flat(fused, target, &[]).into()
 }
@@ -48,8 +48,9 @@ pub fn flat(fused: &Fused, target: &'static Target, scratch: &[TensorType]) -> L
         (1, 1, CPU_SPAN)
     };
     Writer::new(fused, target, lanes, scratch).launch([&count.div_ceil(span)], |writer, [workgroup]| {
-        let sweep = Sweep::new(count, &writer.lane, lanes, width, unroll).part(&workgroup, &span.into());
-        sweep.for_each(writer, |writer, pieces| {
+        let positions =
+            StridedLoop::new(count, &writer.lane, lanes, width, unroll).part(&workgroup, &span.into());
+        positions.for_each(writer, |writer, pieces| {
             let points: Vec<_> =
                 pieces.iter().map(|piece| (point([(BATCH, &piece.position)]), None)).collect();
             writer.write_outputs(|_| true, &points);

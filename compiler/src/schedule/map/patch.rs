@@ -7,7 +7,7 @@
 use wavefuse_ir::index::{axes, element_count, flatten};
 use wavefuse_ir::{Expr, Target};
 
-use super::shape::Shape;
+use super::config::PatchConfig;
 use crate::formula::sharing::indices;
 use crate::formula::{BATCH, Formula, Fused, Write};
 use crate::kernel::Value;
@@ -15,12 +15,12 @@ use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
 use crate::schedule::{Launch, Writer};
 
-/// With more, too few waves would be resident to keep memory busy.
+/// The most registers that a lane may need. With more, too few waves would be resident to keep memory busy.
 pub const MAX_LIVE_WORDS: usize = 128;
 
-pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
-    // In terms of the output's axes, the divisions that took a position apart are gone.
-    let position = flatten(&axes(&shape.patch.extents), &shape.patch.extents);
+pub fn kernel(fused: &Fused, target: &'static Target, config: &PatchConfig) -> Launch {
+    // A map's offsets divide its one position to find each axis. Written in terms of those axes, they need no division.
+    let position = flatten(&axes(&config.patch.extents), &config.patch.extents);
     let by_axes = |formula: &Formula| match formula {
         Formula::Load { offset, .. } => vec![offset.at(std::slice::from_ref(&position))],
         Formula::Padded { margins, .. } => {
@@ -31,11 +31,11 @@ pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
     let expressions: Vec<Vec<Expr>> = fused.entries.iter().map(|entry| by_axes(&entry.formula)).collect();
 
     let groups: Vec<Expr> =
-        shape.lanes.iter().map(|&(axis, lanes)| shape.patch.patches(axis).div_ceil(lanes)).collect();
-    let writer = Writer::new(fused, target, shape.lanes.iter().map(|&(_, lanes)| lanes).product(), &[]);
+        config.lanes.iter().map(|&(axis, lanes)| config.patch.patches(axis).div_ceil(lanes)).collect();
+    let writer = Writer::new(fused, target, config.lanes.iter().map(|&(_, lanes)| lanes).product(), &[]);
     let mut launch = writer.launch([&element_count(&groups)], |writer, [workgroup]| {
-        let (origin, exists) = locate(writer, shape, &groups, workgroup);
-        let (&width, outer) = shape.patch.sides.split_last().expect("a patch has an axis");
+        let (origin, exists) = locate(writer, config, &groups, workgroup);
+        let (&width, outer) = config.patch.sides.split_last().expect("a patch has an axis");
         writer.when(exists, |writer| {
             for row in indices(outer) {
                 let index = |column: i64| -> Vec<Expr> {
@@ -57,28 +57,28 @@ pub fn kernel(fused: &Fused, target: &'static Target, shape: &Shape) -> Launch {
             }
         });
     });
-    launch.narrowed = shape.patch.narrowed;
+    launch.narrowed = config.patch.narrowed;
     launch
 }
 
 /// The index of the first point of this lane's patch, and the condition that it has a patch.
 fn locate(
     writer: &mut Writer<'_>,
-    shape: &Shape,
+    config: &PatchConfig,
     groups: &[Expr],
     mut workgroup: Expr,
 ) -> (Vec<Expr>, Option<Value>) {
     let (mut origin, mut exists) = (vec![Expr::from(0); groups.len()], None);
     let mut lane = writer.lane.clone();
-    for (place, (&(axis, lanes), groups)) in shape.lanes.iter().zip(groups).enumerate() {
-        let group = if place + 1 == shape.lanes.len() { workgroup.clone() } else { &workgroup % groups };
+    for (place, (&(axis, lanes), groups)) in config.lanes.iter().zip(groups).enumerate() {
+        let group = if place + 1 == config.lanes.len() { workgroup.clone() } else { &workgroup % groups };
         let patch = group * lanes + &lane % lanes;
         (workgroup, lane) = (workgroup / groups, lane / lanes);
-        let is_inside = writer.is_below(&patch, &shape.patch.patches(axis));
+        let is_inside = writer.is_below(&patch, &config.patch.patches(axis));
         exists = writer.both(exists, is_inside);
 
         // Counted in steps that divide the extent, so that the alignment stays known.
-        let (extent, side) = (&shape.patch.extents[axis], shape.patch.sides[axis]);
+        let (extent, side) = (&config.patch.extents[axis], config.patch.sides[axis]);
         let step = fitting_width(1 << side.trailing_zeros(), extent);
         let last = (extent - side) / step;
         let steps = writer.index(&(patch * (side / step)).minimum(&last));

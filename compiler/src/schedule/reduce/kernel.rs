@@ -1,24 +1,25 @@
-//! Writes one kernel of the reduce schedule.
+//! Writes one kernel of the reduce schedule. For each level in turn, every lane loops over its pieces of the row, and
+//! its team then combines the lanes' partials. A last loop writes the outputs that have an element for each column.
 
 use wavefuse_ir::{Expr, Target, TensorType};
 
-use super::layout::{Layout, Reading};
-use super::tally::{Reduction, Tally, pool};
+use super::config::{Reading, ReduceConfig};
+use super::partial::{Partial, Reduction, combine_partials};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::vector_at;
-use crate::schedule::sweep::{Piece, Sweep};
+use crate::schedule::strided_loop::{Piece, StridedLoop};
 use crate::schedule::{Launch, Writer};
 
 /// One launch's share of a split reduction.
 pub struct Split<'a> {
     pub parts: &'a Expr,
     pub span: &'a Expr,
-    /// Each value of each reduction's tally, by part and row.
+    /// Each value of each reduction's partial, by part and row.
     pub scratch: &'a [TensorType],
-    /// The level whose tallies it stores. With none, it writes the outputs.
+    /// The level whose partials it stores. With none, it writes the outputs.
     pub level: Option<usize>,
 }
 
@@ -34,84 +35,97 @@ impl Row {
     }
 }
 
-/// What gets a tally: a reduction of one row.
+/// What gets a partial: a reduction of one row.
 type Task<'t> = (&'t Reduction, &'t Row);
 
-pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Option<Split<'_>>) -> Launch {
+pub fn kernel(
+    fused: &Fused,
+    target: &'static Target,
+    config: &ReduceConfig,
+    split: Option<Split<'_>>,
+) -> Launch {
     let stored_level = split.as_ref().and_then(|split| split.level);
     let writes_columns = fused.writes.iter().any(|write| !write.is_per_row);
-    let sweeps_columns = stored_level.is_some() || writes_columns;
-    let parts = split.as_ref().filter(|_| sweeps_columns).map_or(1.into(), |split| split.parts.clone());
+    let loops_over_columns = stored_level.is_some() || writes_columns;
+    let parts = split.as_ref().filter(|_| loops_over_columns).map_or(1.into(), |split| split.parts.clone());
     let scratch = split.as_ref().map_or(&[][..], |split| split.scratch);
-    let mut writer = Writer::new(fused, target, layout.workgroup_lanes, scratch);
-    writer.narrowed += usize::from(layout.is_narrowed);
-    let reductions = Reduction::all(fused, layout.reading == Reading::Streamed);
-    // Where as much is written as read, this hint costs time.
-    if Reduction::take_one_sweep(fused) {
-        writer.stream_large_reads();
+    let mut writer = Writer::new(fused, target, config.workgroup_lanes, scratch);
+    writer.narrowed += usize::from(config.is_narrowed);
+    let reductions = Reduction::all(fused, config.reading == Reading::Streamed);
+    // Non-temporal loads only pay in a kernel that writes little. Where as much is written as read, they cost time.
+    if Reduction::is_one_pass(fused) {
+        writer.mark_large_reads_non_temporal();
     }
     // Pieces that are worked on together have their loads in flight together, and their results in registers.
-    let at_once = if layout.reading == Reading::HeldAsStored { 1 } else { usize::MAX };
+    let at_once = if config.reading == Reading::HeldAsStored { 1 } else { usize::MAX };
 
-    writer.launch([&parts, &layout.workgroups()], |writer, [part, workgroup]| {
-        let mut team = Team::new(layout.team_lanes, layout.team_stride, layout.workgroup_lanes);
+    writer.launch([&parts, &config.workgroups()], |writer, [part, workgroup]| {
+        let mut team = Team::new(config.team_lanes, config.team_stride, config.workgroup_lanes);
         let member = team.member(&writer.lane);
-        let block = layout.block.locate(writer, &(workgroup * layout.teams() + team.number(&writer.lane)));
+        let block = config.block.locate(writer, &(workgroup * config.teams() + team.number(&writer.lane)));
         let rows: Vec<Row> = block
             .into_iter()
-            .map(|(row, exists)| Row { number: vector_at(&row, layout.row_width), exists })
+            .map(|(row, exists)| Row { number: vector_at(&row, config.row_width), exists })
             .collect();
         let is_first = writer.is_below(&member, &1.into());
 
         let mut columns =
-            Sweep::new(&fused.extents[COLUMN], &member, team.lanes, layout.column_width, layout.unroll);
+            StridedLoop::new(&fused.extents[COLUMN], &member, team.lanes, config.column_width, config.unroll);
         if let Some(split) = &split {
             columns = columns.part(&part, split.span);
         }
-        if layout.reading != Reading::Streamed {
+        if config.reading != Reading::Streamed {
             for (position, exists, own) in columns.hold(writer) {
                 writer.read_only_if(exists, &own, &rows[0].at(&position));
             }
-        } else if layout.aligns_rows {
+        } else if config.aligns_rows {
             columns = columns.aligned(writer, &(&rows[0].number * &fused.extents[COLUMN]));
         }
         let place = |part: &Expr, row: &Row| part * &fused.extents[ROW] + &row.number;
 
-        let mut followed: Vec<(Task<'_>, Tally)> = Vec::new();
+        let mut previous_level: Vec<(Task<'_>, Partial)> = Vec::new();
         for level in 1..=fused.entries.iter().map(|entry| entry.level).fold(0, usize::max) {
             let of_level = reductions.iter().filter(|reduction| reduction.level == level);
             let tasks: Vec<Task<'_>> = of_level.flat_map(|r| rows.iter().map(move |row| (r, row))).collect();
-            let tallies = match &split {
+            let partials = match &split {
                 _ if tasks.is_empty() => Vec::new(),
+                // An earlier launch has stored this level, so the loop is over the parts.
                 Some(split) if stored_level != Some(level) => {
-                    let parts = Sweep::new(split.parts, &member, team.lanes, 1, 1);
-                    sweep(
+                    let parts = StridedLoop::new(split.parts, &member, team.lanes, 1, 1);
+                    lane_partials(
                         writer,
                         &parts,
                         &tasks,
-                        layout.row_width,
-                        &|writer, (reduction, row), tally, pieces| {
-                            let places = reduction.first_place..reduction.first_place + tally.len();
-                            let stored: Tally = places
+                        config.row_width,
+                        &|writer, (reduction, row), partial, pieces| {
+                            let places = reduction.first_place..reduction.first_place + partial.len();
+                            let stored: Partial = places
                                 .map(|k| writer.load(writer.scratch(k), &place(&pieces[0].position, row)))
                                 .collect();
-                            reduction.merge(writer, [tally, &stored])
+                            reduction.merge(writer, [partial, &stored])
                         },
                     )
                 }
-                _ => sweep(writer, &columns, &tasks, layout.row_width, &|writer, task, tally, pieces| {
-                    pieces.chunks(at_once).fold(tally.to_vec(), |tally, pieces| {
-                        add_pieces(writer, task, tally, pieces, layout.row_width)
-                    })
-                }),
+                _ => lane_partials(
+                    writer,
+                    &columns,
+                    &tasks,
+                    config.row_width,
+                    &|writer, task, partial, pieces| {
+                        pieces.chunks(at_once).fold(partial.to_vec(), |partial, pieces| {
+                            add_pieces(writer, task, partial, pieces, config.row_width)
+                        })
+                    },
+                ),
             };
-            let tallies: Vec<_> = tasks.iter().map(|task| task.0).zip(tallies).collect();
-            let tallies = pool(writer, &tallies, &mut |writer, partials| team.combine_each(writer, partials));
+            let partials: Vec<_> = tasks.iter().map(|task| task.0).zip(partials).collect();
+            let partials =
+                combine_partials(writer, &partials, &mut |writer, values| team.combine_each(writer, values));
             if stored_level == Some(level) {
-                for ((reduction, row), tally) in tasks.into_iter().zip(tallies) {
+                for ((reduction, row), partial) in tasks.into_iter().zip(partials) {
                     let leads_row = writer.both(row.exists, is_first);
                     writer.when(leads_row, |writer| {
-                        for (k, value) in (reduction.first_place..).zip(tally) {
+                        for (k, value) in (reduction.first_place..).zip(partial) {
                             writer.store(writer.scratch(k), &place(&part, row), value);
                         }
                     });
@@ -119,20 +133,23 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
                 return;
             }
 
-            for ((leader, row), tally) in followed {
-                leader.provide_follower(writer, &row.at(&0.into()), &tally);
+            // An online sum is corrected to its centre, which is only known now that the level of its base is done.
+            for ((base, row), partial) in previous_level {
+                base.provide_online_sum(writer, &row.at(&0.into()), &partial);
             }
-            followed = tasks.into_iter().zip(tallies).collect();
-            for ((reduction, row), tally) in &followed {
-                let result = reduction.result(writer, tally);
+            previous_level = tasks.into_iter().zip(partials).collect();
+            for ((reduction, row), partial) in &previous_level {
+                let result = reduction.result(writer, partial);
                 writer.provide(reduction.id, &row.at(&0.into()), result);
             }
             // What is the same for a whole row is worked out before the next loop, not in it.
             let entries = fused.entries.iter().enumerate();
             for (id, _) in entries.filter(|(_, entry)| entry.level == level && entry.variables == 1 << ROW) {
-                rows.iter().for_each(|row| _ = writer.value(id, &row.at(&0.into())));
+                for row in &rows {
+                    writer.value(id, &row.at(&0.into()));
+                }
             }
-            if layout.reading == Reading::HeldAsStored {
+            if config.reading == Reading::HeldAsStored {
                 writer.keep_only_reads(COLUMN);
             }
         }
@@ -147,25 +164,26 @@ pub fn kernel(fused: &Fused, target: &'static Target, layout: &Layout, split: Op
                 let place =
                     |piece: &Piece| (row.at(&piece.position), writer.both(row.exists, piece.condition));
                 let points: Vec<_> = pieces.iter().map(place).collect();
-                points
-                    .chunks(at_once)
-                    .for_each(|points| writer.write_outputs(|write| !write.is_per_row, points));
+                for points in points.chunks(at_once) {
+                    writer.write_outputs(|write| !write.is_per_row, points);
+                }
             });
         }
     })
 }
 
-type Step<'s, 'a> = &'s dyn Fn(&mut Writer<'a>, Task<'_>, &[Value], &[Piece]) -> Tally;
+/// Gives a task's partial, with some more pieces.
+type Step<'s, 'a> = &'s dyn Fn(&mut Writer<'a>, Task<'_>, &[Value], &[Piece]) -> Partial;
 
-/// One lane's tally for each task, after a `step` with each of its pieces of `along`.
-fn sweep<'a>(
+/// One lane's partial for each task, after a `step` with each of its pieces of `along`.
+fn lane_partials<'a>(
     writer: &mut Writer<'a>,
-    along: &Sweep,
+    along: &StridedLoop,
     tasks: &[Task<'_>],
     row_width: i64,
     step: Step<'_, 'a>,
-) -> Vec<Tally> {
-    let apart = |values: Vec<Value>| -> Vec<(&Reduction, Tally)> {
+) -> Vec<Partial> {
+    let apart = |values: Vec<Value>| -> Vec<(&Reduction, Partial)> {
         let mut values = values.into_iter();
         tasks
             .iter()
@@ -179,10 +197,10 @@ fn sweep<'a>(
         tasks
             .iter()
             .zip(apart(values))
-            .flat_map(|(&task, (_, tally))| step(writer, task, &tally, pieces))
+            .flat_map(|(&task, (_, partial))| step(writer, task, &partial, pieces))
             .collect()
     };
-    // A vector of totals is free where vectors are real, and costs registers where lanes are.
+    // A CPU keeps a whole vector of totals in one register. On a GPU each element would take its own.
     let width = if writer.code.target().has_lanes() { row_width } else { row_width * along.width };
     let empty: Vec<Value> =
         tasks.iter().flat_map(|(reduction, _)| reduction.empty(writer, width as usize)).collect();
@@ -191,25 +209,25 @@ fn sweep<'a>(
         let pairs = ours.into_iter().zip(theirs);
         pairs.flat_map(|((reduction, ours), (_, theirs))| reduction.merge(writer, [&ours, &theirs])).collect()
     };
-    let rounds = tasks.iter().any(|(reduction, _)| reduction.sums_floats());
-    let mut values = along.totals(writer, &empty, rounds, &merge, &mut visit);
+    let order_matters = tasks.iter().any(|(reduction, _)| reduction.sums_floats());
+    let mut values = along.totals(writer, &empty, order_matters, &merge, &mut visit);
     if width > row_width {
-        let pooled = pool(writer, &apart(values), &mut |writer, vectors| {
+        let combined = combine_partials(writer, &apart(values), &mut |writer, vectors| {
             vectors.iter().map(|&(op, vector)| writer.combine_elements(op, vector)).collect()
         });
-        values = pooled.concat();
+        values = combined.concat();
     }
-    apart(along.leftovers(writer, values, &mut visit)).into_iter().map(|(_, tally)| tally).collect()
+    apart(along.leftovers(writer, values, &mut visit)).into_iter().map(|(_, partial)| partial).collect()
 }
 
-/// The tally with the row's elements at some pieces.
+/// The partial with the row's elements at some pieces.
 fn add_pieces(
     writer: &mut Writer<'_>,
     (reduction, row): Task<'_>,
-    mut tally: Tally,
+    mut partial: Partial,
     pieces: &[Piece],
     row_width: i64,
-) -> Tally {
+) -> Partial {
     for alike in pieces.chunk_by(|a, b| a.condition == b.condition) {
         let element = |piece: &Piece| {
             let value = writer.value(reduction.source, &row.at(&piece.position));
@@ -217,11 +235,11 @@ fn add_pieces(
             writer.code.splat(value, row_width as usize * piece.width())
         };
         let elements: Vec<Value> = alike.iter().map(element).collect();
-        let added = reduction.add(writer, &tally, &elements);
+        let added = reduction.add(writer, &partial, &elements);
         let choose = |(added, before)| {
-            alike[0].condition.map_or(added, |counts| writer.code.select(counts, added, before))
+            alike[0].condition.map_or(added, |exists| writer.code.select(exists, added, before))
         };
-        tally = added.into_iter().zip(tally).map(choose).collect();
+        partial = added.into_iter().zip(partial).map(choose).collect();
     }
-    tally
+    partial
 }

@@ -1,8 +1,8 @@
-//! The scan schedule: a team of lanes goes along each row, tile by tile, and carries the total so far.
+//! The scan schedule: a [team](Team) of lanes goes along each row, tile by tile, and carries the total so far.
 //!
 //! When a few very long rows would leave the device idle, each is split among workgroups: one launch leaves
-//! the total of every part in scratch memory, and the next starts each part from those before it. The order
-//! of the operations depends on the sizes alone, so every run gives the same result.
+//! the total of every part in scratch memory, and the next starts each part from those before it
+//! (reduce-then-scan). The order of the operations depends on the sizes alone, so every run gives the same result.
 
 use wavefuse_ir::{Expr, ReduceOp, Target, TensorType};
 
@@ -15,15 +15,20 @@ use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::{Memory, Value};
 
-/// The neighbouring elements of a tile that one lane takes.
+/// The neighbouring elements of a tile that one lane takes: a full vector of f32.
 const LANE_ELEMENTS: i64 = 4;
 /// The rows that lie side by side, in lanes or in a CPU's vectors, when memory runs along the rows.
 const ROWS_ACROSS: i64 = 16;
 /// A row of symbolic length up to this gets one wave, and a longer one a workgroup.
 const SHORT_ROW: i64 = 512;
-/// Rows are split into parts of at least this many tiles, until there are enough workgroups.
-const MIN_TILES_IN_PART: [i64; 2] = [1 << 14, 8];
-const ENOUGH_WORKGROUPS: [i64; 2] = [64, 1024];
+/// Rows are split into parts of at least so many tiles, until there are enough workgroups. A CPU's tile is one lane's
+/// four elements, and its workgroups only need to keep its threads busy. The GPU's were fitted on an NVIDIA H200.
+const CPU_MIN_TILES_IN_PART: i64 = 1 << 14;
+const CPU_ENOUGH_WORKGROUPS: i64 = 64;
+const GPU_MIN_TILES_IN_PART: i64 = 8;
+const GPU_ENOUGH_WORKGROUPS: i64 = 1024;
+/// A split row is read twice, so it takes more than two parts to gain anything.
+const MIN_PARTS: i64 = 4;
 
 pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedule {
     let (rows, columns) = (&fused.extents[ROW], &fused.extents[COLUMN]);
@@ -47,8 +52,11 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
             false => Schedule::choose(-columns.clone() + SHORT_ROW, || whole(short), || whole(long)),
         }
     };
-    let [least, enough] =
-        [MIN_TILES_IN_PART, ENOUGH_WORKGROUPS].map(|by| by[usize::from(target.has_lanes())]);
+    let (least, enough) = if target.has_lanes() {
+        (GPU_MIN_TILES_IN_PART, GPU_ENOUGH_WORKGROUPS)
+    } else {
+        (CPU_MIN_TILES_IN_PART, CPU_ENOUGH_WORKGROUPS)
+    };
     let wanted = (Expr::from(enough) / long.workgroups()).minimum(long.tiles() / least);
     let split = || {
         let tiles = long.tiles().div_ceil(&wanted);
@@ -57,7 +65,7 @@ pub fn schedule(fused: &Fused, target: &'static Target, op: ReduceOp) -> Schedul
         let launch = |is_last| long.kernel(Some(Split { totals: &totals, tiles: &tiles, is_last }));
         Schedule::Launches { launches: vec![launch(false), launch(true)], scratch: totals.clone() }
     };
-    Schedule::choose(&wanted - 4, split, unsplit)
+    Schedule::choose(&wanted - MIN_PARTS, split, unsplit)
 }
 
 #[derive(Clone, Copy)]
@@ -78,8 +86,9 @@ struct Scan<'a> {
 struct Split<'a> {
     /// For each of the accumulator's values: its total, by part and row.
     totals: &'a [TensorType],
-    /// In each part.
+    /// The tiles in each part.
     tiles: &'a Expr,
+    /// Whether it is the launch that writes the outputs, rather than the one that adds up each part.
     is_last: bool,
 }
 
@@ -134,10 +143,10 @@ impl<'a> Scan<'a> {
             let row = vector_at(&row, self.row_width);
             let width = if self.is_across { 1 } else { writer.dividing_width(LANE_ELEMENTS, columns) };
             let nothing = accumulator.empty(writer, self.row_width as usize);
-            let or_nothing = |writer: &mut Writer<'a>, counts: Option<Value>, partial: Partial| {
+            let or_nothing = |writer: &mut Writer<'a>, exists: Option<Value>, partial: Partial| {
                 let splat = |value| writer.code.splat(value, self.row_width as usize);
                 let partial = Vec::from_iter(partial.into_iter().map(splat));
-                select(writer, counts, partial, &nothing)
+                select(writer, exists, partial, &nothing)
             };
 
             // The points of a tile that are this lane's, and its running total at each of their elements.
@@ -147,9 +156,9 @@ impl<'a> Scan<'a> {
                 // In a row of one vector, a second piece would be clamped to the very point of the first.
                 for piece in 0..(LANE_ELEMENTS / width).min((columns / width).high().max(1)) {
                     let turn = (&first_tile + &tile) * self.lanes + &place.member;
-                    let (chunk, exists) =
+                    let (vector, exists) =
                         writer.clamp(&(turn * (LANE_ELEMENTS / width) + piece), &(columns / width));
-                    let at = point([(ROW, &row), (COLUMN, &vector_at(&chunk, width))]);
+                    let at = point([(ROW, &row), (COLUMN, &vector_at(&vector, width))]);
                     let elements = writer.value(source, &at);
                     let vectors = accumulator.of(writer, elements);
                     for k in 0..width as usize {
@@ -176,11 +185,11 @@ impl<'a> Scan<'a> {
                         return read_tile(writer, round).1.pop().expect("a tile has an element");
                     }
                     let earlier = round * self.lanes + &place.member;
-                    let counts = writer.is_below(&earlier, &part);
+                    let exists = writer.is_below(&earlier, &part);
                     let offset = earlier.minimum(&part) * rows + &row;
                     let stored =
                         (0..scratch.len()).map(|k| writer.load(writer.scratch(k), &offset)).collect();
-                    or_nothing(writer, counts, stored)
+                    or_nothing(writer, exists, stored)
                 });
                 let [_, total] = self.across_team(writer, &place, own);
                 start = accumulator.normalized(writer, total);
@@ -204,7 +213,8 @@ impl<'a> Scan<'a> {
                     let vector = |k: usize| writer.code.build(&Vec::from_iter(each.iter().map(|own| own[k])));
                     let totals =
                         if width > 1 { (0..before.len()).map(vector).collect() } else { each[0].clone() };
-                    // In the order in which they will be merged, or totals of positive terms could step back.
+                    // The earlier runs are added in the order in which the cascade will merge them. In any other order,
+                    // rounding could make a running sum of positive terms fall.
                     let totals =
                         earlier.iter().rfold(totals, |later, runs| accumulator.join(writer, runs, &later));
                     let result = accumulator.result(writer, &totals);
@@ -227,7 +237,7 @@ impl<'a> Scan<'a> {
     ) -> Partial {
         let accumulator = self.accumulator;
         let cascade = Cascade {
-            rounds: accumulator.sums_floats(),
+            order_matters: accumulator.sums_floats(),
             step: 1,
             empty: nothing,
             merge: &|writer, [earlier, later]| accumulator.join(writer, earlier, later),
@@ -240,7 +250,7 @@ impl<'a> Scan<'a> {
                     false => writer.named(&(&run.first + round), &extent_for(count)),
                 };
                 let fresh = step(writer, round, &run.earlier, &recent);
-                // A tile has at most 1,024 elements.
+                // A tile has at most 1,024 elements, so normalising a product once for each tile is often enough.
                 let total = accumulator.join(writer, &recent, &fresh);
                 accumulator.normalized(writer, total)
             })

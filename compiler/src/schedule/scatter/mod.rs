@@ -1,6 +1,6 @@
 //! The scatter schedule: one launch copies the target to the output, and the next applies the updates. One lane
-//! owns each line along the axis and takes that line's updates in order, so repeated indices give the same
-//! result in every run, with no atomics.
+//! owns each *row*, the elements that differ only along the scatter's axis. It takes that row's updates in
+//! order, so repeated indices give the same result in every run, with no atomics.
 //!
 //! Sums and products of floats are accumulated in scratch tensors of the output's shape, which are wider than it.
 //! Only the places that an update names are touched, so a scatter in place still costs nothing for the rest.
@@ -19,7 +19,7 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let is_wider = |accumulator: &Accumulator| {
         accumulator.is_scaled() || (accumulator.sums_floats() && output.dtype != DType::F64)
     };
-    // A line's only update is rounded once as it is.
+    // A row's only update is rounded once as it is.
     let may_repeat = fused.extents[COLUMN].high() > 1;
     let accumulator =
         combine.map(|op| Accumulator::sequential(op, output.dtype)).filter(|it| may_repeat && is_wider(it));
@@ -46,7 +46,7 @@ pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     Schedule::Launches { launches: vec![map::flat(fused, target, &scratch), updates], scratch }
 }
 
-/// Goes through a line twice: to start an accumulator at each place that has updates, and to add them.
+/// Goes through a row twice: to start an accumulator at each place that has updates, and to add them.
 fn accumulate(writer: &mut Writer<'_>, row: &Expr, accumulator: Accumulator) {
     let keep = |writer: &mut Writer<'_>, offset: &Expr, partial: &[Value]| {
         for (number, &value) in partial.iter().enumerate() {
@@ -72,7 +72,7 @@ fn accumulate(writer: &mut Writer<'_>, row: &Expr, accumulator: Accumulator) {
     });
 }
 
-/// Writes `body` for each update of a line whose index is valid. It gets the offset in the output, and the update.
+/// Writes `body` for each update of a row whose index is valid. It gets the offset in the output, and the update.
 fn for_each_update(writer: &mut Writer<'_>, row: &Expr, body: impl FnOnce(&mut Writer<'_>, &Expr, Value)) {
     let fused = writer.fused;
     let Domain::Scatter { index, update, offset, fault, .. } = &fused.domain else {

@@ -2,7 +2,7 @@
 //!
 //! The first launch orders short runs: each element counts those of its run that go before it. Each further
 //! launch merges pairs of runs from one half of the scratch memory into the other. There every lane finds by
-//! bisection where its share of the merged run starts, so one long row occupies the whole device.
+//! bisection where its share of the merged run starts (merge path), so one long row occupies the whole device.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +15,18 @@ use super::{Launch, Schedule, WORKGROUP_LANES, Writer, power_above};
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::kernel::{Binary, Comparison, Unary, Value};
 
-/// The length of the first runs on a CPU. On a GPU it is a workgroup's.
+/// The length of the first runs on a CPU. Ranking takes the square of it. On a GPU it is a workgroup's lanes.
 const CPU_RUN: i64 = 8;
-/// The most elements that one lane merges, on a CPU and on a GPU.
-const SHARES: [i64; 2] = [256, 4];
+/// The most elements that one lane merges. A CPU has few lanes, and many elements make up for each one's bisection.
+/// A GPU needs many lanes to hide the wait for memory.
+const CPU_SHARE: i64 = 256;
+const GPU_SHARE: i64 = 4;
 /// The scratch tensors.
 const KEYS: usize = 0;
 const POSITIONS: usize = 1;
 /// All merges are one kernel, to which these are arguments: the length of the runs that it reads, the steps
 /// of a bisection in one, the elements of a lane, and the half of the scratch memory that holds the runs.
-const PASS_SYMBOLS: [&str; 4] = ["#run", "#steps", "#share", "#half"];
+const MERGE_SYMBOLS: [&str; 4] = ["#run", "#steps", "#share", "#half"];
 
 pub fn schedule(fused: &Fused, target: &'static Target, descending: bool) -> Schedule {
     let (rows, columns) = (&fused.extents[ROW], &fused.extents[COLUMN]);
@@ -40,22 +42,24 @@ pub fn schedule(fused: &Fused, target: &'static Target, descending: bool) -> Sch
     let merged = || {
         let halves = |dtype| TensorType::new(dtype, [&2.into(), rows, columns]);
         let scratch = vec![halves(key_dtype), halves(dtype_for(columns))];
-        let (merge, mut launches, mut passes) =
+        let (merge, mut launches, mut merges) =
             (sort.merge(&scratch), vec![sort.runs(&scratch)], Expr::from(0));
         let runs = std::iter::successors(Some(first_run), |run| Some(run * 2));
-        for (pass, run) in (0..).zip(runs.take_while(|&run| run < columns.high().min(MAX_EXTENT))) {
-            let share = SHARES[usize::from(target.has_lanes())].min(2 * run);
-            let values = [run, i64::from(run.ilog2()) + 1, share, pass % 2];
-            let values = BTreeMap::from_iter(PASS_SYMBOLS.map(Into::into).into_iter().zip(values));
+        for (number, run) in (0..).zip(runs.take_while(|&run| run < columns.high().min(MAX_EXTENT))) {
+            let share = (2 * run).min(if target.has_lanes() { GPU_SHARE } else { CPU_SHARE });
+            let values = [run, i64::from(run.ilog2()) + 1, share, number % 2];
+            let values = BTreeMap::from_iter(MERGE_SYMBOLS.map(Into::into).into_iter().zip(values));
             let mut launch = merge.clone();
-            launch.grid.iter_mut().chain(&mut launch.scalars).for_each(|e| *e = e.with_symbols(&values));
-            // A pass that a row of symbolic length does not need has an empty grid.
+            for expr in launch.grid.iter_mut().chain(&mut launch.scalars) {
+                *expr = expr.with_symbols(&values);
+            }
+            // A merge that a row of symbolic length does not need has an empty grid.
             let is_needed = ((columns - 1) / run).minimum(1);
             launch.grid[0] = &launch.grid[0] * &is_needed;
             launches.push(launch);
-            passes = passes + is_needed;
+            merges = merges + is_needed;
         }
-        launches.push(sort.outputs(&scratch, &(passes % 2)));
+        launches.push(sort.outputs(&scratch, &(merges % 2)));
         Schedule::Launches { launches, scratch }
     };
     Schedule::choose(-columns.clone() + first_run, || sort.runs(&[]).into(), merged)
@@ -71,7 +75,7 @@ struct Sort<'a> {
 }
 
 impl<'a> Sort<'a> {
-    /// An integer that ascends in the order that is wanted.
+    /// An integer that ascends in the order that is wanted. Both zeros get one key, and every NaN the greatest.
     fn key(&self, writer: &mut Writer<'_>, row: &Expr, column: &Expr) -> Value {
         let value = writer.value(self.fused.line()[0], &point([(ROW, row), (COLUMN, column)]));
         let (dtype, integer) = (writer.code.type_of(value).dtype, self.key_dtype);
@@ -172,12 +176,14 @@ impl<'a> Sort<'a> {
         })
     }
 
+    /// The kernel that merges each pair of runs. The left run is `start..middle` and the right one `middle..end`, and a
+    /// lane writes `share` elements of the merged run, from `first` on.
     fn merge(&self, scratch: &[TensorType]) -> Launch {
         let columns = &self.fused.extents[COLUMN];
-        let [run, steps, share, half] = PASS_SYMBOLS.map(Expr::symbol);
+        let [run, steps, share, half] = MERGE_SYMBOLS.map(Expr::symbol);
         // The limits always hold; stating them keeps the arithmetic narrow.
         let (run, steps, share, half) =
-            (run.minimum(columns), steps.minimum(64), share.minimum(SHARES[0]), half.minimum(1));
+            (run.minimum(columns), steps.minimum(64), share.minimum(CPU_SHARE), half.minimum(1));
         self.for_items(scratch, &columns.div_ceil(&share).minimum(columns), |writer, row, item| {
             let first = writer.named(&(item * &share), columns);
             let start = writer.named(&(&first - &first % (&run * 2)), columns);
@@ -196,7 +202,8 @@ impl<'a> Sort<'a> {
                 (writer.code.compare(Comparison::LessEqual, keys[0], keys[1]), keys)
             };
 
-            // Finds where the left run stands once `first - start` elements are merged.
+            // The bisection finds the next element of the left run once `first - start` elements are merged. That also
+            // fixes the next of the right run, which `facing` lies just before.
             let range = [start.maximum(&first + &middle - &end), first.minimum(&middle)];
             let range = range.map(|column| value(writer, &column));
             let range = writer.repeat(&steps, range.to_vec(), |writer, _, range| {

@@ -4,7 +4,7 @@ use prost::Message;
 use prost::bytes::Bytes;
 use wavefuse_ir::Expr;
 use wavefuse_ir::graph::MAX_EXPRESSION_DEPTH;
-use wavefuse_ir::index::{Atom, Term};
+use wavefuse_ir::index::{Atom, Monomial};
 
 use super::{Stored, variant};
 use crate::schema::{self, AtomKind};
@@ -18,7 +18,7 @@ impl Stored for Expr {
     type Form = schema::Expr;
 
     fn store(&self) -> schema::Expr {
-        let term = |Term { atoms, coefficient }: &Term| schema::Term {
+        let term = |Monomial { atoms, coefficient }: &Monomial| schema::Term {
             atoms: atoms.iter().map(store_atom).collect(),
             coefficient: *coefficient,
         };
@@ -55,7 +55,7 @@ fn restore_expr(form: schema::Expr, depth: usize) -> Result<Expr> {
         for atom in term.atoms {
             atoms.push(restore_atom(atom, depth)?);
         }
-        terms.push(Term { atoms, coefficient: term.coefficient });
+        terms.push(Monomial { atoms, coefficient: term.coefficient });
     }
     Ok(terms.into())
 }

@@ -14,7 +14,7 @@ mod sample;
 mod signal;
 mod window;
 
-use wavefuse_ir::ops::{Built, Subscript, Term};
+use wavefuse_ir::ops::{Built, Subscript, Tracer};
 use wavefuse_ir::{Builder, Expr, NodeId};
 
 use crate::{Node, Obstacle, Operator};
@@ -76,7 +76,7 @@ fn broadcasting<const N: usize>(
     graph: &mut Builder,
     node: &Node,
     operands: [NodeId; N],
-    formula: impl for<'a> FnOnce([Term<'a>; N]) -> Term<'a>,
+    formula: impl for<'a> FnOnce([Tracer<'a>; N]) -> Tracer<'a>,
 ) -> Built {
     let operands = graph.broadcast_together(node.op_type(), &operands)?;
     graph.formula(std::array::from_fn(|k| operands[k]), formula)

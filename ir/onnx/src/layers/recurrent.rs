@@ -1,6 +1,6 @@
 //! Recurrences. A graph has no loops, so their steps are written out, and the length must be fixed.
 
-use wavefuse_ir::ops::{Built, Function, Reduction, Term};
+use wavefuse_ir::ops::{Built, Function, Reduction, Tracer};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, Scalar};
 
 use super::attention::{join_heads, split_heads};
@@ -74,11 +74,11 @@ impl Cell<'_> {
         graph.function(Function::Add, &[product, bias])
     }
 
-    fn gate<'t>(&self, x: Term<'t>, number: i64) -> Term<'t> {
+    fn gate<'t>(&self, x: Tracer<'t>, number: i64) -> Tracer<'t> {
         x.then(|graph, x| self.gates(graph, x, number, 1))
     }
 
-    fn activate<'t>(&self, number: usize, x: Term<'t>) -> Term<'t> {
+    fn activate<'t>(&self, number: usize, x: Tracer<'t>) -> Tracer<'t> {
         let x = self.clip.map_or(x, |clip| x.max(-clip).min(clip));
         x.then(|graph, x| graph.function(self.activations[number], &[x]))
     }

@@ -1,7 +1,7 @@
 //! Reading an image at positions that a tensor holds, between its pixels.
 
 use wavefuse_ir::index::{element_count, unflatten};
-use wavefuse_ir::ops::{SPATIAL, Term, Window, cubic_weight};
+use wavefuse_ir::ops::{SPATIAL, Tracer, Window, cubic_weight};
 use wavefuse_ir::{Builder, DType, Expr, NodeId, ReduceOp};
 
 use super::{broadcasting, count, counted, item, shape_of, window};
@@ -80,7 +80,7 @@ fn sample(graph: &mut Builder, x: NodeId, positions: &[NodeId], taps: i64, outsi
 }
 
 /// An extent, in the type and shape of `like`.
-fn number<'a>(like: Term<'a>, extent: &Expr) -> Term<'a> {
+fn number<'a>(like: Tracer<'a>, extent: &Expr) -> Tracer<'a> {
     like.iota(like.ty().dtype, |_| extent.clone())
 }
 

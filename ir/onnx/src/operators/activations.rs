@@ -1,6 +1,6 @@
 //! Activation functions, which ONNX defines by other operators.
 
-use wavefuse_ir::ops::{Function, Operand, Term};
+use wavefuse_ir::ops::{Function, Operand, Tracer};
 use wavefuse_ir::{Builder, DType, NodeId, Scalar};
 
 use super::{Operator, Output, widened, widest};
@@ -56,11 +56,15 @@ pub const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn formula(graph: &mut Builder, node: &Node, formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>) -> Output {
+fn formula(
+    graph: &mut Builder,
+    node: &Node,
+    formula: impl for<'a> FnOnce(Tracer<'a>) -> Tracer<'a>,
+) -> Output {
     Ok(graph.float_formula(node.op_type(), [node.input(0)?], |[x]| formula(x))?)
 }
 
-fn hard_sigmoid(x: Term<'_>, alpha: f64, beta: f64) -> Term<'_> {
+fn hard_sigmoid(x: Tracer<'_>, alpha: f64, beta: f64) -> Tracer<'_> {
     (alpha * x + beta).min(1.0).max(0.0)
 }
 
@@ -102,7 +106,7 @@ fn shrink(graph: &mut Builder, node: &Node) -> Output {
 }
 
 /// An integer plus any number, cut towards zero. No float holds every integer, so it is worked out without one.
-fn truncated_sum(x: Term<'_>, addend: f64) -> Term<'_> {
+fn truncated_sum(x: Tracer<'_>, addend: f64) -> Tracer<'_> {
     let ty = x.ty();
     let sum = x + x.then(|graph, _| graph.fill(Scalar::from_i128(ty.dtype, addend as i128), &ty.shape));
     // The fraction counts only where it leads towards zero.

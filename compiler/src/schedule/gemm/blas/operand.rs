@@ -1,7 +1,7 @@
 //! Finds the operands that a library can read where they lie.
 
 use wavefuse_ir::Expr;
-use wavefuse_ir::index::{Atom, Term};
+use wavefuse_ir::index::{Atom, Monomial};
 use wavefuse_ir::program::{BufferId, Operand};
 
 use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Formula, FormulaId, Fused, ROW};
@@ -33,14 +33,14 @@ pub fn in_place(fused: &Fused, formula: FormulaId, [row, column]: Side) -> Optio
 /// Where the offset starts, and what a step of each variable adds, if that is the same everywhere.
 fn strides(offset: &Expr) -> Option<(Expr, [Expr; AXES])> {
     let (mut start, mut strides) = (Expr::from(0), std::array::from_fn(|_| Expr::from(0)));
-    for Term { atoms, coefficient } in offset.terms() {
+    for Monomial { atoms, coefficient } in offset.terms() {
         let (varying, atoms): (Vec<_>, Vec<_>) = atoms.iter().cloned().partition(Atom::has_variables);
         let total = match varying[..] {
             [] => &mut start,
             [Atom::Variable(id, _)] => strides.get_mut(id as usize)?,
             _ => return None,
         };
-        *total = &*total + Term { atoms, coefficient: *coefficient };
+        *total = &*total + Monomial { atoms, coefficient: *coefficient };
     }
     Some((start, strides))
 }

@@ -1,16 +1,22 @@
-//! Sums that wait for an earlier reduction only to measure their terms from it: the squares of a variance, and
-//! the exponentials of a softmax. Such a *follower* is summed in its leader's pass, from a *pivot* that comes of
-//! the leader's total so far. Whenever the pivot moves, the sum is corrected. The pivot stays among the elements,
-//! so nothing cancels however large their mean is, and no exponential overflows.
+//! One-pass variance and online softmax, for rows that do not stay in registers.
+//!
+//! Some sums wait for an earlier reduction, their *base*, only to measure their terms from it: the squares of a variance
+//! wait for the mean, and the exponentials of a softmax for the maximum. Such an *online sum* is taken in the same loop
+//! as its base. Its terms are measured from a *pivot*, the mean or maximum so far, and whenever the pivot moves, the sum
+//! is corrected. The pivot stays among the elements, so nothing cancels however large their mean is, and no exponential
+//! overflows.
+//!
+//! For the variance this is akin to Welford's update, and joining two lanes' sums to Chan's. Unlike those it also keeps
+//! the sum of the differences, so that the pivot need not be exactly the mean. `docs/schedules.md` has the corrections.
 
 use wavefuse_ir::{MapOp, ReduceOp, Scalar};
 
-use crate::formula::{Follower, Terms};
+use crate::formula::{OnlineSum, Terms};
 use crate::kernel::{Binary, Comparison, Value};
 use crate::schedule::Writer;
 
-impl Follower {
-    /// The pivot, given the leader's total and, for squares, the count of its elements.
+impl OnlineSum {
+    /// The pivot, given the base's total and, for squares, the count of its elements.
     pub fn pivot(&self, writer: &mut Writer<'_>, head: &[Value]) -> Value {
         let (code, total) = (&mut writer.code, head[0]);
         let dtype = code.type_of(total).dtype;
@@ -19,7 +25,7 @@ impl Follower {
             let count = code.binary(Binary::Max, head[1], one);
             return code.quick_div(total, count);
         }
-        // From an infinite pivot, a masked element would be NaN.
+        // The pivot is kept finite, as a masked element less a pivot of `-inf` would be NaN.
         let largest = Scalar::from_bits(dtype, Scalar::highest(dtype).bits() - 1).to_f64();
         [(Binary::Max, -largest), (Binary::Min, largest)].into_iter().fold(total, |pivot, (op, bound)| {
             let bound = code.constant(Scalar::from_f64(dtype, bound));
@@ -33,16 +39,16 @@ impl Follower {
         match self.terms {
             Terms::Squares => vec![difference, writer.code.binary(Binary::Mul, difference, difference)],
             Terms::Exponentials => vec![writer.code.exp_beside_one(difference)],
-            Terms::BelowPeak { .. } => {
+            Terms::BelowMax { .. } => {
                 let code = &mut writer.code;
                 let dtype = code.type_of(difference).dtype;
                 let [zero, one] =
                     [Scalar::zero(dtype), Scalar::one(dtype)].map(|number| code.constant(number));
-                let (is_peak, power) = (
+                let (is_max, power) = (
                     code.compare(Comparison::Equal, difference, zero),
                     code.map(MapOp::Exp, dtype, &[difference]),
                 );
-                vec![code.select(is_peak, one, zero), code.select(is_peak, zero, power)]
+                vec![code.select(is_max, one, zero), code.select(is_max, zero, power)]
             }
         }
     }
@@ -63,7 +69,7 @@ impl Follower {
         let code = &mut writer.code;
         let (scaled, zero) = (code.binary(Binary::Mul, whole, factor), code.constant(Scalar::zero(dtype)));
         let &[count, others] = sums else { return vec![scaled] };
-        // Once the peak has risen, the elements at the old one are like any other.
+        // Once the maximum has risen, the elements at the old one are like any other.
         let stays = code.compare(Comparison::Equal, shift, zero);
         vec![code.select(stays, count, zero), code.select(stays, others, scaled)]
     }

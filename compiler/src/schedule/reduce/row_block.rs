@@ -8,38 +8,44 @@ use crate::formula::{COLUMN, Entry, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::Writer;
 
+/// Each row of a block has its own partials in registers.
 const MAX_ROWS: i64 = 16;
-/// For one column of all its rows.
+/// The most instructions that one column of all its rows may take, which bounds the size of the loop.
 const MAX_INSTRUCTIONS: usize = 256;
 /// An inner axis up to this long is taken whole.
 const TINY_EXTENT: i64 = 8;
-/// Every tensor is this many times smaller than the domain, or else memory decides the time.
+/// Every tensor must be this many times smaller than the domain. Otherwise memory decides the time, and sharing
+/// arithmetic gains nothing.
 const MIN_REUSE: i64 = 8;
 
 /// The rows are seen as a matrix, of which a team takes a block.
 #[derive(Clone, Debug)]
-pub struct Block {
+pub struct RowBlock {
     extents: [Expr; 2],
     sides: [i64; 2],
 }
 
-impl Block {
+impl RowBlock {
     /// One row, or one vector of rows, for each team.
-    pub fn single(rows: Expr) -> Block {
-        Block { extents: [rows, 1.into()], sides: [1, 1] }
+    pub fn single(rows: Expr) -> RowBlock {
+        RowBlock { extents: [rows, 1.into()], sides: [1, 1] }
     }
 
     /// A block of several rows, if that saves a fifth of the instructions.
-    pub fn shared(fused: &Fused) -> Option<Block> {
+    pub fn shared(fused: &Fused) -> Option<RowBlock> {
         let rows = &fused.extents[ROW];
         let most = sample(&(rows * &fused.extents[COLUMN]), &[]) / MIN_REUSE;
         let mut tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-        tensors.all(|ty| sample(&ty.elements(), &[]) <= most).then_some(())?;
+        if tensors.any(|ty| sample(&ty.elements(), &[]) > most) {
+            return None;
+        }
 
         let as_matrix = |inner: Expr| Some([exact_quotient(rows, &inner)?, inner]);
         let extents = fused.strides_within(ROW).into_iter().chain([1.into()]).find_map(as_matrix)?;
         let instructions = |sides: &[i64]| {
-            let row = |index: &Vec<i64>| vec![0, index[0] * sample(&extents[1], &[]) + index[1], 100];
+            // The instructions are counted at an arbitrary column that is none of the block's rows.
+            let (inner_rows, column) = (sample(&extents[1], &[]), 100);
+            let row = |index: &Vec<i64>| vec![0, index[0] * inner_rows + index[1], column];
             let is_in_loop = |entry: &Entry| entry.uses(COLUMN) || entry.level > 0;
             let is_inside = sides.iter().zip(&extents).all(|(side, extent)| *side <= extent.high());
             (is_inside && sides[0] * sides[1] <= MAX_ROWS)
@@ -52,7 +58,7 @@ impl Block {
             grow(vec![1, extents[1].as_constant().filter(|&n| n <= TINY_EXTENT).unwrap_or(1)], instructions);
         let pays =
             5 * instructions(&sides)? as i64 <= 4 * instructions(&[1, 1])? as i64 * sides[0] * sides[1];
-        pays.then_some(Block { sides: [sides[0], sides[1]], extents })
+        pays.then_some(RowBlock { sides: [sides[0], sides[1]], extents })
     }
 
     pub fn rows(&self) -> i64 {

@@ -1,5 +1,11 @@
-//! Spreads a range of positions over lanes: whole vectors first, with neighbouring lanes on neighbouring
-//! vectors, and then the elements that are left over.
+//! A loop that shares a range of positions among lanes. Neighbouring lanes take neighbouring vectors, so their accesses
+//! are coalesced. The elements after the last whole vector are *leftovers*, and go one to a lane. This shows the lane
+//! that takes each of 27 positions, for 4 lanes and vectors of 4:
+//!
+//! ```text
+//! round 0                  round 1      leftovers
+//! 0000 1111 2222 3333      0000 1111    0 1 2
+//! ```
 
 use wavefuse_ir::Expr;
 
@@ -26,7 +32,7 @@ pub type Visit<'v, 'a> = &'v mut dyn FnMut(&mut Writer<'a>, &[Piece], Vec<Value>
 
 /// `count` positions from `start`, where a vector of `width` may begin, shared by `lanes` lanes.
 #[derive(Clone)]
-pub struct Sweep {
+pub struct StridedLoop {
     pub start: Expr,
     pub count: Expr,
     /// Whether `count` is known to be a multiple of `width`.
@@ -42,7 +48,7 @@ pub struct Sweep {
     held: Option<[Vec<Piece>; 2]>,
 }
 
-impl Sweep {
+impl StridedLoop {
     /// All of `0..count`.
     pub fn new(count: &Expr, lane: &Expr, lanes: i64, width: i64, unroll: i64) -> Self {
         let is_whole = count.is_multiple_of(width);
@@ -81,19 +87,19 @@ impl Sweep {
         }
     }
 
-    /// Writes the loops out, so that every pass meets the same pieces and finds their values in registers.
+    /// Writes the loops out, so that every visit meets the same pieces and finds their values in registers.
     /// The count must be a number. Of each piece that some lanes lack, it gives the position, the condition and
     /// the variable that was made for it.
     pub fn hold(&mut self, writer: &mut Writer<'_>) -> Vec<(Expr, Value, Expr)> {
         let (count, mut partial) = (self.count.high(), Vec::new());
-        let mut pieces = |first: i64, chunks: i64, width: i64| -> Vec<Piece> {
+        let mut pieces = |first: i64, vectors: i64, width: i64| -> Vec<Piece> {
             let piece = |round: i64| {
-                let (chunk, condition) = writer.clamp(&(&self.lane + round * self.lanes), &chunks.into());
-                let position = &self.start + first + vector_at(&chunk, width);
-                partial.extend(condition.map(|condition| (position.clone(), condition, chunk)));
+                let (vector, condition) = writer.clamp(&(&self.lane + round * self.lanes), &vectors.into());
+                let position = &self.start + first + vector_at(&vector, width);
+                partial.extend(condition.map(|condition| (position.clone(), condition, vector)));
                 Piece { position, condition }
             };
-            (0..(chunks + self.lanes - 1) / self.lanes).map(piece).collect()
+            (0..(vectors + self.lanes - 1) / self.lanes).map(piece).collect()
         };
         let leftover = count % self.width;
         self.held = Some([pieces(0, count / self.width, self.width), pieces(count - leftover, leftover, 1)]);
@@ -110,14 +116,15 @@ impl Sweep {
         if let Some([pieces, _]) = &self.held {
             return visit(writer, pieces, carried);
         }
-        let chunks = &self.count / self.width;
-        let piece = |chunk: Expr| Piece {
-            position: &self.start + vector_at(&(chunk + &self.lane), self.width),
+        let vectors = &self.count / self.width;
+        let piece = |vector: Expr| Piece {
+            position: &self.start + vector_at(&(vector + &self.lane), self.width),
             condition: None,
         };
-        // What long rounds leave goes in shorter ones, as each round waits for memory.
+        // Each round waits for memory once. So what the fully unrolled loop leaves goes to one that is unrolled a quarter
+        // as far, before the rest goes one vector at a time.
         let unrolls = [self.unroll, self.unroll / 4].into_iter().filter(|&unroll| unroll > 1);
-        let (mut carried, mut done, mut left) = (carried, Expr::from(0), chunks);
+        let (mut carried, mut done, mut left) = (carried, Expr::from(0), vectors);
         for unroll in unrolls {
             let stride = self.lanes * unroll;
             carried = writer.repeat(&(&left / stride), carried, |writer, round, carried| {
@@ -126,19 +133,19 @@ impl Sweep {
             });
             (done, left) = (done + &left / stride * stride, left % stride);
         }
-        self.singly(writer, &left, carried, &|chunk| piece(&done + chunk), visit)
+        self.singly(writer, &left, carried, &|vector| piece(&done + vector), visit)
     }
 
-    /// Visits the whole vectors to add them to totals, in a [cascade](super::cascade) if that `rounds`.
+    /// Visits the whole vectors to add them to totals, in a [cascade](super::cascade) if the order matters.
     pub fn totals<'a>(
         &self,
         writer: &mut Writer<'a>,
         empty: &[Value],
-        rounds: bool,
+        order_matters: bool,
         merge: Merge<'_, 'a>,
         visit: Visit<'_, 'a>,
     ) -> Vec<Value> {
-        let cascade = Cascade { rounds, step: self.lanes * self.unroll, empty, merge };
+        let cascade = Cascade { order_matters, step: self.lanes * self.unroll, empty, merge };
         cascade.total(writer, &(&self.count / self.width), empty.to_vec(), &mut |writer, run| {
             let (start, count) = (&self.start + run.first * self.width, run.count * self.width);
             Self { start, count, ..self.clone() }.vectors(writer, run.initial, visit)

@@ -1,0 +1,185 @@
+//! Where a GEMM's sums go. Usually the fused element-wise work of the epilogue is applied to them, and the outputs
+//! are written.
+//!
+//! In split-K, several workgroups share the depth of each sum. Each stores its part to a scratch tensor of the shape
+//! `[split, batch, row, column]`, and a second launch adds the parts in order and applies the epilogue. No atomics
+//! are used, so every run gives the same bits.
+
+use wavefuse_ir::index::{element_count, flatten, unflatten};
+use wavefuse_ir::{Expr, ReduceOp, Target, TensorType};
+
+use super::FusedGemm;
+use crate::formula::{BATCH, COLUMN, Fused, ROW};
+use crate::kernel::{Memory, Value};
+use crate::schedule::evaluate::point;
+use crate::schedule::index::{fitting_width, vector_at};
+use crate::schedule::{Launch, Schedule, Writer, power_within};
+
+/// The lanes in a workgroup of the second launch. Its results are few, so small workgroups reach more compute units.
+const JOIN_LANES: i64 = 128;
+/// A lane of the second launch reads all parts of its vector at once, into at most this many registers.
+const JOIN_REGISTERS: f64 = 64.0;
+/// Its widest vector is a full one of f32.
+const JOIN_WIDTH: i64 = 4;
+
+/// A vector of the result, before the epilogue.
+pub struct ResultVector {
+    pub at: Vec<Expr>,
+    /// The condition that it lies inside the result.
+    pub exists: Option<Value>,
+    /// One for each sibling GEMM.
+    pub sums: Vec<Value>,
+}
+
+/// Where the sums of the sibling GEMMs of one width go.
+pub struct GemmOutput<'a> {
+    /// The group, as the GEMMs of this width see it.
+    pub fused: &'a Fused,
+    pub gemms: Vec<FusedGemm>,
+    /// The workgroups that share each sum.
+    pub splits: i64,
+    /// The number of its first GEMM's scratch tensor.
+    first_scratch: usize,
+}
+
+impl<'a> GemmOutput<'a> {
+    /// One for each of [`Fused::by_width`].
+    pub fn for_widths(widths: &'a [Fused], splits: i64) -> Vec<Self> {
+        let (mut outputs, mut first_scratch) = (Vec::new(), 0);
+        for fused in widths {
+            let output = Self { fused, gemms: FusedGemm::all(fused), splits, first_scratch };
+            first_scratch += output.gemms.len();
+            outputs.push(output);
+        }
+        outputs
+    }
+
+    /// The tensors that hold the parts of split-K, one for each GEMM.
+    pub fn scratch(outputs: &[Self]) -> Vec<TensorType> {
+        let mut scratch = Vec::new();
+        for output in outputs.iter().filter(|output| output.splits > 1) {
+            let dtypes = output.gemms.iter().map(|gemm| output.fused.entries[gemm.formula].dtype.widened());
+            scratch.extend(dtypes.map(|dtype| TensorType::new(dtype, output.scratch_shape())));
+        }
+        scratch
+    }
+
+    /// Writes a branch for each output, so that siblings of different widths share a launch. The outputs own
+    /// consecutive ranges of `position`, whose lengths are `counts`. `body` gets the position within the range.
+    pub fn dispatch(
+        writer: &mut Writer<'a>,
+        outputs: &[Self],
+        counts: &[Expr],
+        position: &Expr,
+        body: impl Fn(&mut Writer<'a>, &Self, Expr),
+    ) {
+        let mut first = Expr::from(0);
+        for (output, count) in outputs.iter().zip(counts) {
+            let is_from_first = writer.is_below(&(&first - 1), position);
+            let is_before_end = writer.is_below(position, &(&first + count));
+            let is_own = writer.both(is_from_first, is_before_end);
+            writer.when(is_own, |writer| {
+                let own = writer.named(&(position - &first), count);
+                writer.fused = output.fused;
+                // A workgroup takes one branch, so all branches can use the same shared memory.
+                writer.code.forget_shared();
+                body(writer, output, own);
+            });
+            first = first + count;
+        }
+    }
+
+    fn scratch_shape(&self) -> Vec<Expr> {
+        [&[self.splits.into()], &self.fused.extents[BATCH..=COLUMN]].concat()
+    }
+
+    /// The scratch tensor of a GEMM, and the offset in it of one split's part of the sums at a point.
+    pub fn part_place(&self, writer: &Writer<'_>, gemm: usize, split: &Expr, at: &[Expr]) -> (Memory, Expr) {
+        let index = [std::slice::from_ref(split), &at[BATCH..=COLUMN]].concat();
+        (writer.scratch(self.first_scratch + gemm), flatten(&index, &self.scratch_shape()))
+    }
+
+    /// Stores the sums of one split: through the epilogue if it is the only one, and else to the scratch tensors.
+    pub fn store(&self, writer: &mut Writer<'_>, split: &Expr, vectors: Vec<ResultVector>) {
+        if self.splits == 1 {
+            return self.apply_epilogue(writer, vectors);
+        }
+        for ResultVector { at, exists, sums } in vectors {
+            writer.when(exists, |writer| {
+                for (gemm, sum) in sums.into_iter().enumerate() {
+                    let (memory, offset) = self.part_place(writer, gemm, split, &at);
+                    writer.store(memory, &offset, sum);
+                }
+            });
+        }
+    }
+
+    /// Evaluates the formulas that follow the GEMMs, and writes the outputs.
+    pub fn apply_epilogue(&self, writer: &mut Writer<'_>, vectors: Vec<ResultVector>) {
+        for ResultVector { at, sums, .. } in &vectors {
+            for (gemm, &sum) in self.gemms.iter().zip(sums) {
+                writer.provide(gemm.formula, at, sum);
+            }
+        }
+        let points = Vec::from_iter(vectors.into_iter().map(|vector| (vector.at, vector.exists)));
+        writer.write_outputs(|write| self.fused.owns(write), &points);
+    }
+
+    /// The whole schedule: `launch`, which works out the sums, and with split-K the launch that adds their parts.
+    /// `scratch` starts with [`Self::scratch`].
+    pub fn with_split_k_sum(
+        outputs: &[Self],
+        launch: Launch,
+        target: &'static Target,
+        scratch: Vec<TensorType>,
+    ) -> Schedule {
+        Self::with_join(outputs, launch, target, scratch, |writer, output, at| {
+            let mut sums = Vec::new();
+            for gemm in 0..output.gemms.len() {
+                let mut parts = Vec::new();
+                for split in 0..output.splits {
+                    let (memory, offset) = output.part_place(writer, gemm, &split.into(), &at);
+                    parts.push(writer.load(memory, &offset));
+                }
+                sums.push(writer.combine_all(ReduceOp::Sum, &parts));
+            }
+            output.apply_epilogue(writer, vec![ResultVector { at, exists: None, sums }]);
+        })
+    }
+
+    /// `launch`, and if the sums are split, a second launch in which each lane does `join` for one vector of the result.
+    pub fn with_join(
+        outputs: &[Self],
+        launch: Launch,
+        target: &'static Target,
+        scratch: Vec<TensorType>,
+        join: impl Fn(&mut Writer<'_>, &Self, Vec<Expr>),
+    ) -> Schedule {
+        if outputs[0].splits == 1 {
+            return Schedule::Launches { launches: vec![launch], scratch };
+        }
+        let width = |Self { fused, splits, gemms, .. }: &Self| {
+            let parts = splits * gemms.len() as i64;
+            fitting_width(power_within(JOIN_REGISTERS / parts as f64, JOIN_WIDTH), &fused.extents[COLUMN])
+        };
+        let shape_in_vectors = |output: &Self| {
+            let [batch, rows, columns, ..] = output.fused.extents.clone();
+            [batch, rows, columns / width(output)]
+        };
+        let workgroups = |output: &Self| element_count(&shape_in_vectors(output)).div_ceil(JOIN_LANES);
+        let counts = Vec::from_iter(outputs.iter().map(workgroups));
+        let writer = Writer::new(outputs[0].fused, target, JOIN_LANES, &scratch);
+        let second = writer.launch([&counts.iter().cloned().sum()], |writer, [workgroup]| {
+            Self::dispatch(writer, outputs, &counts, &workgroup, |writer, output, workgroup| {
+                let shape = shape_in_vectors(output);
+                let (position, exists) =
+                    writer.clamp(&(workgroup * JOIN_LANES + &writer.lane), &element_count(&shape));
+                let index = unflatten(&position, &shape);
+                let column = vector_at(&index[2], width(output));
+                let at = point([(BATCH, &index[0]), (ROW, &index[1]), (COLUMN, &column)]);
+                writer.when(exists, |writer| join(writer, output, at));
+            });
+        });
+        Schedule::Launches { launches: vec![launch, second], scratch }
+    }
+}

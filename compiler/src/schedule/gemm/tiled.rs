@@ -1,0 +1,82 @@
+//! The tiled GEMM kernel. Each workgroup owns one tile of the result: it finds that tile, runs the
+//! [main loop](super::main_loop) over the depth, and hands its accumulators to the [epilogue](super::epilogue).
+//!
+//! Workgroups that run at the same time should share operands in the cache. So they are numbered down a *group* of
+//! a few rows of tiles first, and only then across (threadblock swizzling, or grouped ordering). With groups of
+//! three rows, the workgroups of a result of 6 by 4 tiles are:
+//!
+//! ```text
+//!     0   3   6   9
+//!     1   4   7  10     group 0
+//!     2   5   8  11
+//!    12  15  18  21
+//!    13  16  19  22     group 1
+//!    14  17  20  23
+//! ```
+
+use wavefuse_ir::index::{element_count, flatten};
+use wavefuse_ir::{Expr, Target};
+
+use super::FusedGemm;
+use super::epilogue::Epilogue;
+use super::main_loop::MainLoop;
+use super::mma::WaveMma;
+use super::output::GemmOutput;
+use super::tiling::Tiling;
+use crate::formula::{BATCH, COLUMN, Fused, ROW};
+use crate::schedule::long_depth::{LongDepth, Slot};
+use crate::schedule::{Schedule, Writer};
+
+/// The most rows of tiles in a group. The 128 or so workgroups that run together then cover 8 by 16 tiles, which is
+/// nearly a square, and so reads few bytes of the operands.
+const GROUP_ROWS: i64 = 8;
+
+pub fn schedule(fused: &Fused, mma: WaveMma, tiling: Tiling, target: &'static Target) -> Schedule {
+    let (Tiling { grid, splits, .. }, widths) = (tiling, fused.by_width());
+    let (outputs, [height, width]) = (GemmOutput::for_widths(&widths, splits), grid.extents());
+    // The tiles of siblings that differ in width lie side by side, as if they were of one wide result.
+    let tiles_across = Vec::from_iter(widths.iter().map(|own| own.extents[COLUMN].div_ceil(width)));
+    let (down, across) = (fused.extents[ROW].div_ceil(height), tiles_across.iter().cloned().sum::<Expr>());
+    let groups = if across.high() > GROUP_ROWS { down.div_ceil(GROUP_ROWS) } else { down.clone() };
+    let group_rows = if groups == down { 1.into() } else { down.div_ceil(groups.maximum(1)) };
+    let workgroups = [fused.extents[BATCH].clone(), splits.into(), groups, across, group_rows.clone()];
+
+    let (lanes, long) = (grid.lanes(target.wave_width), LongDepth::of(fused));
+    let most_gemms = outputs.iter().map(|output| output.gemms.len()).fold(1, usize::max);
+    let sums_per_lane = (most_gemms * mma.sums()) as i64 * grid.mma_tiles_per_wave();
+    let mut scratch = GemmOutput::scratch(&outputs);
+    scratch.extend(long.as_ref().map(|long| long.scratch(element_count(&workgroups), lanes, sums_per_lane)));
+
+    let launch =
+        Writer::new(fused, target, lanes, &scratch).launch(workgroups.each_ref(), |writer, index| {
+            let long = long.map(|long| (long, Slot::new(writer, &scratch, &flatten(&index, &workgroups))));
+            let [batch, split, group, column, row_in_group] = index;
+            let (row, exists) = writer.clamp(&(group * &group_rows + row_in_group), &down);
+            writer.when(exists, |writer| {
+                GemmOutput::dispatch(writer, &outputs, &tiles_across, &column, |writer, output, column| {
+                    let tile = [&batch, &row, &column];
+                    let main_loop = MainLoop::new(writer, &output.gemms, mma, tiling, tile);
+                    let sums = main_loop.run(writer, &split, &long);
+                    let spare_bytes = writer.code.release_shared() as i64;
+                    // Sums that are only parts of a total must not be rounded to the result's type yet.
+                    let staged_dtype = |gemm: &FusedGemm| {
+                        let dtype = fused.entries[gemm.formula].dtype;
+                        if splits * grid.slices == 1 { dtype } else { dtype.widened() }
+                    };
+                    let sums_of_each = sums.chunks(sums.len() / output.gemms.len());
+                    let accumulators = output.gemms.iter().map(staged_dtype).zip(sums_of_each).collect();
+                    Epilogue { mma, grid, tile, accumulators, spare_bytes }.write(
+                        writer,
+                        |writer, vectors| {
+                            output.store(
+                                writer,
+                                &split,
+                                vectors.into_iter().map(|(_, vector)| vector).collect(),
+                            );
+                        },
+                    );
+                });
+            });
+        });
+    GemmOutput::with_split_k_sum(&outputs, launch, target, scratch)
+}

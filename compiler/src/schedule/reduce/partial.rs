@@ -1,0 +1,248 @@
+//! What a lane keeps while it goes through a row. For each reduction that is a *partial*: a few values that stand for
+//! the elements so far, and can be added to, merged with another lane's and stored between launches.
+
+use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
+
+use crate::formula::{COLUMN, Formula, FormulaId, Fused, OnlineSum, Terms};
+use crate::kernel::{Binary, Comparison, Instruction, Value};
+use crate::schedule::Writer;
+use crate::schedule::accumulator::Accumulator;
+
+/// The values of the reduction's [`Accumulator`] and any count, which are its *head*, and then those of its online sum.
+///
+/// | Reduction | Head | Online sums |
+/// |---|---|---|
+/// | A plain sum | `Σ x` | |
+/// | Mean and variance | `Σ x`, the count | `Σ (x - pivot)`, `Σ (x - pivot)²` |
+/// | Softmax | `max x` | `Σ exp(x - pivot)` |
+pub type Partial = Vec<Value>;
+
+/// Gives the total of each value over its elements, or over a team.
+pub type Combine<'c, 'a> = &'c mut dyn FnMut(&mut Writer<'a>, &[(ReduceOp, Value)]) -> Vec<Value>;
+
+/// The terms of a sum that are multiplications are fused into its adds. Fewer vectors of them than this are taken apart
+/// into elements, each of which goes straight into a narrower total.
+const MIN_VECTORS_TO_ADD_WHOLE: usize = 4;
+/// This many terms or more are summed among themselves before they meet the total, which rounds less.
+const MIN_TERMS_TO_SUM_APART: usize = 8;
+
+/// A reduction of the group, with the online sum that is taken beside it.
+pub struct Reduction {
+    pub id: FormulaId,
+    accumulator: Accumulator,
+    pub source: FormulaId,
+    /// The type of its partial.
+    pub dtype: DType,
+    pub level: usize,
+    pub online: Option<OnlineSum>,
+    /// The place of its partial's first value among those of all the kernel's reductions.
+    pub first_place: usize,
+}
+
+impl Reduction {
+    /// The reductions that loop over the row. Online sums are only worth it if a second loop would read the row again.
+    pub fn all(fused: &Fused, with_online_sums: bool) -> Vec<Reduction> {
+        let mut all: Vec<Reduction> = Vec::new();
+        for (id, entry) in fused.entries.iter().enumerate() {
+            if let Formula::Reduce(op, source) = entry.formula
+                && !all
+                    .iter()
+                    .flat_map(|base| base.online)
+                    .any(|online| online.formulas().contains(&Some(id)))
+            {
+                let (accumulator, level) = (Accumulator::new(op, entry.dtype), entry.level);
+                let online = OnlineSum::of(fused, id).filter(|_| with_online_sums);
+                let first_place = all.last().map_or(0, |before| before.first_place + before.ops().len());
+                all.push(Reduction {
+                    id,
+                    accumulator,
+                    source,
+                    dtype: accumulator.dtype,
+                    level,
+                    online,
+                    first_place,
+                });
+            }
+        }
+        all
+    }
+
+    /// Whether the whole kernel reads a row only once, even if it does not hold it.
+    pub fn is_one_pass(fused: &Fused) -> bool {
+        fused.writes.iter().all(|write| write.is_per_row)
+            && Self::all(fused, true).iter().all(|r| r.level == 1)
+    }
+
+    /// How each value of its partial is combined.
+    pub fn ops(&self) -> Vec<ReduceOp> {
+        let sums = self.counts() + self.online.map_or(0, |online| online.formulas().len());
+        [self.accumulator.ops(), vec![ReduceOp::Sum; sums]].concat()
+    }
+
+    pub fn sums_floats(&self) -> bool {
+        self.accumulator.sums_floats() || self.online.is_some()
+    }
+
+    /// 1 if its partial counts the elements, and else 0.
+    fn counts(&self) -> usize {
+        usize::from(self.online.is_some_and(|online| online.terms == Terms::Squares))
+    }
+
+    fn head_length(&self) -> usize {
+        self.accumulator.ops().len() + self.counts()
+    }
+
+    /// The partial of no elements.
+    pub fn empty(&self, writer: &mut Writer<'_>, width: usize) -> Partial {
+        let mut partial = self.accumulator.empty(writer, width);
+        if self.online.is_some() {
+            partial.resize(self.ops().len(), writer.constant(Scalar::zero(self.dtype), width));
+        }
+        partial
+    }
+
+    /// The value of the reduction, given the partial of a whole row.
+    pub fn result(&self, writer: &mut Writer<'_>, partial: &[Value]) -> Value {
+        self.accumulator.result(writer, partial)
+    }
+
+    /// The partial with some more elements. Vectors that are wider than it go into its one total.
+    pub fn add(&self, writer: &mut Writer<'_>, partial: &[Value], elements: &[Value]) -> Partial {
+        let of_elements =
+            Vec::from_iter(elements.iter().map(|&element| self.accumulator.of(writer, element)));
+        let mut head = Vec::new();
+        for (place, op) in self.accumulator.ops().into_iter().enumerate() {
+            let values = Vec::from_iter(of_elements.iter().map(|of_element| of_element[place]));
+            head.push(fold(writer, op, partial[place], &values));
+        }
+        let mut head = self.accumulator.normalized(writer, head);
+        let Some(online) = self.online else { return head };
+        if online.terms == Terms::Squares {
+            let width = |value: &Value| writer.code.type_of(*value).width;
+            let count = elements.iter().map(width).sum::<usize>() / width(&partial[0]);
+            let count = writer.code.constant(Scalar::from_f64(self.dtype, count as f64));
+            head.push(writer.code.binary(Binary::Add, partial[1], count));
+        }
+        let pivot = online.pivot(writer, &head);
+        let terms: Vec<Vec<Value>> =
+            elements.iter().map(|&element| online.terms(writer, element, pivot)).collect();
+        for (place, sum) in self.sums_for(writer, partial, &head).into_iter().enumerate() {
+            head.push(fold(
+                writer,
+                ReduceOp::Sum,
+                sum,
+                &Vec::from_iter(terms.iter().map(|terms| terms[place])),
+            ));
+        }
+        head
+    }
+
+    /// The partial of the elements of both.
+    pub fn merge(&self, writer: &mut Writer<'_>, both: [&[Value]; 2]) -> Partial {
+        let ops = self.ops();
+        let head: Partial = (0..self.head_length())
+            .map(|place| writer.combine_all(ops[place], &both.map(|partial| partial[place])))
+            .collect();
+        let mut merged = self.accumulator.normalized(writer, head);
+        let [ours, theirs] = both.map(|partial| self.sums_for(writer, partial, &merged));
+        merged.extend(ours.into_iter().zip(theirs).map(|(a, b)| writer.code.binary(Binary::Add, a, b)));
+        merged
+    }
+
+    /// A partial's sums, measured from the pivot of another head.
+    fn sums_for(&self, writer: &mut Writer<'_>, partial: &[Value], other: &[Value]) -> Vec<Value> {
+        let (head, sums) = partial.split_at(self.head_length());
+        self.online.map_or(Vec::new(), |online| {
+            let pivot = online.pivot(writer, other);
+            online.moved(writer, head, sums, pivot)
+        })
+    }
+
+    /// Says what any online sum is for the row `at`, given the partial of the whole row.
+    pub fn provide_online_sum(&self, writer: &mut Writer<'_>, at: &[Expr], partial: &[Value]) {
+        let Some(online) = self.online else { return };
+        let (head, sums) = partial.split_at(self.head_length());
+        let centre = writer.value(online.centre, at);
+        let mut totals = online.moved(writer, head, sums, centre);
+        let zero = writer.constant(Scalar::zero(self.dtype), 1);
+        if online.terms == Terms::Squares {
+            // The corrections can round to just below 0, which no sum of squares is.
+            let is_negative = writer.code.compare(Comparison::Less, totals[1], zero);
+            totals[1] = writer.code.select(is_negative, zero, totals[1]);
+        }
+        // An empty row's sum is 0, though its centre is no number.
+        let has_elements = writer.is_below(&0.into(), &writer.fused.extents[COLUMN]);
+        for (id, total) in online.formulas().into_iter().zip(totals) {
+            let total =
+                has_elements.map_or(total, |has_elements| writer.code.select(has_elements, total, zero));
+            if let Some(id) = id {
+                writer.provide(id, at, total);
+            }
+        }
+    }
+}
+
+/// Combines each partial over the lanes, or the vector elements, that `combine` brings together. The heads go first, as
+/// the online sums must be moved to the common pivot before they can be added.
+pub fn combine_partials<'a>(
+    writer: &mut Writer<'a>,
+    partials: &[(&Reduction, Partial)],
+    combine: Combine<'_, 'a>,
+) -> Vec<Partial> {
+    let heads = partials.iter().flat_map(|(reduction, partial)| {
+        reduction.ops().into_iter().zip(partial[..reduction.head_length()].iter().copied())
+    });
+    let mut heads = combine(writer, &Vec::from_iter(heads)).into_iter();
+    let mut combined: Vec<Partial> = partials
+        .iter()
+        .map(|(reduction, _)| heads.by_ref().take(reduction.head_length()).collect())
+        .collect();
+    let moved = partials
+        .iter()
+        .zip(&combined)
+        .flat_map(|((reduction, partial), head)| reduction.sums_for(writer, partial, head));
+    let sums: Vec<_> = moved.map(|sum| (ReduceOp::Sum, sum)).collect();
+    let mut sums = combine(writer, &sums).into_iter();
+    for (head, (_, partial)) in combined.iter_mut().zip(partials) {
+        head.extend(sums.by_ref().take(partial.len() - head.len()));
+    }
+    combined
+}
+
+/// `total` with the elements combined into it.
+fn fold(writer: &mut Writer<'_>, op: ReduceOp, total: Value, elements: &[Value]) -> Value {
+    let ty = writer.code.type_of(total);
+    let is_wider = writer.code.type_of(elements[0]).width > ty.width;
+    // Where the instruction would drop a NaN, comparing the bits as integers is cheaper than a test for each element.
+    let drops_nan = matches!(op, ReduceOp::Min | ReduceOp::Max) && !writer.code.target().extremes_keep_nan();
+    if drops_nan && is_wider && ty.dtype == DType::F32 {
+        let scalars = Vec::from_iter(elements.iter().flat_map(|&vector| writer.code.elements(vector)));
+        let fresh = writer.code.extreme_by_bits(&scalars, op == ReduceOp::Max);
+        return writer.combine_all(op, &[total, fresh]);
+    }
+    let factors = |&element: &Value| match writer.code.definition(element) {
+        Some(&Instruction::Binary(Binary::Mul, a, b)) => Some([a, b]),
+        _ => None,
+    };
+    let fuses_terms = op == ReduceOp::Sum && ty.dtype.is_float() && writer.fused.permissions.fused_terms;
+    let Some(mut terms) = elements.iter().map(factors).collect::<Option<Vec<_>>>().filter(|_| fuses_terms)
+    else {
+        let fresh = writer.combine_all(op, elements);
+        let fresh = if is_wider { writer.combine_elements(op, fresh) } else { fresh };
+        return writer.combine_all(op, &[total, fresh]);
+    };
+    let code = &mut writer.code;
+    if is_wider && terms.len() < MIN_VECTORS_TO_ADD_WHOLE {
+        let places = terms.iter().flat_map(|&pair| (0..code.type_of(pair[0]).width).map(move |k| (pair, k)));
+        terms = Vec::from_iter(places)
+            .into_iter()
+            .map(|(pair, k)| pair.map(|factor| code.extract(factor, k)))
+            .collect();
+    }
+    if terms.len() < MIN_TERMS_TO_SUM_APART && code.type_of(terms[0][0]).width == ty.width {
+        return terms.into_iter().fold(total, |total, [a, b]| code.multiply_add(a, b, total));
+    }
+    let first = code.binary(Binary::Mul, terms[0][0], terms[0][1]);
+    let fresh = terms[1..].iter().fold(first, |sum, &[a, b]| code.multiply_add(a, b, sum));
+    fold(writer, op, total, &[fresh])
+}
