@@ -45,15 +45,15 @@ macro_rules! suites {
             tests! { $rig; #[$pitfalls]
                 pitfalls: float_identities integer_division cast_chains extremes_keep_nan sums_of_halves
                     masked_rows empty_and_odd_shapes negative_indices output_over_its_input deep_sharing
-                    whole_waves small_product;
+                    whole_waves small_gemm;
                 large: far_offsets;
             }
             tests! { $rig; #[$kinds]
-                elementwise: float_operators fused_multiply_add products_of_bytes products_of_24_bits quotients_of_24_bits bytes_of_signs
+                elementwise: float_operators fused_multiply_add multiplications_of_bytes multiplications_of_24_bits quotients_of_24_bits bytes_of_signs
                     neither_below_nor_above casts;
                 reductions: reduction_types;
                 movement: gathers;
-                products: product_types;
+                gemms: gemm_types;
                 attention: masked_attention;
                 random: random_graphs;
             }
@@ -64,16 +64,16 @@ macro_rules! suites {
                     reductions_of_many_types row_lengths rows_with_their_own_ends long_reductions arg_extremes negated_extremes
                     softmax_and_norms;
                 statistics: one_pass_variance squares_of_equal_elements variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
-                examples: examples_without_products examples_with_products;
+                examples: examples_without_gemms examples_with_gemms;
                 neighbours: stencils transposes near_elements;
                 movement: views pad_and_concat gathers_by_totals remainders_of_sizes scatters indices_out_of_range outputs_and_weights;
                 plain_views: chains_of_views;
                 layers: convolutions chained_convolutions pools_and_resizing;
                 order: scans scan_sizes sorts sort_sizes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
-                products: product_sizes product_tilings product_forms sibling_products rewritten_products;
+                gemms: gemm_sizes gemm_tilings gemm_forms sibling_gemms rewritten_gemms;
                 attention: attention_sizes attention_forms causal_attention;
-                decoding: norms_in_products fused_scatters attention_of_few_queries;
+                decoding: norms_in_gemms fused_scatters attention_of_few_queries;
                 launches: fused_launches;
                 written_out: division_by_a_root written_out_halves written_out_norm_of_constant_rows written_out_launches;
                 contract: written_arithmetic_keeps_its_roundings scales_follow_their_gemm regrouped_gemms_stay_in_range

@@ -1,10 +1,10 @@
-//! What a decoder's step is made of: norms inside products of one row, and updates inside their scatters.
+//! What a decoder's step is made of: norms inside GEMVs of one row, and updates inside their scatters.
 
 use wavefuse::DType::*;
 
 use crate::harness::{Data, Rig};
 
-pub fn norms_in_products(on: &Rig) {
+pub fn norms_in_gemms(on: &Rig) {
     let parameters = "x: T[1, k], g: T[k], a: T[n, k], b: T[k, n]";
     for body in
         ["(rms_norm(x, g) @ a.T, rms_norm(x, g) @ a[1..].T)", "layer_norm(x, g, g) @ b", "softmax(x) @ b"]

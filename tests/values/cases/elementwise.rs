@@ -100,7 +100,7 @@ pub fn integer_operators(on: &Rig) {
 }
 
 /// LLVM would take each of these for a dot product of bytes.
-pub fn products_of_bytes(on: &Rig) {
+pub fn multiplications_of_bytes(on: &Rig) {
     let body = "let (p, q) = (a as i32 * b as i32, c as i32 * d as i32); p + OPERATOR";
     for (operator, right) in
         [("(q ^ e)", 23.0), ("(q - e)", 21.0), ("minimum(q, e)", 11.0), ("(q >> e)", 6.0)]
@@ -117,7 +117,7 @@ pub fn products_of_bytes(on: &Rig) {
 }
 
 /// LLVM would multiply these in 24 bits, and yet by all 32.
-pub fn products_of_24_bits(on: &Rig) {
+pub fn multiplications_of_24_bits(on: &Rig) {
     for body in ["(x & 16777215) * 12 + y", "x % 3 * 12 + y", "(x << 40 >> 40) * 12 + y"] {
         on.case("x: T[67], y: T[67]", body).of(&[U64, I64]).check();
     }

@@ -9,7 +9,7 @@ macro_rules! text {
     };
 }
 
-pub fn examples_without_products(on: &Rig) {
+pub fn examples_without_gemms(on: &Rig) {
     for text in [text!("bias_gelu"), text!("add_rmsnorm"), text!("softmax")] {
         on.file(text).fixed([[2]]).check();
     }
@@ -21,7 +21,7 @@ pub fn examples_without_products(on: &Rig) {
     on.file(text!("nbody")).fixed([[132]]).check();
 }
 
-pub fn examples_with_products(on: &Rig) {
+pub fn examples_with_gemms(on: &Rig) {
     on.file(&text!("lora").replace("4096", "256")).regrouped().fixed([[16]]).check();
     on.file(text!("swiglu_mlp")).regrouped().fixed([[88, 40, 32]]).check();
     on.file(text!("attention")).regrouped().fixed([[1, 2, 80]]).check();

@@ -6,13 +6,13 @@ use crate::harness::Rig;
 
 pub fn fused_launches(on: &Rig) {
     let rows = "x: T[m, 200], residual: T[m, 200], gain: T[200], weight bias: T[200]";
-    let product = "x: T[m, 40], weight w: T[40, 72], weight bias: T[72], residual: T[m, 72]";
+    let gemm = "x: T[m, 40], weight w: T[40, 72], weight bias: T[72], residual: T[m, 72]";
     for (parameters, body) in [
         (rows, "gelu(x + bias)"),
         (rows, "let h = x + residual; (h, layer_norm(h, gain, bias))"),
         (rows, "let h = x + residual; (h, rms_norm(h, gain))"),
         (rows, "softmax(x * 0.3)"),
-        (product, "gelu(x @ w + bias) + residual"),
+        (gemm, "gelu(x @ w + bias) + residual"),
     ] {
         let symbolic = on.case(parameters, body).symbolic([[1], [37]]).check();
         let fixed = on.case(parameters, body).of(&[BF16]).fixed([[16]]).check();

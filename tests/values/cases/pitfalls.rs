@@ -202,7 +202,7 @@ pub fn whole_waves(on: &Rig) {
 }
 
 /// No chip needs a library for this.
-pub fn small_product(on: &Rig) {
+pub fn small_gemm(on: &Rig) {
     let vectors = [("a", F32, &counting(1..=6)[..]), ("b", F32, &[1.0, 0.0, 0.0, 1.0, 1.0, 1.0])];
     known(on, &vectors, &[("a.reshape(2, 3) @ b.reshape(3, 2)", &[4.0, 5.0, 10.0, 11.0])]);
 }

@@ -1,4 +1,4 @@
-//! Matrix products: every type, sizes around the tiles, and the forms that fuse or are rewritten.
+//! GEMMs: every type, sizes around the tiles, and the forms that fuse or are rewritten.
 
 use wavefuse::DType::*;
 use wavefuse::Report;
@@ -8,13 +8,13 @@ use crate::harness::{Data, Rig};
 
 const MATRICES: &str = "a: T[m, k], b: T[k, n]";
 
-pub fn product_types(on: &Rig) {
+pub fn gemm_types(on: &Rig) {
     on.case(MATRICES, "a @ b").of(&[FLOATS, INTEGERS].concat()).fixed([[19, 17, 33]]).check();
     on.case(MATRICES, "a @ b").of(&[F16, F32]).data(Data::Sprinkled).fixed([[9, 35, 18]]).check();
     on.case("a: i8[20, 40], b: i8[40, 12]", "a as i32 @ b as i32").check();
 }
 
-pub fn product_sizes(on: &Rig) {
+pub fn gemm_sizes(on: &Rig) {
     // As k, m, n.
     let empty = [[0, 3, 2], [3, 0, 2], [3, 2, 0]];
     let sizes = [
@@ -35,7 +35,7 @@ pub fn product_sizes(on: &Rig) {
 }
 
 /// Sizes at which each tiling is due, with each side of an operand in memory.
-pub fn product_tilings(on: &Rig) {
+pub fn gemm_tilings(on: &Rig) {
     let route = |reports: Vec<Report>| {
         Vec::from_iter(
             reports
@@ -71,7 +71,7 @@ pub fn product_tilings(on: &Rig) {
     assert_route(plain().fixed([[264, 70, 3]]).check(), "-column");
 }
 
-pub fn sibling_products(on: &Rig) {
+pub fn sibling_gemms(on: &Rig) {
     let parameters =
         "x: T[m, 48], weight u: T[48, 40], weight v: T[48, 40], weight w: T[40, 48], weight b: T[40]";
     for body in [
@@ -87,7 +87,7 @@ pub fn sibling_products(on: &Rig) {
     }
 }
 
-pub fn product_forms(on: &Rig) {
+pub fn gemm_forms(on: &Rig) {
     let body = "(a @ b.T, b @ c.T.reshape(k, m), c.T @ a, a @ v, v @ b.T, v @ v)";
     on.case("a: T[m, k], b: T[n, k], c: T[m, k], v: T[k]", body).of(&[F16]).fixed([[24, 19, 35]]).check();
     let body = "(x @ w, x @ y.mT, w.T @ y.mT, x[.., None] @ y.mT)";
@@ -103,7 +103,7 @@ pub fn product_forms(on: &Rig) {
         .check();
 }
 
-pub fn rewritten_products(on: &Rig) {
+pub fn rewritten_gemms(on: &Rig) {
     let parameters = "x: T[2, 300], weight w: T[300, 260], a: T[300, 3], b: T[3, 260]";
     let reports = on.case(parameters, "x @ (w + 0.5 * (a @ b))").of(&[F16, F32]).regrouped().check();
     assert!(
