@@ -1,4 +1,4 @@
-//! Finds the statistics of a row that one sweep can give together: a mean and its variance, in a way akin to
+//! Finds the statistics of a row that one loop can give together: a mean and its variance, in a way akin to
 //! Welford's and Chan's, and a maximum and its sum of exponentials, as in the online softmax.
 //!
 //! The second of each pair is a sum that needs the first only to measure its terms from it. It is called an

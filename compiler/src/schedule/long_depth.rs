@@ -92,7 +92,7 @@ impl LongDepth {
         if steps.high() <= long_steps {
             return add(writer, first, steps);
         }
-        // No depth has more steps than terms.
+        // A short depth must be one block. It has no more steps than terms, so MAX_WHOLE_DEPTH steps always hold it.
         let block_steps = self.indicator() * (long_steps - MAX_WHOLE_DEPTH) + MAX_WHOLE_DEPTH;
         let blocks = steps.div_ceil(&block_steps);
         writer.repeat(&blocks, empty, |writer, block, _| {

@@ -1,4 +1,4 @@
-//! Cuts a map out of a product's formulas: a prologue, or the epilogue.
+//! Cuts a map out of a GEMM's formulas: a prologue, or the epilogue.
 
 use std::collections::HashMap;
 
@@ -24,10 +24,14 @@ pub fn map(
     writes: &[Write],
 ) -> Cut {
     let mut is_needed = vec![false; group.entries.len()];
-    writes.iter().for_each(|write| is_needed[write.value] = true);
+    for write in writes {
+        is_needed[write.value] = true;
+    }
     for (id, entry) in group.entries.iter().enumerate().rev() {
         if is_needed[id] && !stored.contains_key(&id) {
-            entry.formula.operands().into_iter().for_each(|operand| is_needed[operand] = true);
+            for operand in entry.formula.operands() {
+                is_needed[operand] = true;
+            }
         }
     }
 
@@ -47,18 +51,21 @@ pub fn map(
             }
             Formula::Constant(_) => {}
             Formula::Index(value) => *value = value.at(point),
-            Formula::Map(_, operands) => operands.iter_mut().for_each(|operand| *operand = places[*operand]),
+            Formula::Map(_, operands) => {
+                *operands = operands.iter().map(|&operand| places[operand]).collect()
+            }
             Formula::MultiplyAdd(operands) => *operands = operands.map(|operand| places[operand]),
             Formula::Padded { margins, inside, .. } => {
-                margins.iter_mut().for_each(|margin| *margin = margin.at(point));
+                *margins = margins.iter().map(|margin| margin.at(point)).collect();
                 *inside = places[*inside];
             }
             Formula::Gather { index, source, fault, .. } => {
                 (*index, *source) = (places[*index], places[*source]);
                 *fault = position_or_push(&mut faults, *fault);
             }
-            _ => unreachable!("a product's group has no formula that spans a row"),
+            _ => unreachable!("a GEMM's group has no formula that spans a row"),
         }
+        // The map has one variable in the place of all the domain's. Those of gathers stay as they are.
         let (of_gathers, of_domain) = (entry.variables >> AXES << AXES, entry.variables % (1 << AXES));
         let variables = of_gathers | u64::from(of_domain != 0) << BATCH;
         places[id] = entries.len();

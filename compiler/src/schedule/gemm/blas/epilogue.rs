@@ -1,4 +1,4 @@
-//! Finds the epilogues that a library can do by itself: a bias, and the tanh form of GELU.
+//! Finds the epilogues that a BLAS library can do by itself: a bias, and the tanh form of GELU.
 
 use std::collections::BTreeMap;
 
@@ -39,17 +39,17 @@ fn calls(fused: &Fused, target: &Target) -> Option<Calls> {
         (is_allowed && is_in_order(fused, write)).then_some(())?;
         // The libraries' tanh is too coarse for f32.
         let may_activate = is_half && target.has_lanes() && fused.permissions.library_gelu;
-        let activated = || may_activate.then(|| gelu_of_product(fused, write.value))?;
-        Some((number, biased_product(fused, write.value).or_else(activated)?))
+        let activated = || may_activate.then(|| gelu_of_gemm(fused, write.value))?;
+        Some((number, biased_gemm(fused, write.value).or_else(activated)?))
     });
     let calls: Calls = calls.collect::<Option<_>>()?;
     let mut covered = Vec::from_iter(calls.iter().map(|(_, call)| call.contraction));
-    covered.sort_by_key(|&[.., product]| product);
+    covered.sort_by_key(|&[.., sum]| sum);
     fused.contractions().eq(covered).then_some(calls)
 }
 
 /// The formula as a contraction, alone or plus a whole tensor with an element for each column.
-fn biased_product(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
+fn biased_gemm(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
     let dtype = fused.entries[id].dtype;
     let cast_source = |id: FormulaId| match &fused.entries[id].formula {
         Formula::Map(MapOp::Cast(_), source) => source[0],
@@ -81,14 +81,16 @@ fn biased_product(fused: &Fused, id: FormulaId) -> Option<Absorbed> {
     }
 }
 
-/// The 16-bit formula as GELU of a biased product. However the graph spells a function and rewrites change
+/// The 16-bit formula as GELU of a biased GEMM. However the graph spells a function and rewrites change
 /// it, trying all 65,536 arguments tells which one it is.
-fn gelu_of_product(fused: &Fused, root: FormulaId) -> Option<Absorbed> {
+fn gelu_of_gemm(fused: &Fused, root: FormulaId) -> Option<Absorbed> {
     let (mut pending, mut inside, mut arguments) = (vec![root], BTreeMap::new(), BTreeMap::new());
     while let Some(id) = pending.pop() {
         let formula = &fused.entries[id].formula;
-        match (biased_product(fused, id), formula) {
-            (Some(call), _) => _ = arguments.insert(id, call),
+        match (biased_gemm(fused, id), formula) {
+            (Some(call), _) => {
+                arguments.insert(id, call);
+            }
             (None, Formula::Constant(_) | Formula::Map(..) | Formula::MultiplyAdd(_)) => {
                 if inside.insert(id, formula.operands()).is_none() {
                     pending.extend(formula.operands());
@@ -119,7 +121,7 @@ fn gelu_of_product(fused: &Fused, root: FormulaId) -> Option<Absorbed> {
             || (found.is_nan() && exact.is_nan())
             || (found - exact).abs() <= unit * exact.abs() + CANCELLATION
     };
-    // They start at -2, where other functions soon differ.
+    // The arguments start at -2, whose bits are 0xc000 in both types, as other functions soon differ there.
     let mut all = (0..=u16::MAX).map(|bits| Scalar::from_bits(dtype, u64::from(bits ^ 0xc000)));
     (arguments.is_empty() && all.all(&mut agrees_at))
         .then_some(Absorbed { activation: Some(Activation::GeluTanh), ..call })

@@ -1,4 +1,4 @@
-//! Names what a product has besides its shape, for the tuning table.
+//! Names what a GEMM has besides its shape, for the tuning table.
 
 use std::collections::BTreeSet;
 

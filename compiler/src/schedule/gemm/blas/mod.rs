@@ -1,5 +1,5 @@
-//! The routes by which a GEMM library computes a fused product: a kernel for each operand that is no plain
-//! strided matrix, the library's calls, and a kernel for the epilogue.
+//! The routes by which a BLAS library computes a fused GEMM: a kernel that writes out each operand that is no plain
+//! strided matrix (for a convolution, im2col), the library's calls, and a kernel for the epilogue.
 //!
 //! The kernels are cut from the group's own formulas, so every route has the same mathematics.
 
@@ -47,9 +47,9 @@ pub fn shape(fused: &Fused) -> GemmShape {
 
 /// The group's library routes, the one with the fewest steps first.
 pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
-    let has_library = |[left, right, product]: [FormulaId; 3]| {
+    let has_library = |[left, right, sum]: [FormulaId; 3]| {
         let [left, _] = fused.narrowed([left, right]);
-        let types = [left, product].map(|id| fused.entries[id].dtype);
+        let types = [left, sum].map(|id| fused.entries[id].dtype);
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
     if fused.domain != Domain::Contract || fused.has_statistics() || !fused.contractions().all(has_library) {
@@ -90,33 +90,35 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
     routes
 }
 
-/// The outputs of the products of this width, each with its number.
+/// The outputs of the GEMMs of this width, each with its number.
 fn own_writes(fused: &Fused) -> impl Iterator<Item = (usize, &Write)> {
     fused.writes.iter().enumerate().filter(|(_, write)| fused.owns(write))
 }
 
-/// The domain's variables. An offset has the widest sibling's, until these are put in their place.
+/// The domain's variables at this width. Offsets are written with those of the widest sibling, so these must be
+/// substituted before two offsets are compared.
 fn variables(fused: &Fused) -> [Expr; AXES] {
     std::array::from_fn(|axis| Expr::variable(axis as u32, &fused.extents[axis]))
 }
 
-/// Whether the output has its elements in the order of the product's.
+/// Whether the output has its elements in the order of the GEMM's result.
 fn is_in_order(fused: &Fused, write: &Write) -> bool {
     let point = variables(fused);
     write.offset.at(&point) == flatten(&point[..=COLUMN], &fused.extents[..=COLUMN])
 }
 
 struct Builder<'a> {
-    /// The group, as the products whose turn it is see it.
+    /// The group, as the sibling GEMMs of the current width see it.
     fused: &'a Fused,
     target: &'static Target,
     route: LibraryRoute,
-    /// Siblings share an operand, which is worked out once. A broadcast is one formula at any extents.
+    /// Siblings share an operand, which is worked out once. The key has the extents, as a broadcast is the same
+    /// formula at any width.
     operands: HashMap<(FormulaId, Side, [Expr; 2]), Operand>,
 }
 
 impl<'a> Builder<'a> {
-    /// The route that has what `add` adds for the products of each width, given by its place in `widths`.
+    /// Builds a route. For each of the `widths`, `add` gets its number, and adds the steps for its GEMMs.
     fn build(
         widths: &'a [Fused],
         target: &'static Target,
@@ -127,7 +129,9 @@ impl<'a> Builder<'a> {
         let mut builder = Self { fused: &widths[0], target, route, operands: HashMap::new() };
         for (place, fused) in widths.iter().enumerate() {
             builder.fused = fused;
-            fused.extents.iter().for_each(|extent| builder.require(extent - 1));
+            for extent in &fused.extents {
+                builder.require(extent - 1);
+            }
             add(&mut builder, place);
         }
         builder.route
@@ -152,21 +156,20 @@ impl<'a> Builder<'a> {
         self.fault(self.fused.faults.len() + self.route.temporaries.len() - 1)
     }
 
-    /// The library stores each product, straight into an output if that is one, and a kernel does the rest.
+    /// The library stores each GEMM, straight into an output if that is one, and a kernel does the rest.
     /// `call` adds the steps for one GEMM, given the type of its result.
     fn call_with_epilogue(&mut self, call: impl Fn(&mut Self, Gemm, &TensorType)) {
         let fused = self.fused;
         let mut writes =
             Vec::from_iter(own_writes(fused).map(|(number, write)| (self.output(number), write.clone())));
         let mut stored = HashMap::new();
-        for contraction @ [.., product] in fused.contractions() {
-            let ty = TensorType::new(fused.entries[product].dtype, &fused.extents[..=COLUMN]);
-            let direct =
-                writes.iter().position(|(_, write)| write.value == product && is_in_order(fused, write));
+        for contraction @ [.., sum] in fused.contractions() {
+            let ty = TensorType::new(fused.entries[sum].dtype, &fused.extents[..=COLUMN]);
+            let direct = writes.iter().position(|(_, write)| write.value == sum && is_in_order(fused, write));
             let result = direct.map_or_else(|| self.temporary(ty.clone()), |at| writes.remove(at).0);
             let gemm = self.gemm(Absorbed { contraction, bias: None, activation: None }, result);
             call(self, gemm, &ty);
-            stored.insert(product, (result, ty));
+            stored.insert(sum, (result, ty));
         }
         if !writes.is_empty() {
             self.kernel(&[BATCH, ROW, COLUMN], &stored, writes);
@@ -260,7 +263,9 @@ impl<'a> Builder<'a> {
         let count = element_count(&extents);
         let mut point = vec![Expr::from(0); AXES];
         let coordinates = unflatten(&Expr::variable(BATCH as u32, &count), &extents);
-        axes.iter().zip(coordinates).for_each(|(&axis, at)| point[axis] = at);
+        for (&axis, at) in axes.iter().zip(coordinates) {
+            point[axis] = at;
+        }
         let (mut buffers, writes): (Vec<_>, Vec<_>) = writes.into_iter().unzip();
         let cut = cut::map(self.fused, count, &point, stored, &writes);
         buffers.extend(cut.faults.iter().map(|&number| self.fault(number)));
