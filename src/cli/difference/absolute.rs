@@ -91,12 +91,25 @@ impl<'a> AbsoluteTolerances<'a> {
                 }
             },
         };
-        if !is_float {
+        if !is_float || self.is_exponential(node) {
             return Ok(Some(passed_on));
         }
         // A GPU may take a subnormal number as 0. Where the estimate is NaN, `min` gives the limit.
         let (least, limit) = (least_normal(node.ty.dtype), self.rtol * root_mean_square(value));
         Ok(Some(floats(value.shape(), |at| (get(&passed_on, at) + least).min(limit))?))
+    }
+
+    /// Whether the node is an `exp`, or adds a number to one as a sigmoid does. The error of those is a factor, which
+    /// must reach the division that follows: the largest elements make the smallest results.
+    fn is_exponential(&self, node: &Node) -> bool {
+        let is_exp = |node: &Node| matches!(node.op, Op::Map(MapOp::Exp, _));
+        match &node.op {
+            Op::Map(MapOp::Add, operands) => {
+                let [a, b] = [0, 1].map(|place| &self.graph[operands[place]]);
+                [[a, b], [b, a]].iter().any(|[term, other]| is_exp(term) && matches!(other.op, Op::Fill(_)))
+            }
+            _ => is_exp(node),
+        }
     }
 
     /// How far an operand's element may be off. An integer or bool is either certain or could be anything.
@@ -132,6 +145,7 @@ impl<'a> AbsoluteTolerances<'a> {
             MapOp::Select => (elements[1] - elements[2]).abs() + slack(1).max(slack(2)),
             MapOp::Cast(_) if dtype.is_float() => slack(0),
             _ if !operands[0].0.dtype().is_float() => (0..operands.len()).map(slack).sum(),
+            MapOp::Div if slack(1) > elements[1].abs() => f64::INFINITY,
             _ => {
                 let result = |place: usize, shift: f64| {
                     let mut shifted = elements;

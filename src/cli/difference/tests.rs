@@ -55,6 +55,12 @@ fn sums_that_cancel_may_be_taken_in_another_order() {
 }
 
 #[test]
+fn the_tail_of_a_sigmoid_may_be_off_by_a_factor() {
+    let x = noise(&[30, 30]).cast(DType::BF16).unwrap();
+    assert_eq!(wrong_elements(&x, "gelu_tanh(x @ x.T - 4)", "gelu_tanh((x @ x.T - 4) * 1.01)"), 0);
+}
+
+#[test]
 fn an_element_may_be_near_the_value_in_f64() {
     // In f16 the squares overflow, and the reference gives zeros.
     let x = noise(&[4, 50]).cast(DType::F16).unwrap();
