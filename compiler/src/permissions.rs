@@ -12,7 +12,7 @@ pub enum RuleSet {
     /// Also those that round differently, but no worse than what was written.
     #[default]
     Accurate,
-    /// Also those that regroup sums and products in their own type, which can cancel or overflow.
+    /// Also those that regroup sums and GEMMs in their own type, which can cancel or overflow.
     Reassociate,
 }
 
@@ -21,13 +21,13 @@ pub enum RuleSet {
 pub struct Permissions {
     /// FlashAttention: two GEMMs and the softmax between them are one kernel, with an online softmax.
     pub fused_attention: bool,
-    /// A variance, or the sum of a softmax, is taken in the same pass as the mean or maximum that it needs.
+    /// A variance, or the sum of a softmax, is taken in the same sweep over a row as the mean or maximum that it needs.
     pub one_pass_statistics: bool,
-    /// A norm, softmax or GELU that is written out step by step is worked as the library works it.
+    /// A norm, softmax or GELU that is written out step by step is worked as the operator library works it.
     pub written_out_layers: bool,
     /// Convolutions are stored with their channels last, which changes the order of their terms.
     pub channels_last: bool,
-    /// A term of a `sum` that is a product goes into it unrounded, by a multiply-add.
+    /// A term of a `sum` that is a multiplication goes into it unrounded, by a multiply-add.
     pub fused_terms: bool,
     /// The exponentials of a softmax whose result has 16 bits are worked out to 17.
     pub coarse_softmax: bool,

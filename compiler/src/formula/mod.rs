@@ -27,7 +27,9 @@ use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar, TensorType};
 
 use crate::permissions::Permissions;
 
-/// The variables that a domain ranges over. Gathers number theirs from [`AXES`] on.
+/// The variables that a domain ranges over. In a GEMM, `ROW`, `COLUMN` and `DEPTH` are M, N and K. In an attention,
+/// `ROW` is the query, `DEPTH` the key, `INNER` the position in either, and `COLUMN` that in a value. Gathers number
+/// their own variables from [`AXES`] on.
 pub const BATCH: usize = 0;
 pub const ROW: usize = 1;
 pub const COLUMN: usize = 2;
@@ -50,7 +52,8 @@ pub enum Formula {
     Map(MapOp, Vec<FormulaId>),
     /// `a * b + c`, rounded once.
     MultiplyAdd([FormulaId; 3]),
-    /// `inside` where no margin is negative, else `fill`. It must not be evaluated elsewhere.
+    /// `inside` where no margin is negative, else `fill`. A margin is the distance to an edge of the tensor that is
+    /// padded, so `inside` must not be evaluated where one is negative.
     Padded {
         margins: Vec<Expr>,
         inside: FormulaId,
@@ -96,7 +99,7 @@ pub enum Domain {
     /// Contractions over `DEPTH`, all with one left or one right operand. Outputs have an element for each
     /// `BATCH`, `ROW` and `COLUMN`. If there is one row, an operand may hold reductions along `DEPTH`.
     Contract,
-    /// One such contraction, whose left operand is a [`Softmax`] along `DEPTH` of another over `INNER`.
+    /// FlashAttention: one such contraction, whose left operand is a [`Softmax`] along `DEPTH` of another over `INNER`.
     Attention,
     /// One scan along `COLUMN`; outputs have an element for each `ROW` and `COLUMN`.
     Scan(ReduceOp),
@@ -203,7 +206,7 @@ impl Fused {
         self.contractions().next()
     }
 
-    /// A contraction's operands, less a cast of both to the type in which they are summed anyway.
+    /// A contraction's operands, without a cast of both to the type in which they are summed anyway.
     pub fn narrowed(&self, operands: [FormulaId; 2]) -> [FormulaId; 2] {
         let dtype = |id: FormulaId| self.entries[id].dtype;
         match operands.map(|id| &self.entries[id].formula) {
@@ -225,12 +228,13 @@ impl Fused {
         !self.walk(roots, &mut |entry| !matches!(entry.formula, Formula::Reduce(..)))
     }
 
-    /// Whether it is a product whose operands hold reductions.
+    /// Whether it is a GEMV whose prologue holds reductions, such as a norm's.
     pub fn has_statistics(&self) -> bool {
         self.domain == Domain::Contract && self.reduces(&Vec::from_iter(self.operands_of_contractions()))
     }
 
-    /// The read that a scatter starts from, if its output is that as it lies and its updates do not need it.
+    /// The read that a scatter can update in place: its output starts as a plain copy of that read, and neither its
+    /// indices nor its updates load from it.
     pub fn updated_read(&self) -> Option<usize> {
         let Domain::Scatter { index, update, .. } = self.domain else { return None };
         let Write { ty, offset: position, value, .. } = &self.writes[0];

@@ -5,18 +5,20 @@ use wavefuse_ir::{DType, MapOp, ReduceOp};
 use super::{Formula, Fused};
 
 impl Fused {
-    /// Whether every f32 exponential is summed, and reaches the outputs only through that sum, products, quotients
-    /// and a rounding to 16 bits. None of these magnifies a relative error. It is all or none, as one node may be
-    /// several formulas at other indices, which must agree.
+    /// Whether every f32 exponential is summed, and reaches the outputs only through that sum, multiplications,
+    /// divisions and a rounding to 16 bits. None of these magnifies a relative error. It is all or none, as one
+    /// node may be several formulas at other indices, which must agree.
     pub fn has_coarse_exponentials(&self) -> bool {
         let is_exponential = |id: usize| {
             matches!(self.entries[id].formula, Formula::Map(MapOp::Exp, _))
                 && self.entries[id].dtype == DType::F32
         };
         let [mut is_summed, mut must_be_precise] = [0; 2].map(|_| vec![false; self.entries.len()]);
-        self.roots().into_iter().for_each(|root| must_be_precise[root] = true);
+        for root in self.roots() {
+            must_be_precise[root] = true;
+        }
         for (id, entry) in self.entries.iter().enumerate().rev() {
-            let operands_too = match entry.formula {
+            let operands_must_be_precise = match entry.formula {
                 Formula::Map(MapOp::Cast(DType::F16 | DType::BF16), _) => false,
                 Formula::Map(MapOp::Mul | MapOp::Div, _) => must_be_precise[id],
                 Formula::Reduce(ReduceOp::Sum, source) if is_exponential(source) => {
@@ -25,7 +27,9 @@ impl Fused {
                 }
                 _ => true,
             };
-            entry.formula.operands().into_iter().for_each(|operand| must_be_precise[operand] |= operands_too);
+            for operand in entry.formula.operands() {
+                must_be_precise[operand] |= operands_must_be_precise;
+            }
         }
         let mut exponentials = (0..self.entries.len()).filter(|&id| is_exponential(id));
         self.permissions.coarse_softmax && exponentials.all(|id| is_summed[id] && !must_be_precise[id])

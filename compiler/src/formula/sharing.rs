@@ -8,11 +8,16 @@ use wavefuse_ir::index::Atom;
 
 use super::{Entry, Formula, Fused};
 
-/// The value of an expression at a point, with every symbol large enough for a block of points to fit.
+/// What stands for every symbol in a sample. It is large enough for any block of points to fit.
+const SAMPLE_SIZE: i64 = 1024;
+/// A larger block costs registers, so it must save at least one instruction in this many.
+const LEAST_SAVING: usize = 20;
+
+/// The value of an expression at a point, with every symbol at [`SAMPLE_SIZE`].
 pub fn sample(expr: &Expr, point: &[i64]) -> i64 {
     expr.evaluate_with(&|leaf| match leaf {
         Atom::Variable(id, _) => point.get(*id as usize).copied().unwrap_or(0),
-        _ => 1024,
+        _ => SAMPLE_SIZE,
     })
 }
 
@@ -40,6 +45,7 @@ impl Fused {
     /// About how many instructions the `counted` formulas take at all the points, if equal values are worked
     /// out once.
     pub fn shared_instructions(&self, points: &[Vec<i64>], counted: impl Fn(&Entry) -> bool) -> usize {
+        // This is value numbering: formulas with the same operator and the same parts get the same number.
         let (mut numbers, mut total) = (HashMap::new(), 0);
         for point in points {
             let mut values: Vec<i64> = Vec::new();
@@ -77,7 +83,7 @@ pub fn indices(sides: &[i64]) -> Vec<Vec<i64>> {
 }
 
 /// Lengthens one side of a block after another, each time the one that leaves the fewest instructions for a
-/// point, while that saves a twentieth. `instructions` gives those of a whole block, if it is allowed.
+/// point, while that saves enough. `instructions` gives those of a whole block, if it is allowed.
 pub fn grow(sides: Vec<i64>, instructions: impl Fn(&[i64]) -> Option<usize>) -> Vec<i64> {
     let Some(before) = instructions(&sides) else { return sides };
     // Where only every other point shares anything, as on a chessboard, doubling is not enough.
@@ -89,7 +95,7 @@ pub fn grow(sides: Vec<i64>, instructions: impl Fn(&[i64]) -> Option<usize>) -> 
         });
         candidates
             .min_by_key(|(cost, _)| *cost)
-            .filter(|(cost, _)| 20 * cost <= 19 * factor as usize * before)
+            .filter(|(cost, _)| LEAST_SAVING * cost <= (LEAST_SAVING - 1) * factor as usize * before)
     });
     larger.map_or(sides, |(_, larger)| grow(larger, instructions))
 }

@@ -1,13 +1,20 @@
-//! Finds the softmax between the two products of an attention, in whichever way it was written out.
+//! Finds the softmax between the two GEMMs of an attention, in whichever way it was written out.
 //!
 //! Each weight must be `exp(logit - shift)`, scaled or dropped by row, and each reduction the greatest logit
-//! or the sum of those exponentials. Then one pass over the keys, with a running maximum, gives them all.
+//! or the sum of those exponentials. Then FlashAttention's online softmax gives them all in one sweep over the keys.
+
+use std::ops::RangeInclusive;
 
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp};
 
 use super::{DEPTH, Formula, FormulaId, Fused, ROW};
 
+/// FlashAttention skips the roundings between the steps of a softmax that is written in 16 bits. Over no more keys
+/// than this they do not average out, and the scores are small enough to store.
 const FEW_KEYS: i64 = 32;
+/// The scales that may wait until the greatest logit is subtracted. Only under a positive one does that logit stay
+/// the greatest, and one above 1 could overflow in the graph. The usual, 1 / sqrt(head size), is well inside.
+const DEFERRED_SCALES: RangeInclusive<f64> = 1e-6..=1.0;
 
 /// The parts of an attention. Only `score` and `logit` depend on the key.
 pub struct Softmax {
@@ -16,9 +23,11 @@ pub struct Softmax {
     /// The logit is this times `scale`.
     pub logit: FormulaId,
     pub scale: f64,
+    /// What is subtracted from each logit of a row, usually the greatest.
     pub shift: Option<FormulaId>,
     /// What turns an exponential into a weight, in order.
     pub weightings: Vec<Weighting>,
+    /// The formulas that are a row's greatest logit, or its sum of exponentials.
     pub reductions: Vec<(ReduceOp, FormulaId)>,
 }
 
@@ -48,24 +57,20 @@ impl Fused {
             Some(&[logit, shift]) if self.is_per_row(shift) => (self.without_widening(logit), Some(shift)),
             _ => (exponent, None),
         };
-        let reduction = |(id, entry): (usize, &super::Entry)| match entry.formula {
-            Formula::Reduce(op @ ReduceOp::Max, source) if self.without_widening(source) == logit => {
-                Some(Some((op, id)))
+        let mut reductions = Vec::new();
+        for (id, entry) in numbered() {
+            let Formula::Reduce(op, source) = entry.formula else { continue };
+            match op {
+                ReduceOp::Max if self.without_widening(source) == logit => reductions.push((op, id)),
+                ReduceOp::Sum if self.without_casts(source) == exponential => reductions.push((op, id)),
+                _ => return None,
             }
-            Formula::Reduce(op @ ReduceOp::Sum, source) if self.without_casts(source) == exponential => {
-                Some(Some((op, id)))
-            }
-            Formula::Reduce(..) => Some(None),
-            _ => None,
-        };
-        let reductions = numbered().filter_map(reduction).collect::<Option<_>>()?;
+        }
         let is_plain =
             scores.next().is_none() && self.entries[logit].level == 1 && self.entries[value].level == 0;
         let is_narrow = [score[0], logit, exponential, weight]
             .iter()
             .all(|&id| self.entries[id].dtype.widened() == DType::F32);
-        // Streaming skips the roundings between the steps. Over few keys they do not average out, and the
-        // scores are small enough to store.
         let is_stepwise = self.entries[exponential].dtype != DType::F32;
         if is_stepwise && self.extents[DEPTH].high() <= FEW_KEYS {
             return None;
@@ -152,7 +157,7 @@ impl Fused {
             Formula::Map(MapOp::Div, pair) => scaled(pair[0], 1.0 / self.number(pair[1])?),
             _ => None,
         };
-        scale.filter(|scale| (1e-6..=1.0).contains(scale))
+        scale.filter(|scale| DEFERRED_SCALES.contains(scale))
     }
 
     /// If a mask of positions drops all keys from some number on, and that rises by one with each row, as

@@ -9,9 +9,9 @@ use crate::permissions::Permissions;
 
 /// Bounds a kernel's arguments and its registers.
 const MAX_BUFFERS: usize = 32;
-/// The sums of all products in a kernel share the registers.
+/// The sums of all GEMMs in a kernel share the registers. Three are enough for the Q, K and V of an attention.
 const MAX_SIBLINGS: usize = 3;
-/// A tile of queries must fit on the chip.
+/// The longest query, or head size, of a fused attention. A tile of queries must fit on the chip.
 const MAX_QUERY_LENGTH: i64 = 128;
 
 /// Why nodes cannot, or should not, be one kernel.
@@ -29,12 +29,12 @@ pub enum Refusal {
     TwoOrders,
     #[error("they reduce over different extents")]
     Extents,
-    #[error("a product is needed outside its own tile")]
+    #[error("a GEMM is needed outside its own tile")]
     OutsideTile,
     #[error(
-        "a product shares its kernel with no long reduction, and on a GPU alone with products of its size and operand"
+        "a GEMM shares its kernel with no long reduction, and with other GEMMs only on a GPU, if they have its size and operand"
     )]
-    TwoProducts,
+    BesideGemm,
     #[error(
         "an attention needs a softmax in up to 32 bits, and queries of a fixed length up to {MAX_QUERY_LENGTH}"
     )]
@@ -58,7 +58,7 @@ pub struct Region<'a> {
     pub outputs: &'a [NodeId],
     /// Whether it loads a node from memory.
     pub is_loaded: &'a dyn Fn(NodeId) -> bool,
-    /// Whether it is for a GPU, where a product may share the kernel with others, and with reductions.
+    /// Whether it is for a GPU, where a GEMM may share the kernel with others, and with reductions.
     pub has_lanes: bool,
     /// Whether one operand of one node is all that uses a node.
     pub has_one_use: &'a dyn Fn(NodeId) -> bool,
@@ -83,23 +83,23 @@ impl Region<'_> {
                 traced.map_err(|why| if why == Refusal::TooLarge { why } else { Refusal::Line })?,
             ]);
         }
-        let is_product = |&id: &NodeId| matches!(self.graph[id].op, Op::Contract { .. });
-        let products = Vec::from_iter(self.members.iter().copied().filter(is_product));
+        let is_gemm = |&id: &NodeId| matches!(self.graph[id].op, Op::Contract { .. });
+        let gemms = Vec::from_iter(self.members.iter().copied().filter(is_gemm));
         let has_softmax = self
             .members
             .iter()
             .any(|&id| reduced_extent(self.graph, id).is_some_and(|extent| !is_tiny(&extent)));
-        match products[..] {
+        match gemms[..] {
             [] => {}
-            [_, _, ..] if !self.has_lanes || products.len() > MAX_SIBLINGS => {
-                return Err(Refusal::TwoProducts);
+            [_, _, ..] if !self.has_lanes || gemms.len() > MAX_SIBLINGS => {
+                return Err(Refusal::BesideGemm);
             }
-            // An attention's weights are rounded before they are divided by their sum, and no longer after.
-            [_, product] if has_softmax && self.permissions.fused_attention => {
-                let as_siblings = |why| Tracer::new(self).contract(&products, Domain::Contract).or(Err(why));
-                return Ok(vec![Tracer::new(self).attention(product).or_else(as_siblings)?]);
+            // FlashAttention needs a permission: it rounds the weights before their division by the sum, not after.
+            [_, gemm] if has_softmax && self.permissions.fused_attention => {
+                let as_siblings = |why| Tracer::new(self).contract(&gemms, Domain::Contract).or(Err(why));
+                return Ok(vec![Tracer::new(self).attention(gemm).or_else(as_siblings)?]);
             }
-            _ => return Ok(vec![Tracer::new(self).contract(&products, Domain::Contract)?]),
+            _ => return Ok(vec![Tracer::new(self).contract(&gemms, Domain::Contract)?]),
         }
         let reductions = self.members.iter().filter_map(|&id| Some((reduced_extent(self.graph, id)?, id)));
         let Some((extent, longest)) =
@@ -107,6 +107,7 @@ impl Region<'_> {
         else {
             return Ok(vec![Tracer::new(self).map()?]);
         };
+        // A tiny reduction may also be unrolled in a map. The cost model chooses between the two.
         match (Tracer::new(self).reduce(longest), is_tiny(&extent).then(|| Tracer::new(self).map())) {
             (Err(_), Some(Ok(as_map))) => Ok(vec![as_map]),
             (by_rows, as_map) => Ok([by_rows?].into_iter().chain(as_map.and_then(Result::ok)).collect()),
@@ -147,30 +148,30 @@ impl Tracer<'_> {
         self.write_outputs(&places)
     }
 
-    fn attention(self, product: NodeId) -> Result<Traced, Refusal> {
-        let traced = self.contract(&[product], Domain::Attention)?;
+    fn attention(self, gemm: NodeId) -> Result<Traced, Refusal> {
+        let traced = self.contract(&[gemm], Domain::Attention)?;
         let is_short = traced.0.extents[INNER].as_constant().is_some_and(|length| length <= MAX_QUERY_LENGTH);
         if is_short && traced.0.softmax().is_some() { Ok(traced) } else { Err(Refusal::Attention) }
     }
 
-    fn contract(mut self, products: &[NodeId], domain: Domain) -> Result<Traced, Refusal> {
+    /// Sibling GEMMs must share an operand and differ in nothing but their number of columns.
+    fn contract(mut self, gemms: &[NodeId], domain: Domain) -> Result<Traced, Refusal> {
         let graph = self.region.graph;
-        let operands = |product: NodeId| graph[product].op.operands();
-        let left_type = |product| &graph[operands(product)[0]].ty;
-        let width = |product: NodeId| graph[product].ty.shape.last().expect("it is a matrix");
-        let stack = |product| graph[operands(product)[1]].ty.shape.split_last().expect("it is a matrix").1;
-        let widest =
-            *products.iter().max_by_key(|&&product| width(product).high()).expect("there is a product");
-        let shares =
-            |side: usize| products.iter().all(|&product| operands(product)[side] == operands(widest)[side]);
-        let is_alike = |&product: &NodeId| {
-            let is_fixed = [product, widest].iter().all(|&product| width(product).as_constant().is_some());
-            left_type(product) == left_type(widest)
-                && stack(product) == stack(widest)
-                && (is_fixed || width(product) == width(widest))
+        let operands = |gemm: NodeId| graph[gemm].op.operands();
+        let left_type = |gemm| &graph[operands(gemm)[0]].ty;
+        let width = |gemm: NodeId| graph[gemm].ty.shape.last().expect("it is a matrix");
+        // The batch and the depth.
+        let stack = |gemm| graph[operands(gemm)[1]].ty.shape.split_last().expect("it is a matrix").1;
+        let widest = *gemms.iter().max_by_key(|&&gemm| width(gemm).high()).expect("there is a GEMM");
+        let shares = |side: usize| gemms.iter().all(|&gemm| operands(gemm)[side] == operands(widest)[side]);
+        let is_alike = |&gemm: &NodeId| {
+            let is_fixed = [gemm, widest].iter().all(|&gemm| width(gemm).as_constant().is_some());
+            left_type(gemm) == left_type(widest)
+                && stack(gemm) == stack(widest)
+                && (is_fixed || width(gemm) == width(widest))
         };
-        if !(shares(0) || shares(1)) || !products.iter().all(is_alike) {
-            return Err(Refusal::TwoProducts);
+        if !(shares(0) || shares(1)) || !gemms.iter().all(is_alike) {
+            return Err(Refusal::BesideGemm);
         }
         let (ty, right) = (&graph[widest].ty, &operands(widest)[1]);
         let [batch @ .., depth, columns] = &self.node(*right).ty.shape[..] else {
@@ -182,30 +183,29 @@ impl Tracer<'_> {
         (self.fused.extents[COLUMN], self.fused.domain) = (columns.clone(), domain);
         let line = self.variable(BATCH) * &self.fused.extents[ROW] + self.variable(ROW);
         let (mut formulas, mut positions) = (Vec::new(), Vec::new());
-        for &product in products {
-            let column = [Expr::variable(COLUMN as u32, width(product))];
-            let left = self.visit(operands(product)[0], &[&batch[..], &row, &depth].concat())?;
-            let right = self.visit(operands(product)[1], &[&batch[..], &depth, &column].concat())?;
-            let formula = self.intern(Formula::Contract { left, right }, graph[product].ty.dtype);
-            formulas.push(((product, [&batch[..], &row, &column].concat()), formula));
-            positions.push(&line * width(product) + &column[0]);
+        for &gemm in gemms {
+            let column = [Expr::variable(COLUMN as u32, width(gemm))];
+            let left = self.visit(operands(gemm)[0], &[&batch[..], &row, &depth].concat())?;
+            let right = self.visit(operands(gemm)[1], &[&batch[..], &depth, &column].concat())?;
+            let formula = self.intern(Formula::Contract { left, right }, graph[gemm].ty.dtype);
+            formulas.push(((gemm, [&batch[..], &row, &column].concat()), formula));
+            positions.push(&line * width(gemm) + &column[0]);
         }
         // Only now may they be reached, so that none is an operand of another.
         self.visited.extend(formulas.iter().cloned());
         let places = formulas
             .iter()
             .zip(positions)
-            .map(|(((product, index), _), position)| (&graph[*product].ty.shape, index, position));
+            .map(|(((gemm, index), _), position)| (&graph[*gemm].ty.shape, index, position));
         let traced = self.write_outputs(&Vec::from_iter(places))?;
         if traced.0.domain == Domain::Contract && traced.0.reduces(&traced.0.roots()) {
-            return Err(Refusal::TwoProducts);
+            return Err(Refusal::BesideGemm);
         }
         let is_whole = |part: &Fused| {
-            part.contraction().is_some()
-                && products.iter().any(|&product| *width(product) == part.extents[COLUMN])
+            part.contraction().is_some() && gemms.iter().any(|&gemm| *width(gemm) == part.extents[COLUMN])
         };
         let are_whole = traced.0.by_width().iter().all(is_whole);
-        if are_whole { Ok(traced) } else { Err(Refusal::TwoProducts) }
+        if are_whole { Ok(traced) } else { Err(Refusal::BesideGemm) }
     }
 
     fn line(mut self, line: NodeId) -> Result<Traced, Refusal> {

@@ -269,7 +269,7 @@ impl<'a> Tracer<'a> {
             _ => None,
         };
         let refusal = match along {
-            None => Refusal::TwoProducts,
+            None => Refusal::BesideGemm,
             Some((axis, _)) if extent != self.fused.extents[axis] => Refusal::Extents,
             Some((_, false)) => Refusal::OutsideRow,
             Some((axis, true)) => {

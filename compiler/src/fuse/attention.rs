@@ -1,4 +1,5 @@
-//! Gathers the nodes of an attention. No two of its parts are a kernel together, so they merge all at once.
+//! Gathers the nodes of an attention into one FlashAttention kernel: the GEMM of the scores, the softmax, and the
+//! GEMM with the values. No two of these parts are a kernel together, so they merge all at once.
 
 use std::collections::BTreeSet;
 
@@ -8,18 +9,18 @@ use super::Fuser;
 use super::roles::Role;
 use crate::formula::Domain;
 
-/// Bounds the search from each product.
+/// Bounds the search from each GEMM. It leaves room for a written-out softmax with its scale, masks and casts.
 const MAX_NODES: usize = 64;
 
 impl Fuser<'_> {
     /// Merges every attention, while each node is still a group of its own.
     pub(super) fn merge_attentions(&mut self) {
-        let products = Vec::from_iter(self.graph.nodes().map(|(id, _)| id).filter(|&id| self.is_product(id)));
-        for product in products {
-            let before = self.leading_to(product);
-            let candidates = before.iter().filter(|&&score| self.is_product(score));
+        let gemms = Vec::from_iter(self.graph.nodes().map(|(id, _)| id).filter(|&id| self.is_gemm(id)));
+        for gemm in gemms {
+            let before = self.leading_to(gemm);
+            let candidates = before.iter().filter(|&&score| self.is_gemm(score));
             let merged = candidates.rev().find_map(|&score| {
-                let members = self.between(score, product, &before)?;
+                let members = self.between(score, gemm, &before)?;
                 let groups = Vec::from_iter(members.iter().map(|member| self.group_of[member]));
                 let is_free = groups.iter().all(|index| self.groups[index].members.len() == 1)
                     && !self.dependencies.has_group_between(&groups);
@@ -32,33 +33,34 @@ impl Fuser<'_> {
         }
     }
 
-    fn is_product(&self, id: NodeId) -> bool {
+    fn is_gemm(&self, id: NodeId) -> bool {
         self.roles.of(id) == Role::Run && matches!(self.graph[id].op, Op::Contract { .. })
     }
 
-    /// The work that a product's left operand comes of, as far back as other products, the nearest first.
-    fn leading_to(&self, product: NodeId) -> BTreeSet<NodeId> {
+    /// The work that a GEMM's left operand comes from, as far back as other GEMMs, the nearest first.
+    fn leading_to(&self, gemm: NodeId) -> BTreeSet<NodeId> {
         let work = |operands: &[NodeId]| {
             self.roles.origins_of(operands).into_iter().filter(|&id| self.roles.of(id) == Role::Run)
         };
         let (mut pending, mut found) =
-            (BTreeSet::from_iter(work(&self.graph[product].op.operands()[..1])), BTreeSet::new());
+            (BTreeSet::from_iter(work(&self.graph[gemm].op.operands()[..1])), BTreeSet::new());
         while let Some(id) = pending.pop_last().filter(|_| found.len() < MAX_NODES) {
             found.insert(id);
-            if !self.is_product(id) {
+            if !self.is_gemm(id) {
                 pending.extend(work(&self.graph[id].op.operands()));
             }
         }
         found
     }
 
-    /// The two products and the work between them, in order. What else reads that work must join too, as a
-    /// division by the sum after the second product does.
-    fn between(&self, score: NodeId, product: NodeId, before: &BTreeSet<NodeId>) -> Option<Vec<NodeId>> {
+    /// The two GEMMs and the work between them, in order. What else reads that work must join too, as a
+    /// division by the sum after the second GEMM does.
+    fn between(&self, score: NodeId, gemm: NodeId, before: &BTreeSet<NodeId>) -> Option<Vec<NodeId>> {
         let (mut pending, mut members) = (BTreeSet::from([score]), Vec::new());
-        let mut after = BTreeSet::from([product]);
+        // The second GEMM and the work on its result, whose consumers need not join.
+        let mut after = BTreeSet::from([gemm]);
         while let Some(id) = pending.pop_first() {
-            if members.len() == MAX_NODES || (self.is_product(id) && ![score, product].contains(&id)) {
+            if members.len() == MAX_NODES || (self.is_gemm(id) && ![score, gemm].contains(&id)) {
                 return None;
             }
             members.push(id);

@@ -5,13 +5,13 @@
 use wavefuse_ir::Target;
 
 use crate::formula::patch::unshared_work;
-use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, Fused, INNER, ROW, Softmax};
+use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Softmax};
 
 struct Machine {
     launch_ns: f64,
     bytes_per_ns: f64,
     instructions_per_ns: f64,
-    /// The side of a product's tile: an operand's element is evaluated once for each tile that it meets.
+    /// The side of a GEMM's tile: an operand's element is evaluated once for each tile that it meets.
     tile: f64,
 }
 
@@ -19,66 +19,90 @@ const GPU: Machine =
     Machine { launch_ns: 3000.0, bytes_per_ns: 1000.0, instructions_per_ns: 10_000.0, tile: 64.0 };
 const CPU: Machine = Machine { launch_ns: 1000.0, bytes_per_ns: 30.0, instructions_per_ns: 100.0, tile: 6.0 };
 
+/// A map's instructions are only counted exactly if they take more than one part in this many of a launch.
+const NEGLIGIBLE_PARTS_OF_LAUNCH: f64 = 10.0;
+
 pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     let machine = if target.has_lanes() { GPU } else { CPU };
-    let [batch, rows, columns, depth] =
-        [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate());
-    let points = if let Domain::Scatter { .. } = fused.domain { batch } else { batch * rows * columns };
-
-    let mut instructions = 0.0;
-    fused.walk(&fused.roots(), &mut |entry| {
-        let is_per_row = fused.domain == Domain::Reduce && entry.variables & !(1 << ROW) == 0;
-        instructions += entry.instructions() as f64 * if is_per_row { rows } else { points };
-        true
-    });
-    let parts = if fused.contraction().is_some() { fused.by_width() } else { Default::default() };
-    for (part, [left, right, _]) in
-        parts.iter().flat_map(|part| part.contractions().map(move |ids| (part, ids)))
+    let memory_ns = bytes(fused) / machine.bytes_per_ns;
+    let mut work_ns = instructions(fused, &machine) / machine.instructions_per_ns;
+    // The points of a stencil share work. How much is slow to find out, so it is only asked where it matters.
+    if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / NEGLIGIBLE_PARTS_OF_LAUNCH)
     {
-        let columns = part.extents[COLUMN].estimate();
-        let operand =
-            |id, own: f64, other: f64| fused.instructions(&[id]) as f64 * own * (other / machine.tile).ceil();
-        instructions +=
-            batch * depth * (rows * columns + operand(left, rows, columns) + operand(right, columns, rows));
-    }
-
-    if let Some(Softmax { score: [query, key, _], .. }) = fused.softmax() {
-        let keys = fused.instructions(&[key]) as f64 * depth * (rows / machine.tile).ceil();
-        instructions +=
-            batch * fused.extents[INNER].estimate() * (fused.instructions(&[query]) as f64 * rows + keys);
-    }
-
-    // A kernel that picks a few elements from a large tensor does not read all of it.
-    let mut loads = vec![0.0; fused.reads.len()];
-    for entry in &fused.entries {
-        if let Formula::Load { read, .. } = entry.formula {
-            loads[read] += points * depth * fused.extents[INNER].estimate();
-        }
-    }
-    let writes = fused.writes.iter().map(|write| (&write.ty, f64::INFINITY));
-    let tensors = fused.reads.iter().zip(loads).chain(writes);
-    let bytes: f64 =
-        tensors.map(|(ty, most)| ty.elements().estimate().min(most) * ty.dtype.bytes() as f64).sum();
-    let (memory_ns, mut work_ns) = (bytes / machine.bytes_per_ns, instructions / machine.instructions_per_ns);
-    // This is slow to find out, so it is only asked where it matters.
-    if fused.domain == Domain::Map && work_ns > memory_ns.max(machine.launch_ns / 10.0) {
         work_ns *= unshared_work(fused, target);
     }
     machine.launch_ns + memory_ns.max(work_ns) + serial_ns(fused, &machine)
 }
 
+/// The batch, rows, columns and depth, with each symbol at its estimate.
+fn extents(fused: &Fused) -> [f64; 4] {
+    [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate())
+}
+
+/// The number of indices at which the outputs' formulas are evaluated.
+fn points(fused: &Fused) -> f64 {
+    let [batch, rows, columns, _] = extents(fused);
+    if let Domain::Scatter { .. } = fused.domain { batch } else { batch * rows * columns }
+}
+
+/// The instructions of all lanes together.
+fn instructions(fused: &Fused, machine: &Machine) -> f64 {
+    let ([batch, rows, _, depth], points) = (extents(fused), points(fused));
+    let tiles = |extent: f64| (extent / machine.tile).ceil();
+    let per_element = |id: FormulaId| fused.instructions(&[id]) as f64;
+
+    let mut total = 0.0;
+    fused.walk(&fused.roots(), &mut |entry| {
+        let is_per_row = fused.domain == Domain::Reduce && entry.variables & !(1 << ROW) == 0;
+        total += entry.instructions() as f64 * if is_per_row { rows } else { points };
+        true
+    });
+    if fused.contraction().is_some() {
+        for part in fused.by_width().iter() {
+            let columns = part.extents[COLUMN].estimate();
+            for [left, right, _] in part.contractions() {
+                let multiply_adds = rows * columns;
+                let left_prologue = per_element(left) * rows * tiles(columns);
+                let right_prologue = per_element(right) * columns * tiles(rows);
+                total += batch * depth * (multiply_adds + left_prologue + right_prologue);
+            }
+        }
+    }
+    if let Some(Softmax { score: [query, key, _], .. }) = fused.softmax() {
+        // Each query is evaluated once, and each key once for each tile of queries.
+        let (queries, keys) = (per_element(query) * rows, per_element(key) * depth * tiles(rows));
+        total += batch * fused.extents[INNER].estimate() * (queries + keys);
+    }
+    total
+}
+
+/// The traffic to and from memory, if caches serve every repeated read.
+fn bytes(fused: &Fused) -> f64 {
+    // A kernel that picks a few elements from a large tensor does not read all of it.
+    let evaluations = points(fused) * fused.extents[DEPTH].estimate() * fused.extents[INNER].estimate();
+    let mut loads = vec![0.0; fused.reads.len()];
+    for entry in &fused.entries {
+        if let Formula::Load { read, .. } = entry.formula {
+            loads[read] += evaluations;
+        }
+    }
+    let writes = fused.writes.iter().map(|write| (&write.ty, f64::INFINITY));
+    let tensors = fused.reads.iter().zip(loads).chain(writes);
+    tensors.map(|(ty, most)| ty.elements().estimate().min(most) * ty.dtype.bytes() as f64).sum()
+}
+
 /// Work that nothing else overlaps.
 fn serial_ns(fused: &Fused, machine: &Machine) -> f64 {
-    let [batch, rows, columns, depth] =
-        [BATCH, ROW, COLUMN, DEPTH].map(|axis| fused.extents[axis].estimate());
+    let [batch, rows, columns, depth] = extents(fused);
     match (&fused.domain, fused.contraction()) {
-        // A lane takes its row's updates in turn, at about an instruction a nanosecond.
+        // A lane takes its row's updates in turn, at about an instruction a nanosecond. With more rows than the
+        // machine has lanes, the rows take turns too.
         (&Domain::Scatter { index, update, .. }, _) => {
-            fused.instructions(&[index, update]) as f64
-                * columns
-                * (rows / machine.instructions_per_ns).max(1.0)
+            let turns = (rows / machine.instructions_per_ns).max(1.0);
+            fused.instructions(&[index, update]) as f64 * columns * turns
         }
-        // About each column's wave goes through the row first.
+        // A GEMV has a norm in its prologue. Before it multiplies, each wave works out the norm's statistics from
+        // the whole row, and there is about one wave for each column.
         (_, Some([left, ..])) if fused.has_statistics() => {
             fused.instructions(&[left]) as f64 * batch * columns * depth / machine.instructions_per_ns
         }

@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-/// A search for a path gives up after so many groups, and assumes that there is one.
+/// A search for a path gives up after so many groups, and assumes that there is one. That can only cost a merge,
+/// and it keeps the time of fusion linear in the size of the graph.
 const MAX_SEARCHED: usize = 1024;
 
 /// A group, by the order in which they were added. A merged group keeps the id of one of its parts.
@@ -16,7 +17,7 @@ pub struct GroupId(usize);
 
 #[derive(Default)]
 struct Vertex {
-    /// It is above those of its producers.
+    /// Its place in the order of running, which is later than those of its producers.
     position: usize,
     producers: BTreeSet<GroupId>,
     consumers: BTreeSet<GroupId>,
@@ -29,7 +30,9 @@ impl Dependencies {
     /// A new group, which runs last.
     pub fn add(&mut self, producers: BTreeSet<GroupId>) -> GroupId {
         let id = GroupId(self.0.len());
-        producers.iter().for_each(|producer| _ = self.0[producer.0].consumers.insert(id));
+        for producer in &producers {
+            self.0[producer.0].consumers.insert(id);
+        }
         self.0.push(Vertex { position: id.0, producers, consumers: BTreeSet::new() });
         id
     }
@@ -68,20 +71,28 @@ impl Dependencies {
         let merged = [gone, &[kept]].concat();
         let before = self.cone(&merged, |vertex| &vertex.producers);
         let after = self.cone(&merged, |vertex| &vertex.consumers);
+        // These groups share out the places that they held: first the producers, and last the consumers.
         let mut places =
             Vec::from_iter([&before, &merged, &after].into_iter().flatten().map(|&id| self.position(id)));
         places.sort_unstable();
         let (early, rest) = places.split_at(before.len());
         let (middle, late) = rest.split_at(merged.len());
+        // The merged group takes one of the places in the middle, as near to its old one as it can.
         let own = self.position(kept).clamp(middle[0], middle[merged.len() - 1]);
         let own = middle[middle.partition_point(|&place| place < own)];
         let moves = before.iter().zip(early).chain(after.iter().zip(late)).chain([(&kept, &own)]);
-        moves.for_each(|(id, &place)| self.0[id.0].position = place);
+        for (id, &place) in moves {
+            self.0[id.0].position = place;
+        }
 
         for &id in gone {
             let Vertex { producers, consumers, .. } = std::mem::take(&mut self.0[id.0]);
-            producers.iter().for_each(|producer| _ = self.0[producer.0].consumers.remove(&id));
-            consumers.iter().for_each(|consumer| _ = self.0[consumer.0].producers.remove(&id));
+            for producer in &producers {
+                self.0[producer.0].consumers.remove(&id);
+            }
+            for consumer in &consumers {
+                self.0[consumer.0].producers.remove(&id);
+            }
             let edges = producers.into_iter().map(|from| (from, kept));
             for (from, to) in edges.chain(consumers.into_iter().map(|to| (kept, to))) {
                 if !(merged.contains(&from) && merged.contains(&to)) {
@@ -92,7 +103,7 @@ impl Dependencies {
         }
     }
 
-    /// The groups that `next` leads to from these, and that now run among them, in order.
+    /// The groups that `next` leads to from these, and that now run between the first and the last of them, in order.
     fn cone(&self, groups: &[GroupId], next: fn(&Vertex) -> &BTreeSet<GroupId>) -> Vec<GroupId> {
         let positions = || groups.iter().map(|&id| self.position(id));
         let among = positions().fold(usize::MAX, usize::min)..positions().fold(0, usize::max);

@@ -1,7 +1,7 @@
 //! Fusion: splits a graph's work into groups, each of which becomes one kernel.
 //!
 //! Every node starts alone. Neighbours merge greedily by time saved, while the dependencies between groups
-//! stay acyclic. Merges come in [`Phase`]s, so that a softmax or a norm is whole before a product takes it
+//! stay acyclic. Merges come in [`Phase`]s, so that a softmax or a norm is whole before a GEMM takes it
 //! as a prologue. The reason for each boundary that remains is kept.
 
 mod attention;
@@ -20,7 +20,7 @@ use wavefuse_ir::{Graph, NodeId, Op, Target};
 use crate::formula::{Domain, Fused, Refusal, Region};
 use crate::permissions::{Options, Permissions};
 
-/// Bounds the time that one trial merge takes.
+/// Each merge that is tried traces the whole group again, so this bounds the time that one takes.
 const MAX_MEMBERS: usize = 200;
 
 /// Nodes that are one kernel.
@@ -52,20 +52,25 @@ pub struct Fusion<'a> {
 /// Which merges are allowed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
-    /// Only products of one row grow: by siblings, and then by epilogues that add no output. A norm between two
-    /// of them can be the second's prologue, but only if it has not taken the sum before it.
-    SingleRowProducts,
-    SingleRowEpilogue,
+    /// GEMVs of one row merge with others that have the same operand.
+    GemvSiblings,
+    /// They then take the epilogues that add no output, such as a residual sum. If the norm that follows had taken
+    /// that sum first, it could no longer become the next GEMV's prologue.
+    GemvEpilogue,
+    /// Any merge of this tier or a more urgent one.
     UpTo(Tier),
 }
 
 /// The kinds of merge, the most urgent first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
-    WithoutProducts,
-    /// Products of the same operand, before an epilogue can make one wait for another.
-    Products,
+    /// Neither group has a GEMM.
+    WithoutGemms,
+    /// GEMMs of the same operand, before an epilogue can make one wait for another.
+    SiblingGemms,
+    /// A GEMM takes work on its result.
     Epilogue,
+    /// A GEMM takes work on its operands.
     Prologue,
     /// Groups that read the same tensor.
     Siblings,
@@ -78,9 +83,9 @@ pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) ->
             fuser.merge_attentions();
         }
         use Tier::*;
-        let single_rows = [Phase::SingleRowProducts, Phase::SingleRowEpilogue];
-        let tiers = [WithoutProducts, Products, Epilogue, Prologue, Siblings].map(Phase::UpTo);
-        for phase in single_rows.into_iter().filter(|_| target.has_lanes()).chain(tiers) {
+        let gemvs = [Phase::GemvSiblings, Phase::GemvEpilogue];
+        let tiers = [WithoutGemms, SiblingGemms, Epilogue, Prologue, Siblings].map(Phase::UpTo);
+        for phase in gemvs.into_iter().filter(|_| target.has_lanes()).chain(tiers) {
             while fuser.merge_round(phase) {}
         }
     }
@@ -179,7 +184,7 @@ impl<'a> Fuser<'a> {
             if self.group_of.contains_key(&id) {
                 pairs.extend(consumers.iter().map(|&consumer| [id, consumer]));
             }
-            if matches!(phase, Phase::SingleRowProducts | Phase::UpTo(Tier::Products | Tier::Siblings)) {
+            if matches!(phase, Phase::GemvSiblings | Phase::UpTo(Tier::SiblingGemms | Tier::Siblings)) {
                 let is_wanted = |&&id: &&NodeId| {
                     phase == Phase::UpTo(Tier::Siblings) || matches!(self.graph[id].op, Op::Contract { .. })
                 };
@@ -196,34 +201,42 @@ impl<'a> Fuser<'a> {
     fn consider(&mut self, nodes: [NodeId; 2], phase: Phase) -> Option<([GroupId; 2], Group, f64)> {
         let pair = nodes.map(|id| self.group_of[&id]);
         let needed = match pair.map(|index| self.groups[&index].fused.contraction().is_some()) {
-            [false, false] => Tier::WithoutProducts,
-            [true, true] => Tier::Products,
+            [false, false] => Tier::WithoutGemms,
+            [true, true] => Tier::SiblingGemms,
             [true, false] => Tier::Epilogue,
-            // Work that feeds only the product's epilogue also comes this way.
+            // Work that feeds only the GEMM's epilogue also comes this way.
             [false, true] => Tier::Prologue,
         };
         let state = pair.map(|index| (index, self.groups[&index].members.len()));
         let Group { fused, writes, .. } = &self.groups[&pair[0]];
-        let is_single_row = fused.domain == Domain::Contract && fused.has_one_row();
+        let is_gemv = fused.domain == Domain::Contract && fused.has_one_row();
         let is_allowed = match phase {
-            Phase::SingleRowProducts => is_single_row && needed == Tier::Products,
-            Phase::SingleRowEpilogue => is_single_row,
+            Phase::GemvSiblings => is_gemv && needed == Tier::SiblingGemms,
+            Phase::GemvEpilogue => is_gemv,
             Phase::UpTo(tier) => needed <= tier,
         };
         if pair[0] == pair[1] || !is_allowed || self.refused.contains(&state) {
             return None;
         }
-        let is_bounded = phase == Phase::SingleRowEpilogue && needed == Tier::Epilogue;
+        let is_bounded = phase == Phase::GemvEpilogue && needed == Tier::Epilogue;
         let most_writes = if is_bounded { writes.len() } else { usize::MAX };
-        let (group, saved_ns) = self.try_merge(pair).inspect_err(|_| _ = self.refused.insert(state)).ok()?;
-        (group.writes.len() <= most_writes).then_some((pair, group, saved_ns))
+        match self.try_merge(pair) {
+            Ok((group, saved_ns)) => (group.writes.len() <= most_writes).then_some((pair, group, saved_ns)),
+            Err(_) => {
+                self.refused.insert(state);
+                None
+            }
+        }
     }
 
     /// Tries every pair of neighbours, the best first, and says whether any merged.
     fn merge_round(&mut self, phase: Phase) -> bool {
-        let neighbours = self.neighbours(phase).into_iter();
-        let mut ranked: Vec<_> =
-            neighbours.filter_map(|nodes| Some((self.consider(nodes, phase)?.2, nodes))).collect();
+        let mut ranked = Vec::new();
+        for nodes in self.neighbours(phase) {
+            if let Some((_, _, saved_ns)) = self.consider(nodes, phase) {
+                ranked.push((saved_ns, nodes));
+            }
+        }
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
         for &(_, nodes) in &ranked {
             // Earlier merges may have changed either side.
@@ -252,21 +265,20 @@ impl<'a> Fuser<'a> {
         let mut refusals = Vec::new();
         for &producer in &order {
             for consumer in self.dependencies.consumers(producer) {
-                refusals.extend(
-                    self.try_merge([producer, consumer])
-                        .err()
-                        .map(|why| (place[&producer], place[&consumer], why)),
-                );
+                if let Err(why) = self.try_merge([producer, consumer]) {
+                    refusals.push((place[&producer], place[&consumer], why));
+                }
             }
         }
         refusals.sort_by_key(|&(producer, consumer, _)| (producer, consumer));
 
-        let mut written = BTreeSet::new();
-        let outputs = self.graph.outputs().iter().copied().enumerate();
-        let copies = outputs
-            .filter(|&(_, id)| self.roles.of(id) != Role::Run || !written.insert(id))
-            .map(|(output, id)| (output, self.kernel(Vec::new(), vec![id]).expect("a copy is a kernel")))
-            .collect();
+        let (mut written, mut copies) = (BTreeSet::new(), Vec::new());
+        for (output, &id) in self.graph.outputs().iter().enumerate() {
+            // A node that is several outputs is written in place only once.
+            if self.roles.of(id) != Role::Run || !written.insert(id) {
+                copies.push((output, self.kernel(Vec::new(), vec![id]).expect("a copy is a kernel")));
+            }
+        }
         let groups = order.iter().filter_map(|index| self.groups.remove(index)).collect();
         Fusion { graph: self.graph, groups, copies, refusals }
     }

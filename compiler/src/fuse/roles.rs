@@ -8,14 +8,15 @@ use wavefuse_ir::{DType, Expr, Graph, MapOp, NodeId, Op};
 const MAX_FREE_VIEWS: u8 = 2;
 /// The sizes of indices multiply along a chain, so a view with a larger one is work, which fusion may refuse.
 const MAX_FREE_INDEX_SIZE: usize = MAX_INDEX_SIZE / 3;
-/// The most operations in a test of positions that each of its users makes again.
+/// A mask that depends on positions alone, such as a causal one, is free if it takes no more operations than
+/// this: two comparisons and their `&` cost less than loading it would.
 const MAX_FREE_TESTS: u8 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// An input or a constant.
     Given,
-    /// A view, a widening cast, or a value that needs no memory, such as a test of positions.
+    /// A view, a widening cast, or a value that needs no memory, such as a mask of positions.
     Free,
     /// Work on weights alone, which runs at load.
     Prepare,
@@ -37,8 +38,12 @@ impl Roles {
     pub fn new(graph: &Graph) -> Self {
         let count = graph.nodes().len();
         let (mut uses, mut is_output) = (vec![0; count], vec![false; count]);
-        graph.outputs().iter().for_each(|output| is_output[output.index()] = true);
-        graph.nodes().flat_map(|(_, node)| node.op.operands()).for_each(|operand| uses[operand.index()] += 1);
+        for output in graph.outputs() {
+            is_output[output.index()] = true;
+        }
+        for operand in graph.nodes().flat_map(|(_, node)| node.op.operands()) {
+            uses[operand.index()] += 1;
+        }
         let mut this =
             Self { roles: vec![], origins: vec![], consumers: vec![vec![]; count], uses, is_output };
 
@@ -78,9 +83,9 @@ impl Roles {
                     free_tests[id.index()] = tests + u8::from(matches!(node.op, Op::Map(..)));
                 }
                 Role::Prepare | Role::Run => {
-                    this.origins_of(&operands)
-                        .into_iter()
-                        .for_each(|origin| this.consumers[origin.index()].push(id));
+                    for origin in this.origins_of(&operands) {
+                        this.consumers[origin.index()].push(id);
+                    }
                 }
             }
             this.origins.push(if role == Role::Free { this.origins_of(&operands).pop() } else { Some(id) });

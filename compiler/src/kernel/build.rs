@@ -66,7 +66,7 @@ impl KernelBuilder {
         }
     }
 
-    /// Whether [`Self::stream`] was said of a buffer.
+    /// Whether [`Self::stream`] was called for a buffer.
     pub fn is_streamed(&self, buffer: usize) -> bool {
         self.kernel.streamed.contains(&buffer)
     }
@@ -277,7 +277,8 @@ impl KernelBuilder {
         (self.target.shared_bytes as usize).saturating_sub(self.shared_end)
     }
 
-    /// Lets later arrays take the place of those so far, which no lane that uses them has used.
+    /// Lets later arrays take the place of those so far, with no barrier. No lane that uses a later one may have
+    /// used an earlier one.
     pub fn forget_shared(&mut self) {
         self.shared_end = 0;
     }

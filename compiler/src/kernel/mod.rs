@@ -17,9 +17,10 @@ pub use multiplier::Multiplier;
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Scalar, Target};
 
-/// The most elements in a vector.
+/// The most elements in a vector: as many bytes as the widest access moves.
 pub const MAX_WIDTH: usize = 16;
-/// What a lane names in a [`Statement::Copy`] or an [`Instruction::LoadMatrices`], and the alignment of both.
+/// A *cell* is 16 bytes of memory. It is what a lane names in a [`Statement::Copy`] or an [`Instruction::LoadMatrices`],
+/// and the alignment of both.
 pub const CELL_BYTES: usize = 16;
 
 /// A scalar, or a vector whose width is a power of two.
@@ -167,8 +168,8 @@ pub enum Instruction {
     /// A scalar from the lane of this wave whose position differs in the bits of the mask. The whole
     /// wave executes it.
     ShuffleXor(Value, u32),
-    /// Sums in the widened type, with the products of left and right operands of this type added by the
-    /// target's [`Multiplier`]. The operands are u32 words. The whole wave executes it.
+    /// `left @ right + sums`, by the target's matrix or dot instruction, its [`Multiplier`]. `left` and `right` hold
+    /// elements of this type, packed into u32 words; `sums` has the widened type. The whole wave executes it.
     AddProducts(DType, [Value; 3]),
     /// On AMD: a load from a buffer that is only read, at the sum of two u32 offsets in bytes, which is below
     /// 2^31. The second is the same in all lanes, and the hardware adds it.
@@ -224,7 +225,7 @@ pub enum Statement {
         from: Address,
         is_present: Option<Value>,
     },
-    /// Makes a group of the lane's copies since the last, and waits until at most so many are pending.
+    /// Closes the lane's current group of asynchronous copies, and waits until at most so many groups are pending.
     AwaitCopies(u32),
     /// Runs `body` if the scalar `condition` holds.
     If {

@@ -1,5 +1,5 @@
-//! The instructions that sum many products at once, as one table. The facts are from AMD's ISA manuals and
-//! matrix instruction calculator, and from the PTX manual's section on `mma`.
+//! The matrix instructions (MFMA, WMMA, `mma`) and dot instructions, as one table. The facts are from AMD's ISA
+//! manuals and matrix instruction calculator, and from the PTX manual's section on `mma`.
 
 use wavefuse_ir::DType::{self, BF16, F16, F32, F64, I8};
 use wavefuse_ir::Target;

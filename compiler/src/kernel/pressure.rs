@@ -10,13 +10,19 @@ impl Kernel {
         flatten(&self.body, &mut events);
         let words = |value: Value| self.type_of(value).bytes().div_ceil(4);
         let mut is_counted = vec![false; self.types.len()];
-        events.iter().filter_map(|(defined, _)| *defined).for_each(|value| is_counted[value.0] = true);
+        for value in events.iter().filter_map(|(defined, _)| *defined) {
+            is_counted[value.0] = true;
+        }
 
         let (mut is_live, mut live, mut peak) = (vec![false; self.types.len()], 0, 0);
+        // Going backwards, a value is live from its last use to its definition.
         for (defined, used) in events.into_iter().rev() {
             live -= defined.filter(|value| is_live[value.0]).map_or(0, words);
             for value in used.into_iter().filter(|value| is_counted[value.0]) {
-                live += if std::mem::replace(&mut is_live[value.0], true) { 0 } else { words(value) };
+                if !is_live[value.0] {
+                    is_live[value.0] = true;
+                    live += words(value);
+                }
             }
             peak = peak.max(live);
         }

@@ -9,7 +9,9 @@ impl Kernel {
 }
 
 fn mark(is_used: &mut [bool], values: impl IntoIterator<Item = Value>) {
-    values.into_iter().for_each(|value| is_used[value.0] = true);
+    for value in values {
+        is_used[value.0] = true;
+    }
 }
 
 fn prune_block(block: &mut Vec<Statement>, is_used: &mut [bool]) {

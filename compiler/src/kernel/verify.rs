@@ -44,7 +44,9 @@ impl Verifier<'_> {
     /// Checks a block that starts with `parameters` and must leave `results`.
     fn block(&mut self, block: &[Statement], parameters: &[Value], results: &[Value]) -> Result<(), String> {
         let mut defined = parameters.to_vec();
-        parameters.iter().for_each(|value| self.is_visible[value.0] = true);
+        for value in parameters {
+            self.is_visible[value.0] = true;
+        }
         for statement in block {
             for value in self.statement(statement)? {
                 if std::mem::replace(&mut self.is_visible[value.0], true) {
@@ -54,7 +56,9 @@ impl Verifier<'_> {
             }
         }
         self.require_visible(results.iter().copied())?;
-        defined.iter().for_each(|value| self.is_visible[value.0] = false);
+        for value in defined {
+            self.is_visible[value.0] = false;
+        }
         Ok(())
     }
 

@@ -40,7 +40,7 @@ fn long_rows() {
 }
 
 #[test]
-fn matrix_products() {
+fn gemms() {
     assert_lean(&[
         "square(a: f16[4096, 4096], b: f16[4096, 4096]) -> f16[4096, 4096] { a @ b }",
         "bytes(a: i8[2048, 64], b: i8[64, 8192]) -> i8[2048, 8192] { a @ b }",

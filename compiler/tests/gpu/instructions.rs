@@ -64,7 +64,7 @@ fn amd_addresses_are_a_scalar_base_a_lane_offset_and_an_immediate() {
 }
 
 #[test]
-fn a_product_and_a_sum_are_rounded_apart() {
+fn a_multiply_and_an_add_are_rounded_apart() {
     for target in one_of_each_family() {
         for dtype in [DType::F32, DType::F64] {
             let kernel = map(target, Type::scalar(dtype), dtype, |b, x| {
@@ -80,7 +80,7 @@ fn a_product_and_a_sum_are_rounded_apart() {
 }
 
 #[test]
-fn rounding_to_f16_is_not_merged_with_a_product() {
+fn rounding_to_f16_is_not_merged_with_a_multiply() {
     for target in one_of_each_family() {
         let kernel = map(target, f32s(2), DType::F16, |b, x| {
             let first = b.extract(x, 0);

@@ -5,10 +5,10 @@ mod cases;
 mod code_object;
 mod every_instruction;
 mod examples;
+mod gemms;
 mod graphs;
 mod instructions;
 mod modules;
-mod products;
 
 use wavefuse_compiler::codegen::{Listing, listing};
 use wavefuse_compiler::kernel::{

@@ -43,9 +43,9 @@ fn each_boundary_has_its_reason() {
         (
             square,
             "(x @ y) @ relu(y)",
-            "a product shares its kernel with no long reduction, and on a GPU alone with products of its size and operand",
+            "a GEMM shares its kernel with no long reduction, and with other GEMMs only on a GPU, if they have its size and operand",
         ),
-        (square, "let p = x @ y; p + p.T", "a product is needed outside its own tile"),
+        (square, "let p = x @ y; p + p.T", "a GEMM is needed outside its own tile"),
         (square, "x - sum(x, 1, keepdims = true) - sum(x, 0)", "a reduction is needed outside its own row"),
         ("x: f32[4096, 4096], y: f32[4096, 4096]", "tanh(x) @ y", "recomputing costs more than it saves"),
         ("x: f32[n], weight w: f32[n]", "x + exp(w)", "one runs once at load, the other in each run"),
@@ -63,7 +63,7 @@ fn each_boundary_has_its_reason() {
 }
 
 #[test]
-fn a_softmax_is_whole_between_two_products() {
+fn a_softmax_is_whole_between_two_gemms() {
     let schedules = |length: &str| {
         let parameters = ["q", "k", "v"].map(|name| format!("{name}: f32[h, s, {length}]")).join(", ");
         fusion(&parameters, "softmax(q @ k.mT * 0.2) @ v").0
@@ -86,7 +86,7 @@ fn exact_rules_make_no_attention() {
 }
 
 #[test]
-fn a_norm_between_products_of_one_row_is_a_prologue() {
+fn a_norm_between_gemvs_is_a_prologue() {
     let schedules = |rows: usize| {
         let parameters =
             format!("x: bf16[{rows}, 256], a: bf16[256, 256], b: bf16[256, 512], c: bf16[256, 512]");

@@ -1,7 +1,7 @@
 //! What each stage of the pipeline gives: snapshots of its text, and facts about fusion and the schedules.
 
+mod blas;
 mod fusion;
-mod libraries;
 mod schedules;
 mod verifiers;
 

@@ -41,7 +41,7 @@ fn offsets_are_wide_only_where_they_must_be() {
 }
 
 #[test]
-fn a_product_is_tiled_in_shared_memory_and_blocked_in_registers() {
+fn a_gemm_is_tiled_in_shared_memory_and_blocked_in_registers() {
     let text = kernels("pub fn f(a: f32[4096, 4096], b: f32[4096, 4096]) { a @ b }", "gfx1032");
     let (_, inner_loop) = text.split_once("barrier").unwrap();
     let (inner_loop, _) = inner_loop.split_once("barrier").unwrap();
@@ -78,13 +78,13 @@ fn statistics_take_one_pass_unless_the_rules_are_exact() {
     for function in ["variance(x, 1)", "logsumexp(x, 1)", "take_along_axis(log_softmax(x), i, 1)"] {
         let graph =
             crate::graph(&format!("pub fn f(x: f32[65536, 131072], i: i32[65536, 1]) {{ {function} }}"));
-        let passes = |rules| {
+        let sweeps = |rules| {
             let (target, options) =
                 (Target::named("gfx942").unwrap(), Options { rules, ..Options::default() });
             let text = wavefuse_compiler::emit(&graph, target, &options, Stage::Kernels).unwrap();
             String::from_utf8(text).unwrap().matches("loop ").count()
         };
-        assert_eq!([RuleSet::Reassociate, RuleSet::Exact].map(passes), [1, 2], "{function}");
+        assert_eq!([RuleSet::Reassociate, RuleSet::Exact].map(sweeps), [1, 2], "{function}");
     }
 }
 

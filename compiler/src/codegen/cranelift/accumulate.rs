@@ -1,7 +1,7 @@
 //! Lets a loop's multiply-adds accumulate in place on x86.
 //!
 //! Cranelift has only the forms of the instruction that overwrite a factor (`vfmadd132` and `vfmadd213`), so
-//! each costs a copy, and a matrix product spills its sums. The form that overwrites the addend (`vfmadd231`)
+//! each costs a copy, and a GEMM spills its sums. The form that overwrites the addend (`vfmadd231`)
 //! has the same operands and encoding but for one byte. So the addend is handed to Cranelift as the first
 //! factor, and that byte is set afterwards. Source locations say where each instruction went.
 

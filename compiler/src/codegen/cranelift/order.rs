@@ -2,7 +2,7 @@
 //!
 //! Cranelift's optimiser leaves loads where they were, and computes everything else as late as it can. A loop
 //! of multiply-adds then loads all of its operands first, and spills them. The translation numbers arithmetic
-//! through its source location, and this pass sorts by that number. What has no number goes just before its
+//! through its source location, and this module sorts by that number. What has no number goes just before its
 //! first use.
 
 use std::collections::HashMap;

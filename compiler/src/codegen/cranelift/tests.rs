@@ -56,7 +56,9 @@ fn check_if_accepted(
     let body = |builder: &mut KernelBuilder, loaded: &[Value]| {
         builder.define(builder.type_of(loaded[0]).with_dtype(output), instruction(loaded))
     };
-    results(columns, output, body).for_each(|results| _ = check(op, columns, &results, false));
+    for results in results(columns, output, body) {
+        check(op, columns, &results, false);
+    }
     1
 }
 
@@ -226,7 +228,7 @@ fn an_offset_is_extended_before_it_is_displaced() {
     }
 }
 
-/// Sums the outer products of `rows` scalars and `columns` vectors of four, as a matrix product does.
+/// Sums the outer products of `rows` scalars and `columns` vectors of four, as a GEMM does.
 fn outer_products(rows: i64, columns: i64) -> Kernel {
     let mut builder = KernelBuilder::new(&Target::CPU, 1, buffers(DType::F32, 3));
     let (count, zero) = (builder.argument(0), builder.integer(DType::F32, 0));

@@ -96,7 +96,8 @@ fn made_by(value: BasicValueEnum<'_>, opcode: Opcode) -> Option<InstructionValue
     value.as_instruction_value().filter(|instruction| instruction.get_opcode() == opcode)
 }
 
-/// A constant divisor becomes a product, and of a kernel's argument no bit is known. Both may stay in scalar registers.
+/// A division by a constant becomes a multiply, and LLVM knows no bit of a kernel's argument. So neither kind of
+/// divisor needs hiding, and both may stay in scalar registers.
 fn is_constant_or_size(divisor: BasicValueEnum<'_>) -> bool {
     let whole = made_by(divisor, Opcode::Trunc).and_then(|cut| operand(cut, 0)).unwrap_or(divisor);
     whole.as_instruction_value().is_none()

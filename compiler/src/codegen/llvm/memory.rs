@@ -13,7 +13,8 @@ use crate::kernel::{Address, Binary, CELL_BYTES, Instruction, Memory, Type, Valu
 pub const GLOBAL_SPACE: u16 = 1;
 const SHARED_SPACE: u16 = 3;
 
-/// The most terms that an offset is taken apart into.
+/// The most terms that an offset is taken apart into. Sums that share their operands could else have
+/// exponentially many.
 const MAX_TERMS: usize = 16;
 
 impl<'c> Emitter<'_, 'c> {

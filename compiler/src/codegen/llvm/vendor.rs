@@ -177,7 +177,7 @@ impl<'c> Emitter<'_, 'c> {
 
     /// Rounds f32 to `halves`, which are f16 or bf16.
     ///
-    /// AMDGPU merges a plain rounding to f16 with the operation before it: a product becomes
+    /// AMDGPU merges a plain rounding to f16 with the operation before it: a multiply becomes
     /// `v_fma_mixlo_f16` with an addend of +0, which loses the sign of -0, and a reciprocal becomes
     /// `v_rcp_f16`, which is not correctly rounded. `llvm.arithmetic.fence` is no cure, as it is miscompiled
     /// on uniform values.
@@ -189,7 +189,7 @@ impl<'c> Emitter<'_, 'c> {
         if self.target.vendor != Vendor::Amd || dtype != DType::F16 {
             plain(value)
         } else if has_packed_convert && ty.is_vector_type() {
-            // Only the plain form is packed, so that must not see where the value came from.
+            // Only the plain rounding becomes a packed instruction, so LLVM must not see where its operand came from.
             plain(hidden(self.module, &self.builder, value, VECTOR)?)
         } else if matches!(self.target.matrix, Some(Matrix::Wmma | Matrix::WmmaReplicated)) {
             // From RDNA 3 on, the form below gets an encoding that cannot name a register above 127.

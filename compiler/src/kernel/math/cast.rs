@@ -3,7 +3,7 @@
 use wavefuse_ir::{DType, Scalar};
 
 use super::float::two_to;
-use super::term::Term;
+use super::traced::Traced;
 use crate::kernel::{KernelBuilder, Value};
 
 impl KernelBuilder {
@@ -52,7 +52,7 @@ impl KernelBuilder {
 }
 
 /// As [`Scalar::cast`], except that the result may still have to be rounded or wrapped to `to`.
-pub fn cast(x: Term, to: DType) -> Term {
+pub fn cast(x: Traced, to: DType) -> Traced {
     let (from, wide) = (x.dtype(), to.widened());
     match (from, to) {
         _ if from == to => x,
@@ -79,24 +79,24 @@ pub fn is_exact(from: DType, to: DType) -> bool {
 }
 
 /// An f64 as an f32 whose last bit is set if it is inexact, so that rounding it again is as good as once.
-fn round_to_odd(x: Term) -> Term {
+fn round_to_odd(x: Traced) -> Traced {
     let nearest = x.convert(DType::F32);
     let back = nearest.convert(DType::F64);
     to_odd(nearest, back.differs(x), back.abs().above(x.abs()))
 }
 
 /// A number rounded to odd, given the float nearest to it, whether that differs, and whether it is further from zero.
-pub fn to_odd<'a>(nearest: Term<'a>, is_inexact: Term<'a>, is_beyond: Term<'a>) -> Term<'a> {
+pub fn to_odd<'a>(nearest: Traced<'a>, is_inexact: Traced<'a>, is_beyond: Traced<'a>) -> Traced<'a> {
     let bits = nearest.bits();
     let towards_zero = bits.unless(is_beyond, bits - 1);
     bits.unless(is_inexact, towards_zero | 1).bitcast(nearest.dtype())
 }
 
-fn half_bits(half: Term) -> Term {
+fn half_bits(half: Traced) -> Traced {
     half.bitcast(DType::U16).convert(DType::U32)
 }
 
-fn nearest_bf16(x: Term) -> Term {
+fn nearest_bf16(x: Traced) -> Traced {
     let bits = x.unsigned_bits();
     let rounded = (bits + 0x7fff + (bits >> 16 & 1)).unless(x.differs(x), 0x7fc0_0000);
     (rounded & 0xffff_0000).bitcast(DType::F32)
@@ -105,7 +105,7 @@ fn nearest_bf16(x: Term) -> Term {
 /// Scaling by 2 to this power takes the top of f16's range to the top of f32's.
 const F16_HEADROOM: i64 = 127 - 15;
 
-fn from_f16(half: Term) -> Term {
+fn from_f16(half: Traced) -> Traced {
     // No subnormal f32 is computed with, since some processors are very slow at it.
     let bits = half_bits(half).bits();
     let magnitude = bits & 0x7fff;
@@ -115,19 +115,19 @@ fn from_f16(half: Term) -> Term {
 }
 
 /// A power of two whose last place is that of `x` as an f16, and `|x|` added to it, which rounds.
-fn f16_rounding(x: Term) -> (Term, Term) {
+fn f16_rounding(x: Traced) -> (Traced, Traced) {
     let exponent = (x.bits() & 0x7f80_0000).max((127 - 14) << 23).min((127 + 15) << 23);
     let rounder = (exponent + (13 << 23)).bitcast(DType::F32);
     (rounder, x.abs() + rounder)
 }
 
-fn nearest_f16(x: Term) -> Term {
+fn nearest_f16(x: Traced) -> Traced {
     let (rounder, sum) = f16_rounding(x);
     let magnitude = (sum - rounder) * two_to(F16_HEADROOM) * two_to(-F16_HEADROOM);
     (magnitude.bits() | x.bits() & 0x8000_0000).bitcast(DType::F32)
 }
 
-fn f16_bits(x: Term) -> Term {
+fn f16_bits(x: Traced) -> Traced {
     let (rounder, sum) = f16_rounding(x);
     // The count of last places includes the leading one, which carries into the exponent.
     let magnitude = (sum.bits() - rounder.bits()) + ((rounder.bits() >> 13) - ((127 - 14 + 13) << 10));

@@ -127,7 +127,7 @@ def main() -> None:
     mp.prec = 256
     print("//! Written by coefficients.py. Polynomials start with their constant term; errors are relative.")
     print('\n#![expect(clippy::approx_constant, reason = "the numbers are computed")]')
-    print("\nuse super::term::Table;")
+    print("\nuse super::traced::Table;")
     exp = Fit(lambda r: (mp.expm1(r) - r) / r**2, lambda r: abs(r**2 / mp.expm1(r)), -0.347, 0.347)
     both("EXP", "e^r = 1 + r + r^2 P(r), for |r| <= ln(2) / 2.", exp, (6, 11))
     both("ATANH", "atanh(s) = s + s^3 P(s^2), for |s| <= 0.172.", odd(mp.atanh, 0.172), (3, 7))

@@ -2,7 +2,7 @@
 
 #![expect(clippy::approx_constant, reason = "the numbers are computed")]
 
-use super::term::Table;
+use super::traced::Table;
 
 /// e^r = 1 + r + r^2 P(r), for |r| <= ln(2) / 2. Errors: 2^-28.7, 2^-59.8.
 pub const EXP: Table = Table {

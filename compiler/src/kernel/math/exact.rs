@@ -4,11 +4,11 @@
 use wavefuse_ir::{DType, Scalar};
 
 use super::float::two_to;
-use super::term::Term;
+use super::traced::Traced;
 use crate::kernel::Binary;
 
 /// `Div` or `Rem` of integers. A divisor of 0 gives 0, and the least value over -1 wraps.
-pub fn divide<'a>(op: Binary, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+pub fn divide<'a>(op: Binary, a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     if b.as_constant().is_some_and(|divisor| !matches!(divisor.to_i128(), 0 | -1)) {
         return a.binary(op, b);
     }
@@ -18,7 +18,7 @@ pub fn divide<'a>(op: Binary, a: Term<'a>, b: Term<'a>) -> Term<'a> {
 }
 
 /// `ShiftLeft` or `ShiftRight`. A count outside the type's width shifts every bit out.
-pub fn shift<'a>(op: Binary, a: Term<'a>, count: Term<'a>) -> Term<'a> {
+pub fn shift<'a>(op: Binary, a: Traced<'a>, count: Traced<'a>) -> Traced<'a> {
     let last = 8 * a.dtype().bytes() as i64 - 1;
     if count.as_constant().is_some_and(|count| count.bits() <= last as u64) {
         return a.binary(op, count);
@@ -29,9 +29,9 @@ pub fn shift<'a>(op: Binary, a: Term<'a>, count: Term<'a>) -> Term<'a> {
 }
 
 /// An integer of the node's type `dtype` to a power, by squaring.
-pub fn power<'a>(base: Term<'a>, exponent: Term<'a>, dtype: DType) -> Term<'a> {
+pub fn power<'a>(base: Traced<'a>, exponent: Traced<'a>, dtype: DType) -> Traced<'a> {
     if let Some(exponent @ 1..) = exponent.as_constant().map(Scalar::to_i128) {
-        let step = |power: Term<'a>, bit: u32| {
+        let step = |power: Traced<'a>, bit: u32| {
             if exponent >> bit & 1 == 1 { power * power * base } else { power * power }
         };
         return (0..exponent.ilog2()).rev().fold(base, step);
@@ -48,14 +48,14 @@ pub fn power<'a>(base: Term<'a>, exponent: Term<'a>, dtype: DType) -> Term<'a> {
 }
 
 /// The exact remainder of floats, with the dividend's sign.
-pub fn remainder<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
-    let [magnitude] = Term::each_element([a.abs(), b.abs()], |[a, b]| [long_remainder(a, b)]);
+pub fn remainder<'a>(a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
+    let [magnitude] = Traced::each_element([a.abs(), b.abs()], |[a, b]| [long_remainder(a, b)]);
     let is_defined = a.abs().below(f64::INFINITY) & b.abs().above(0.0);
     a.like(f64::NAN).unless(is_defined, magnitude.with_sign_of(a).unless(a.abs().below(b.abs()), a))
 }
 
 /// Long division of the significands of scalars with `a >= b > 0`. It ends for any others too.
-fn long_remainder<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn long_remainder<'a>(a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     let fraction_bits = a.fraction_bits();
     let [(dividend, high), (divisor, low)] = [a, b].map(|float| {
         let exponent = (float.unsigned_bits() >> fraction_bits).max(1);

@@ -7,14 +7,14 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 use wavefuse_ir::DType;
 
 use super::coefficients::{self, COARSE_ERF, ERF_FAR, ERF_NEAR, EXP, GPU_ERF_FAR, GPU_ERF_NEAR, TANH};
-use super::term::Term;
+use super::traced::Traced;
 use crate::kernel::Unary::{HardwareExp2, HardwareReciprocal};
 
 /// Below this, tanh and erf are straight lines to a 16-bit float.
 const STRAIGHT_BELOW: f64 = 1.0 / 128.0;
 
 /// Splits `x + tail` into `n ln(2) + r`. Gives bits that end in `n + offset`, and `e^r - 1`.
-fn reduce<'a>(x: Term<'a>, tail: Option<Term<'a>>, offset: i64) -> (Term<'a>, Term<'a>) {
+fn reduce<'a>(x: Traced<'a>, tail: Option<Traced<'a>>, offset: i64) -> (Traced<'a>, Traced<'a>) {
     let (rounder, ln_2) = (x.rounder() + offset as f64, x.row(coefficients::LN_2));
     let rounded = x.mul_add(LOG2_E, rounder);
     let n = rounded - rounder;
@@ -25,7 +25,7 @@ fn reduce<'a>(x: Term<'a>, tail: Option<Term<'a>>, offset: i64) -> (Term<'a>, Te
 }
 
 /// `e^(x + tail)` to within 1 ULP, without the hardware's help.
-pub fn precise_exp<'a>(x: Term<'a>, tail: Option<Term<'a>>) -> Term<'a> {
+pub fn precise_exp<'a>(x: Traced<'a>, tail: Option<Traced<'a>>) -> Traced<'a> {
     // 2^n is applied in two halves, to reach subnormals and infinity. At the lower limit each is exactly 0,
     // which spares a masked softmax the slow path that some processors have for underflow.
     let limit = 2.0 * x.exponent_bias() as f64 * LN_2;
@@ -35,7 +35,7 @@ pub fn precise_exp<'a>(x: Term<'a>, tail: Option<Term<'a>>) -> Term<'a> {
     (fraction + 1.0) * x.power_of_two(half) * x.power_of_two(exponents - half)
 }
 
-pub fn exp(x: Term, dtype: DType) -> Term {
+pub fn exp(x: Traced, dtype: DType) -> Traced {
     match dtype {
         _ if !x.has_hardware() => precise_exp(x, None),
         DType::F16 => (x * LOG2_E).unary(HardwareExp2),
@@ -57,7 +57,7 @@ pub fn exp(x: Term, dtype: DType) -> Term {
     }
 }
 
-pub fn expm1(x: Term) -> Term {
+pub fn expm1(x: Traced) -> Traced {
     let (bias, digits) = (x.exponent_bias(), x.fraction_bits() + 4);
     let bounded = x.max(-digits as f64 * LN_2).min((bias as f64 + 1.25) * LN_2);
     // Half of 2^n is finite wherever the result is.
@@ -66,7 +66,7 @@ pub fn expm1(x: Term) -> Term {
     (half.mul_add(fraction, half - 0.5) * 2.0).unless(half.equals(0.5), fraction).with_sign_of(x)
 }
 
-pub fn tanh(x: Term, dtype: DType) -> Term {
+pub fn tanh(x: Traced, dtype: DType) -> Traced {
     if x.has_hardware() && dtype != DType::F32 {
         return far_tanh(x).unless(x.abs().below(STRAIGHT_BELOW), x);
     }
@@ -74,7 +74,7 @@ pub fn tanh(x: Term, dtype: DType) -> Term {
 }
 
 /// `1 - 2 / (e^2x + 1)`, which cancels near 0.
-fn far_tanh(x: Term) -> Term {
+fn far_tanh(x: Traced) -> Traced {
     if x.has_hardware() {
         let power = (x * (2.0 * LOG2_E)).unary(HardwareExp2);
         return (power + 1.0).unary(HardwareReciprocal).mul_add(-2.0, 1.0);
@@ -84,7 +84,7 @@ fn far_tanh(x: Term) -> Term {
     x.like(1.0) - x.like(2.0) / scale.mul_add(fraction, scale + 1.0)
 }
 
-pub fn erf(x: Term, dtype: DType) -> Term {
+pub fn erf(x: Traced, dtype: DType) -> Traced {
     let near = |coefficients| (x * x).polynomial(coefficients).mul_add(x, x);
     // These polynomials keep falling past the range that they were fitted on, so they need no bound.
     let exponential = |coefficients| x.like(1.0) - x.abs().polynomial(coefficients).unary(HardwareExp2);

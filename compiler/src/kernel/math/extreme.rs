@@ -3,18 +3,18 @@
 
 use wavefuse_ir::DType;
 
-use super::term::Term;
+use super::traced::Traced;
 
 const INFINITY: i64 = 0x7f80_0000;
 const SIGN: i64 = 0x8000_0000;
 
-pub fn extreme<'a>(elements: &[Term<'a>], is_greatest: bool) -> Term<'a> {
-    let over = |dtype: DType, combine: fn(Term<'a>, Term<'a>) -> Term<'a>| {
+pub fn extreme<'a>(elements: &[Traced<'a>], is_greatest: bool) -> Traced<'a> {
+    let over = |dtype: DType, combine: fn(Traced<'a>, Traced<'a>) -> Traced<'a>| {
         elements.iter().map(|element| element.bitcast(dtype)).reduce(combine).expect("there are elements")
     };
     // The largest with a plus sign and with a minus sign, if there are such. NaN is larger than infinity.
-    let (plus, minus) = (over(DType::I32, Term::max), over(DType::U32, Term::max));
-    let smallest = over(DType::U32, Term::min).bitcast(DType::F32);
+    let (plus, minus) = (over(DType::I32, Traced::max), over(DType::U32, Traced::max));
+    let smallest = over(DType::U32, Traced::min).bitcast(DType::F32);
     let [positive, negative] = [plus, minus].map(|bits| bits.bitcast(DType::F32));
     match is_greatest {
         true => positive.unless(plus.below(0), smallest).unless(minus.above(SIGN | INFINITY), negative),

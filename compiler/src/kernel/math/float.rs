@@ -6,7 +6,7 @@ use std::ops;
 
 use wavefuse_ir::DType;
 
-use super::term::{Table, Term};
+use super::traced::{Table, Traced};
 use crate::kernel::Unary;
 
 /// 2 to a whole power that an f64 can hold as a normal number.
@@ -14,7 +14,7 @@ pub fn two_to(power: i64) -> f64 {
     f64::from_bits(((power + 1023) as u64) << 52)
 }
 
-impl<'a> Term<'a> {
+impl<'a> Traced<'a> {
     /// The first for an f32, the second for an f64.
     pub fn by_precision<T>(self, single: T, double: T) -> T {
         if self.dtype() == DType::F32 { single } else { double }
@@ -38,12 +38,12 @@ impl<'a> Term<'a> {
         1.5 * two_to(self.fraction_bits())
     }
 
-    /// The power of two whose biased exponent is in the low bits of `exponent`, in this term's type.
+    /// The power of two whose biased exponent is in the low bits of `exponent`, in this value's type.
     pub fn power_of_two(self, exponent: Self) -> Self {
         (exponent << self.fraction_bits()).bitcast(self.dtype())
     }
 
-    /// Whether the hardware's approximations take this term.
+    /// Whether the hardware's approximations take this value.
     pub fn has_hardware(self) -> bool {
         self.target().has_lanes() && self.dtype() == DType::F32
     }
@@ -53,13 +53,13 @@ impl<'a> Term<'a> {
         if self.has_hardware() { self * divisor.unary(Unary::HardwareReciprocal) } else { self / divisor }
     }
 
-    /// Whether this is below the least normal number, and the term times 2^`power` where it is.
+    /// Whether this is below the least normal number, and the value times 2^`power` where it is.
     pub fn raise_subnormal(self, power: i64) -> (Self, Self) {
         let is_subnormal = self.below(two_to(1 - self.exponent_bias()));
         (is_subnormal, self.unless(is_subnormal, self * two_to(power)))
     }
 
-    /// The polynomial in this term with these coefficients, the constant first.
+    /// The polynomial in this value with these coefficients, the constant first.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
         let (&highest, rest) = coefficients.split_last().expect("a polynomial has a term");
         rest.iter().rev().fold(self.like(highest), |sum, &coefficient| sum.mul_add(self, coefficient))
@@ -71,7 +71,7 @@ impl<'a> Term<'a> {
         (square.polynomial(self.row(table)) * square).mul_add(self, self)
     }
 
-    /// The sum and its rounding error, if this term is the larger or the sum is exact.
+    /// The sum and its rounding error, if this value is the larger or the sum is exact.
     pub fn exact_sum(self, smaller: Self) -> Pair<'a> {
         let high = self + smaller;
         Pair { high, low: (self - high) + smaller }
@@ -84,9 +84,9 @@ impl<'a> Term<'a> {
             return Pair { high, low: self.mul_add(other, -high) };
         }
         // Dekker's method: products of half significands are exact.
-        let [(a, a_rest), (b, b_rest)] = [self, other].map(|term| {
-            let half = (term.bits() & -1 << (term.fraction_bits() / 2 + 1)).bitcast(term.dtype());
-            (half, term - half)
+        let [(a, a_rest), (b, b_rest)] = [self, other].map(|factor| {
+            let half = (factor.bits() & -1 << (factor.fraction_bits() / 2 + 1)).bitcast(factor.dtype());
+            (half, factor - half)
         });
         let low = a_rest.mul_add(b_rest, a_rest.mul_add(b, a.mul_add(b_rest, a.mul_add(b, -high))));
         Pair { high, low }
@@ -96,8 +96,8 @@ impl<'a> Term<'a> {
 /// A number as a float and a small correction to it.
 #[derive(Clone, Copy)]
 pub struct Pair<'a> {
-    pub high: Term<'a>,
-    pub low: Term<'a>,
+    pub high: Traced<'a>,
+    pub low: Traced<'a>,
 }
 
 /// The left side is the larger, or zero.

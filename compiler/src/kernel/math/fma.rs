@@ -9,7 +9,7 @@ use wavefuse_ir::DType;
 
 use super::cast::{cast, to_odd};
 use super::float::Pair;
-use super::term::Term;
+use super::traced::Traced;
 
 /// An addend that is more binades than this above the product is the result: the product is below a quarter of its last
 /// place.
@@ -22,7 +22,7 @@ const MAX_SCALE: i64 = 1200;
 const HALF_OF_LEAST: i64 = -1075;
 
 /// The result for widened operands of the graph's type `dtype`. It may still have to be rounded or wrapped to that.
-pub fn fma<'a>(operands: [Term<'a>; 3], dtype: DType) -> Term<'a> {
+pub fn fma<'a>(operands: [Traced<'a>; 3], dtype: DType) -> Traced<'a> {
     let [a, b, c] = operands;
     match dtype {
         _ if dtype.is_integer() => a * b + c,
@@ -39,20 +39,20 @@ pub fn fma<'a>(operands: [Term<'a>; 3], dtype: DType) -> Term<'a> {
 }
 
 /// The sum and its rounding error, whichever term is the larger (Knuth's TwoSum).
-fn two_sum<'a>(a: Term<'a>, b: Term<'a>) -> Pair<'a> {
+fn two_sum<'a>(a: Traced<'a>, b: Traced<'a>) -> Pair<'a> {
     let high = a + b;
     let b_as_added = high - a;
     Pair { high, low: (a - (high - b_as_added)) + (b - b_as_added) }
 }
 
 /// The sum, rounded to odd. The error of one that is not finite is NaN, so it stays as it is.
-fn odd_sum<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn odd_sum<'a>(a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     let Pair { high, low } = two_sum(a, b);
     to_odd(high, low.abs().above(0.0), low.below(0.0) ^ high.below(0.0))
 }
 
 /// The product of two f64 and its exact rounding error, if nothing underflows (Dekker's TwoProduct).
-fn two_product<'a>(a: Term<'a>, b: Term<'a>) -> Pair<'a> {
+fn two_product<'a>(a: Traced<'a>, b: Traced<'a>) -> Pair<'a> {
     // Splitting at the nearest number of 26 bits leaves a rest of 26 bits, so that each partial product is exact.
     let [(a_high, a_low), (b_high, b_low)] = [a, b].map(|factor| {
         let high = ((factor.bits() + (1 << 26)) & (-1 << 27)).bitcast(DType::F64);
@@ -63,7 +63,7 @@ fn two_product<'a>(a: Term<'a>, b: Term<'a>) -> Pair<'a> {
 }
 
 /// A finite f64 other than zero as a significand, whose magnitude is from 1 to 2, and an exponent.
-fn significand_and_exponent(x: Term<'_>) -> (Term<'_>, Term<'_>) {
+fn significand_and_exponent(x: Traced<'_>) -> (Traced<'_>, Traced<'_>) {
     const RAISE: i64 = 64;
     let (fraction_bits, bias) = (x.fraction_bits(), x.exponent_bias());
     let (is_subnormal, normal) = x.abs().raise_subnormal(RAISE);
@@ -74,13 +74,13 @@ fn significand_and_exponent(x: Term<'_>) -> (Term<'_>, Term<'_>) {
 }
 
 /// `x * 2^exponent`. The power takes two factors, as it may be no f64; callers keep the first step exact.
-fn scaled<'a>(x: Term<'a>, exponent: Term<'a>) -> Term<'a> {
+fn scaled<'a>(x: Traced<'a>, exponent: Traced<'a>) -> Traced<'a> {
     let half = exponent >> 1;
     x * x.power_of_two(half + x.exponent_bias()) * x.power_of_two(exponent - half + x.exponent_bias())
 }
 
 /// For f64, which has no wider type. The work is done on significands, where nothing overflows or underflows.
-fn emulated_f64<'a>(a: Term<'a>, b: Term<'a>, c: Term<'a>) -> Term<'a> {
+fn emulated_f64<'a>(a: Traced<'a>, b: Traced<'a>, c: Traced<'a>) -> Traced<'a> {
     let [(left, left_exponent), (right, right_exponent), (addend, addend_exponent)] =
         [a, b, c].map(significand_and_exponent);
     let exponent = left_exponent + right_exponent;
@@ -90,8 +90,8 @@ fn emulated_f64<'a>(a: Term<'a>, b: Term<'a>, c: Term<'a>) -> Term<'a> {
     let sum = two_sum(head.high, odd_sum(head.low, product.low));
     let result = scaled_once(sum, exponent.max(-MAX_SCALE).min(MAX_SCALE));
 
-    let is_finite = |x: Term<'a>| x.abs().below(f64::INFINITY);
-    let is_ordinary = |x: Term<'a>| is_finite(x) & x.differs(0.0);
+    let is_finite = |x: Traced<'a>| x.abs().below(f64::INFINITY);
+    let is_ordinary = |x: Traced<'a>| is_finite(x) & x.differs(0.0);
     result
         .unless(lead.above(MAX_LEAD) | !is_finite(c), c)
         .unless(c.equals(0.0), a * b)
@@ -101,7 +101,7 @@ fn emulated_f64<'a>(a: Term<'a>, b: Term<'a>, c: Term<'a>) -> Term<'a> {
 
 /// `(high + low) * 2^exponent`, rounded once. Scaling to a subnormal number rounds `high` a second time, which goes
 /// wrong only where `high` is halfway between two of them and `low` points away from the one that was chosen.
-fn scaled_once<'a>(Pair { high, low }: Pair<'a>, exponent: Term<'a>) -> Term<'a> {
+fn scaled_once<'a>(Pair { high, low }: Pair<'a>, exponent: Traced<'a>) -> Traced<'a> {
     let dropped = high - scaled(scaled(high, exponent), -exponent);
     let halfway = high.power_of_two((-exponent + (HALF_OF_LEAST + high.exponent_bias())).max(1));
     let is_wrong_side = dropped.abs().equals(halfway) & (dropped * low).above(0.0);

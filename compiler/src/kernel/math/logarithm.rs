@@ -8,17 +8,17 @@ use wavefuse_ir::{DType, Scalar};
 use super::coefficients::{self, ATANH, ATANH_TAIL, THIRD};
 use super::exponential::precise_exp;
 use super::float::{Pair, two_to};
-use super::term::Term;
+use super::traced::Traced;
 use crate::kernel::Unary::{HardwareLog2, HardwareRsqrt, Sqrt, Trunc};
 
 /// An even power of two that makes every subnormal normal.
-fn raise_by(x: Term) -> i64 {
+fn raise_by(x: Traced) -> i64 {
     x.by_precision(24, 54)
 }
 
 /// Splits `x` into `2^n m` with `m` within a factor of sqrt(2) of 1, and gives `n` and `m`. For zero,
 /// infinity, NaN and negative numbers, `n` is the logarithm itself and `m` is still in its range.
-fn split(x: Term) -> (Term, Term) {
+fn split(x: Traced) -> (Traced, Traced) {
     let (is_subnormal, normal) = x.raise_subnormal(raise_by(x));
     let least = Scalar::from_f64(x.dtype(), FRAC_1_SQRT_2).bits() as i64;
     let exponent = (normal.bits() - least) >> x.fraction_bits();
@@ -36,7 +36,7 @@ fn split(x: Term) -> (Term, Term) {
 }
 
 /// `n ln(2) + log(1 + f) + tail`, where `1 + f` is a significand from [`split`].
-fn join<'a>(n: Term<'a>, f: Term<'a>, tail: Option<Term<'a>>) -> Term<'a> {
+fn join<'a>(n: Traced<'a>, f: Traced<'a>, tail: Option<Traced<'a>>) -> Traced<'a> {
     // log(1 + f) = 2 atanh(s), and 2 s = f - s f, which leaves the error of s to the smaller term.
     let s = f.quick_div(f + 2.0);
     let doubled: Vec<f64> = f.row(ATANH).iter().map(|coefficient| 2.0 * coefficient).collect();
@@ -44,7 +44,7 @@ fn join<'a>(n: Term<'a>, f: Term<'a>, tail: Option<Term<'a>>) -> Term<'a> {
     n.mul_add(LN_2, tail.map_or_else(|| s.mul_add(slope, f), |tail| s.mul_add(slope, tail) + f))
 }
 
-pub fn log(x: Term, dtype: DType) -> Term {
+pub fn log(x: Traced, dtype: DType) -> Traced {
     // Near 1, NVIDIA bounds only the absolute error of its logarithm, by 2^-22.
     if x.has_hardware() && (dtype != DType::F32 || x.target().vendor == Vendor::Amd) {
         if dtype == DType::F16 || x.is_never_subnormal() {
@@ -58,7 +58,7 @@ pub fn log(x: Term, dtype: DType) -> Term {
     join(n, significand - 1.0, None)
 }
 
-pub fn log1p(x: Term) -> Term {
+pub fn log1p(x: Traced) -> Traced {
     let sum = x + 1.0;
     let (n, significand) = split(sum);
     let lost = (x - (sum - 1.0)).quick_div(sum);
@@ -68,7 +68,7 @@ pub fn log1p(x: Term) -> Term {
 }
 
 /// The logarithm with a dozen bits to spare, since a power multiplies its error by up to 700.
-fn precise_log(x: Term) -> Pair {
+fn precise_log(x: Traced) -> Pair {
     let (n, significand) = split(x);
     let (f, divisor) = (significand - 1.0, x.like(1.0).exact_sum(significand));
     let inverse = x.like(1.0).quick_div(divisor.high);
@@ -83,18 +83,18 @@ fn precise_log(x: Term) -> Pair {
     Pair { high: n * ln_2[0], low: n * ln_2[1] } + Pair { high: atanh.high * 2.0, low: atanh.low * 2.0 }
 }
 
-pub fn pow<'a>(x: Term<'a>, y: Term<'a>) -> Term<'a> {
+pub fn pow<'a>(x: Traced<'a>, y: Traced<'a>) -> Traced<'a> {
     let log = precise_log(x.abs());
     let product = log.high.exact_product(y);
     let magnitude = precise_exp(product.high, Some(log.low.mul_add(y, product.low)));
     let magnitude = magnitude.unless(x.abs().equals(1.0) | y.equals(0.0), 1.0);
-    let has_fraction = |y: Term<'a>| y.unary(Trunc).differs(y);
+    let has_fraction = |y: Traced<'a>| y.unary(Trunc).differs(y);
     let is_odd = !has_fraction(y) & has_fraction(y * 0.5);
     let is_complex = x.below(0.0) & x.above(f64::NEG_INFINITY) & has_fraction(y);
     magnitude.unless(is_odd, magnitude.with_sign_of(x)).unless(is_complex, f64::NAN)
 }
 
-pub fn rsqrt(x: Term, dtype: DType) -> Term {
+pub fn rsqrt(x: Traced, dtype: DType) -> Traced {
     match dtype {
         _ if !x.has_hardware() => x.like(1.0) / x.unary(Sqrt),
         _ if dtype == DType::F16 || x.is_never_subnormal() => x.unary(HardwareRsqrt),

@@ -12,15 +12,15 @@ mod float;
 mod fma;
 mod logarithm;
 mod scaled;
-mod term;
 #[cfg(test)]
 mod tests;
+mod traced;
 mod trigonometry;
 
 use wavefuse_ir::{DType, MapOp};
 
 use crate::kernel::{Binary, Comparison, KernelBuilder, Unary, Value};
-use term::Term;
+use traced::Traced;
 
 impl KernelBuilder {
     /// An operator on widened values, of which the last has the graph type `dtype`. The result is widened too,
@@ -66,7 +66,7 @@ impl KernelBuilder {
 
     /// The significand and the exponent of an f64, as [`scaled`] defines them.
     pub fn split_exponent(&mut self, x: Value) -> [Value; 2] {
-        // The second pass finds every instruction written.
+        // The builder writes no instruction twice, so the second call adds none.
         [0, 1].map(|part| self.formula(x, |x| scaled::split(x)[part]))
     }
 
@@ -95,7 +95,7 @@ fn may_leave_type(op: MapOp, dtype: DType) -> bool {
     }
 }
 
-fn on_bools<'a>(op: MapOp, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn on_bools<'a>(op: MapOp, a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     match op {
         MapOp::Min => a & b,
         MapOp::Max => a | b,
@@ -107,7 +107,7 @@ fn on_bools<'a>(op: MapOp, a: Term<'a>, b: Term<'a>) -> Term<'a> {
     }
 }
 
-fn on_numbers<'a>(op: MapOp, dtype: DType, a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn on_numbers<'a>(op: MapOp, dtype: DType, a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     let is_float = dtype.is_float();
     match op {
         MapOp::Cast(to) => cast::cast(a, to),

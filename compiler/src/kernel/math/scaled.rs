@@ -6,7 +6,7 @@
 use wavefuse_ir::DType;
 
 use super::float::two_to;
-use super::term::Term;
+use super::traced::Traced;
 
 /// This power of two makes every subnormal f64 normal.
 const RAISE: i64 = 54;
@@ -14,7 +14,7 @@ const RAISE: i64 = 54;
 const LIMIT: f64 = 1100.0;
 
 /// The significand and the exponent of `x`.
-pub fn split(x: Term<'_>) -> [Term<'_>; 2] {
+pub fn split(x: Traced<'_>) -> [Traced<'_>; 2] {
     let (fraction_bits, bias) = (x.fraction_bits(), x.exponent_bias());
     let is_subnormal = x.abs().below(two_to(1 - bias));
     let normal = x.unless(is_subnormal, x * two_to(RAISE));
@@ -29,7 +29,7 @@ pub fn split(x: Term<'_>) -> [Term<'_>; 2] {
 }
 
 /// `significand * 2^exponent`, rounded once, for a significand that [`split`] gave.
-pub fn join<'a>(significand: Term<'a>, exponent: Term<'a>) -> Term<'a> {
+pub fn join<'a>(significand: Traced<'a>, exponent: Traced<'a>) -> Traced<'a> {
     // The power is applied in two halves, to reach subnormals and infinity.
     let twice_biased = exponent.rounder() + 2.0 * exponent.exponent_bias() as f64;
     let halves = (exponent.max(-LIMIT).min(LIMIT) + twice_biased).unsigned_bits();

@@ -6,18 +6,18 @@ use wavefuse_ir::{DType, Scalar};
 
 use super::coefficients::{ATAN, COS, HALF_PI, SHORT_HALF_PI, SIN, TWO_OVER_PI};
 use super::float::two_to;
-use super::term::Term;
+use super::traced::Traced;
 
-pub fn sin(x: Term) -> Term {
+pub fn sin(x: Traced) -> Traced {
     shifted_sine(x, 0).unless(x.equals(0.0), x)
 }
 
-pub fn cos(x: Term) -> Term {
+pub fn cos(x: Traced) -> Traced {
     shifted_sine(x, 1)
 }
 
 /// `sin(x + quarters pi / 2)`.
-fn shifted_sine(x: Term, quarters: i64) -> Term {
+fn shifted_sine(x: Traced, quarters: i64) -> Traced {
     let (quadrant, r) = reduce(x);
     let quadrant = if quarters == 0 { quadrant } else { quadrant + quarters };
     let cosine = (r * r).polynomial(x.row(COS)).mul_add(r * r, 1.0);
@@ -27,7 +27,7 @@ fn shifted_sine(x: Term, quarters: i64) -> Term {
 }
 
 /// Splits `x` into `n pi / 2 + r`. Gives bits that end as those of `n` do, and `r`, with |r| <= 0.8.
-fn reduce(x: Term) -> (Term, Term) {
+fn reduce(x: Traced) -> (Traced, Traced) {
     let rounded = x.mul_add(FRAC_2_PI, x.rounder());
     let n = rounded - x.rounder();
     let r = if x.has_hardware() {
@@ -44,18 +44,18 @@ fn reduce(x: Term) -> (Term, Term) {
     };
     let is_large = x.abs().above(x.by_precision(131_072.0, 1_048_576.0));
     let [rounded, r] =
-        Term::unless_any([rounded, r], is_large, || Term::each_element([x], |[x]| reduce_large(x)));
+        Traced::unless_any([rounded, r], is_large, || Traced::each_element([x], |[x]| reduce_large(x)));
     (rounded.unsigned_bits(), r)
 }
 
 /// Payne and Hanek's reduction of a scalar: the significand times the 192 bits of 2 / pi that matter at its
 /// exponent. Gives `n` plus the rounder, and `r`.
-fn reduce_large(x: Term) -> [Term; 2] {
+fn reduce_large(x: Traced) -> [Traced; 2] {
     let bits = x.abs().convert(DType::F64).unsigned_bits();
     let significand = bits & ((1 << 52) - 1) | 1 << 52;
     // Bits before this one add whole turns.
     let start = (bits >> 52) - 1013;
-    let mut words: Vec<Term> =
+    let mut words: Vec<Traced> =
         TWO_OVER_PI.iter().map(|&word| bits.like(Scalar::from_bits(DType::U64, word))).collect();
     // Lanes cannot index a table, so it is shifted by each bit of the index in turn.
     for bit in (0..x.by_precision(2, 5)).rev() {
@@ -89,14 +89,14 @@ fn reduce_large(x: Term) -> [Term; 2] {
 }
 
 /// The upper 64 bits of the product of two u64.
-fn high_product<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn high_product<'a>(a: Traced<'a>, b: Traced<'a>) -> Traced<'a> {
     const LOW: i64 = 0xffff_ffff;
     let middle = (a >> 32) * (b & LOW) + (((a & LOW) * (b & LOW)) >> 32);
     let other_middle = (a & LOW) * (b >> 32) + (middle & LOW);
     (a >> 32) * (b >> 32) + (middle >> 32) + (other_middle >> 32)
 }
 
-pub fn atan(x: Term) -> Term {
+pub fn atan(x: Traced) -> Traced {
     let is_steep = x.abs().above(1.0);
     let angle = x.abs().unless(is_steep, x.like(1.0).quick_div(x.abs())).odd_series(ATAN);
     let half_pi = x.row(HALF_PI);

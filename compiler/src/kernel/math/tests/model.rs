@@ -33,7 +33,9 @@ fn meaning<T: PartialEq>(table: &[(T, MapOp)], op: T) -> Option<MapOp> {
 impl Lane<'_> {
     fn copy(&mut self, moves: impl Iterator<Item = (Value, Value)>) {
         let moves: Vec<_> = moves.map(|(to, from)| (to, self.values[from.0])).collect();
-        moves.into_iter().for_each(|(to, value)| self.values[to.0] = value);
+        for (to, value) in moves {
+            self.values[to.0] = value;
+        }
     }
 
     fn block(&mut self, block: &[Statement]) {

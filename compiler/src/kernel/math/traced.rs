@@ -1,5 +1,5 @@
-//! Kernel values with Rust's operators, so that a formula reads like one. A number beside a term becomes a
-//! constant of the term's type.
+//! Kernel values with Rust's operators, so that a formula reads like one. A number beside a value becomes a
+//! constant of the value's type.
 
 use std::cell::RefCell;
 use std::ops;
@@ -10,7 +10,7 @@ use crate::kernel::{Binary, Comparison, Instruction, KernelBuilder, Unary, Value
 
 /// A value, and the kernel that operations on it are written to.
 #[derive(Clone, Copy)]
-pub struct Term<'a> {
+pub struct Traced<'a> {
     builder: &'a RefCell<&'a mut KernelBuilder>,
     pub value: Value,
 }
@@ -21,38 +21,38 @@ pub struct Table {
     pub double: &'static [f64],
 }
 
-/// What may stand beside a term.
+/// What may stand beside a value.
 pub trait Operand<'a>: Copy {
-    fn beside(self, other: Term<'a>) -> Term<'a>;
+    fn beside(self, other: Traced<'a>) -> Traced<'a>;
 }
 
-impl<'a> Operand<'a> for Term<'a> {
-    fn beside(self, _: Term<'a>) -> Term<'a> {
+impl<'a> Operand<'a> for Traced<'a> {
+    fn beside(self, _: Traced<'a>) -> Traced<'a> {
         self
     }
 }
 
 impl<'a> Operand<'a> for Scalar {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
+    fn beside(self, other: Traced<'a>) -> Traced<'a> {
         other.write(|builder| builder.constant(self))
     }
 }
 
 impl<'a> Operand<'a> for f64 {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
+    fn beside(self, other: Traced<'a>) -> Traced<'a> {
         Scalar::from_f64(other.dtype(), self).beside(other)
     }
 }
 
 impl<'a> Operand<'a> for i64 {
-    fn beside(self, other: Term<'a>) -> Term<'a> {
+    fn beside(self, other: Traced<'a>) -> Traced<'a> {
         Scalar::from_i128(other.dtype(), self.into()).beside(other)
     }
 }
 
 macro_rules! operators {
     ($($name:ident $method:ident $op:ident,)*) => {$(
-        impl<'a, T: Operand<'a>> ops::$name<T> for Term<'a> {
+        impl<'a, T: Operand<'a>> ops::$name<T> for Traced<'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
@@ -67,7 +67,7 @@ operators! {
     BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor, Shl shl ShiftLeft, Shr shr ShiftRight,
 }
 
-impl ops::Neg for Term<'_> {
+impl ops::Neg for Traced<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
@@ -75,7 +75,7 @@ impl ops::Neg for Term<'_> {
     }
 }
 
-impl ops::Not for Term<'_> {
+impl ops::Not for Traced<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
@@ -88,14 +88,14 @@ impl KernelBuilder {
     pub(super) fn formula(
         &mut self,
         value: Value,
-        formula: impl for<'a> FnOnce(Term<'a>) -> Term<'a>,
+        formula: impl for<'a> FnOnce(Traced<'a>) -> Traced<'a>,
     ) -> Value {
         let builder = RefCell::new(self);
-        formula(Term { builder: &builder, value }).value
+        formula(Traced { builder: &builder, value }).value
     }
 }
 
-impl<'a> Term<'a> {
+impl<'a> Traced<'a> {
     /// Another value of the same kernel.
     pub fn sibling(self, value: Value) -> Self {
         Self { value, ..self }
@@ -106,7 +106,7 @@ impl<'a> Term<'a> {
         self.sibling(write(&mut self.builder.borrow_mut()))
     }
 
-    /// A number in this term's type.
+    /// A number in this value's type.
     pub fn like(self, number: impl Operand<'a>) -> Self {
         number.beside(self)
     }
@@ -130,8 +130,9 @@ impl<'a> Term<'a> {
     /// Whether it is a sum with a constant so large that the last place of any result is a normal number.
     pub fn is_never_subnormal(self) -> bool {
         let builder = self.builder.borrow();
-        let is_large =
-            |&term: &Value| builder.as_constant(term).is_some_and(|term| term.to_f64().abs() >= 1e-18);
+        let is_large = |&summand: &Value| {
+            builder.as_constant(summand).is_some_and(|constant| constant.to_f64().abs() >= 1e-18)
+        };
         match builder.definition(self.value) {
             Some(&Instruction::Binary(Binary::Add | Binary::Sub, a, b)) => [a, b].iter().any(is_large),
             Some(Instruction::MultiplyAdd(.., addend)) => is_large(addend),
@@ -191,7 +192,7 @@ impl<'a> Term<'a> {
         self.write(|builder| builder.multiply_add(self.value, factor.value, addend.value))
     }
 
-    /// This term, but `exception` where `condition` holds.
+    /// This value, but `exception` where `condition` holds.
     pub fn unless(self, condition: Self, exception: impl Operand<'a>) -> Self {
         let exception = exception.beside(self);
         self.write(|builder| builder.select(condition.value, exception.value, self.value))
@@ -236,10 +237,10 @@ impl<'a> Term<'a> {
         initial: [Self; N],
         body: impl FnOnce(Self, [Self; N]) -> [Self; N],
     ) -> [Self; N] {
-        let terms = |values: &[Value]| std::array::from_fn(|k| self.sibling(values[k]));
-        let open = self.builder.borrow_mut().begin_loop(self.value, &initial.map(|term| term.value));
-        let next = body(self.sibling(open.counter), terms(&open.current));
-        terms(&self.builder.borrow_mut().end_loop(open, &next.map(|term| term.value)))
+        let traced = |values: &[Value]| std::array::from_fn(|k| self.sibling(values[k]));
+        let open = self.builder.borrow_mut().begin_loop(self.value, &initial.map(|traced| traced.value));
+        let next = body(self.sibling(open.counter), traced(&open.current));
+        traced(&self.builder.borrow_mut().end_loop(open, &next.map(|traced| traced.value)))
     }
 
     /// Applies a scalar function in a loop over the elements, which keeps a long one from being repeated. Its
@@ -266,7 +267,7 @@ impl<'a> Term<'a> {
         })
     }
 
-    /// This term at the width of the widest.
+    /// This value at the width of the widest.
     pub fn widest<const N: usize>(self, others: [Self; N]) -> Self {
         let width = others.map(Self::width).into_iter().fold(self.width(), usize::max);
         self.write(|builder| builder.splat(self.value, width))

@@ -1,4 +1,4 @@
-//! Which library routes a product gets, and what they need besides the library.
+//! Which BLAS routes a GEMM gets, and what they need besides the library.
 
 use wavefuse_compiler::{Options, RuleSet};
 use wavefuse_ir::Target;
@@ -6,7 +6,7 @@ use wavefuse_ir::program::Step;
 
 use crate::graph;
 
-/// Each library route's name and steps, with `k` for a kernel and `g` for a gemm, and the product's key.
+/// Each BLAS route's name and steps, with `k` for a kernel and `g` for a call of the library, and the GEMM's key.
 fn routes(parameters: &str, body: &str, target: &str, rules: RuleSet) -> (String, String) {
     let graph = graph(&format!("pub fn f({parameters}) {{ {body} }}"));
     let options = Options { rules, ..Options::default() };
@@ -42,7 +42,7 @@ fn only_what_is_no_strided_matrix_gets_a_kernel() {
 
 #[cfg(feature = "llvm")]
 #[test]
-fn a_library_applies_only_the_gelu_that_it_has() {
+fn blas_applies_only_the_gelu_that_it_has() {
     for (body, expected) in [
         ("gelu_tanh(x @ w + b)", "library+bias+gelu g, library gk"),
         ("gelu(x @ w + b)", "library gk"),
@@ -61,7 +61,7 @@ fn a_library_applies_only_the_gelu_that_it_has() {
 
 #[cfg(feature = "llvm")]
 #[test]
-fn by_default_a_library_adds_the_bias_but_applies_no_gelu() {
+fn by_default_blas_adds_the_bias_but_applies_no_gelu() {
     for (body, expected) in
         [("x @ w + b", "library+bias g, library gk"), ("gelu_tanh(x @ w + b)", "library gk")]
     {
@@ -70,7 +70,7 @@ fn by_default_a_library_adds_the_bias_but_applies_no_gelu() {
 }
 
 #[test]
-fn a_library_gets_a_long_depth_only_in_blocks() {
+fn blas_gets_a_long_depth_only_in_blocks() {
     for (parameters, expected) in [
         ("a: f32[4, 16384], b: f32[16384, 4]", "library g"),
         ("a: f32[4, 16385], b: f32[16385, 4]", "library/blocks ggk"),
