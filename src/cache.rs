@@ -48,7 +48,9 @@ pub fn compile(
     });
     // An entry holds no weights, but says which of these its code reads.
     let constants = Vec::from_iter(graph.constants().cloned());
-    if let Some(program) = slot.as_ref().and_then(|slot| slot.read(&constants)) {
+    if let Some(mut program) = slot.as_ref().and_then(|slot| slot.read(&constants)) {
+        // The key leaves out where the nodes were written, and their lines may have moved since.
+        program.take_origins(graph);
         return Ok((
             program,
             Compilation { time: start.elapsed(), is_cached: true, passes: PassTimes::default() },

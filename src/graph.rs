@@ -65,8 +65,14 @@ impl Graph {
 
     /// What the functions that `graph!` declares call.
     #[doc(hidden)]
-    pub fn from_macro(text: &str, name: &str, dtypes: &[DType]) -> Result<Self, Error> {
-        wavefuse_lang::from_checked_text(text, name, dtypes).map(Self::new).map_err(Error::graph)
+    pub fn from_macro(
+        text: &str,
+        path: &str,
+        lines: &[u32],
+        name: &str,
+        dtypes: &[DType],
+    ) -> Result<Self, Error> {
+        wavefuse_lang::from_checked_text(text, path, lines, name, dtypes).map(Self::new).map_err(Error::graph)
     }
 
     /// The same function with its `weight` parameters as part of it, so that a [`Program`](crate::Program)

@@ -10,7 +10,7 @@ const CRATES: &[(&str, &[&str])] = &[
     ("runtime/src", &["replace", "device", "memory", "blas", "plan", "tune", "execute", "diagnosis"]),
 ];
 /// Files at the top of a crate that put its folders together, so that no folder may import them.
-const ABOVE_ALL: &[&str] = &["lower", "pipeline", "emit", "explain", "fingerprint"];
+const ABOVE_ALL: &[&str] = &["notes", "lower", "pipeline", "emit", "explain", "fingerprint"];
 
 fn entries(folder: &Path) -> Vec<PathBuf> {
     folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect()

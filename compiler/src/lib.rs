@@ -10,6 +10,7 @@ mod formula;
 mod fuse;
 pub mod kernel;
 mod lower;
+mod notes;
 mod optimize;
 mod permissions;
 mod pipeline;

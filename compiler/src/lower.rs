@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use wavefuse_ir::program::{Buffer, BufferId, Executable, Launch, Role, Route, RoutedGemm, Step, Update};
-use wavefuse_ir::{DType, NodeId, Op, Target, Tensor, TensorType};
+use wavefuse_ir::program::{
+    Buffer, BufferId, Executable, ExecutableNotes, Launch, LaunchNote, Role, Route, RoutedGemm, Step, Update,
+};
+use wavefuse_ir::{DType, Graph, NodeId, Op, Target, Tensor, TensorType};
 
 use crate::codegen::{self, CodegenError};
 use crate::formula::Fused;
 use crate::fuse::{Fusion, Group};
 use crate::kernel::Kernel;
+use crate::notes::{self, Turn};
 use crate::schedule::gemm::blas::{self, LibraryRoute, Part};
 use crate::schedule::{Schedule, schedule};
 
@@ -25,6 +28,7 @@ pub struct Lowered {
     prepare: Vec<Step>,
     steps: Vec<Step>,
     updates: Vec<Update>,
+    notes: ExecutableNotes,
 }
 
 impl Lowered {
@@ -39,12 +43,13 @@ impl Lowered {
             prepare: self.prepare.clone(),
             steps: self.steps.clone(),
             updates: self.updates.clone(),
+            notes: self.notes.clone(),
         })
     }
 }
 
 /// The data of the graph's constant nodes, in the order by which buffers refer to it.
-pub fn constants(graph: &wavefuse_ir::Graph) -> impl Iterator<Item = (NodeId, &Arc<Tensor>)> {
+pub fn constants(graph: &Graph) -> impl Iterator<Item = (NodeId, &Arc<Tensor>)> {
     graph.nodes().filter_map(|(id, node)| match &node.op {
         Op::Const(tensor) => Some((id, tensor)),
         _ => None,
@@ -65,8 +70,10 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
         prepare: vec![],
         steps: vec![],
         updates: vec![],
+        notes: ExecutableNotes::default(),
     };
-    let mut lowerer = Lowerer { lowered, schedules: &schedules, numbers: HashMap::new() };
+    let mut lowerer =
+        Lowerer { graph, lowered, schedules: &schedules, numbers: HashMap::new(), launch_notes: Vec::new() };
 
     let inputs = graph.nodes().filter_map(|(id, node)| match node.op {
         Op::Input(number) => Some((id, Role::Input(number))),
@@ -113,10 +120,13 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
 }
 
 struct Lowerer<'a> {
+    graph: &'a Graph,
     lowered: Lowered,
     /// Our own kernels for each group, and the routes through a library.
     schedules: &'a HashMap<&'a Fused, (Schedule, Vec<LibraryRoute>)>,
     numbers: HashMap<&'a Kernel, usize>,
+    /// Those of the group that is being appended.
+    launch_notes: Vec<LaunchNote>,
 }
 
 impl<'a> Lowerer<'a> {
@@ -127,9 +137,11 @@ impl<'a> Lowerer<'a> {
 
     fn append(&mut self, group: &Group, mut writes: Vec<BufferId>) {
         let flag = TensorType { dtype: DType::U32, shape: Vec::new() };
-        writes.extend(
-            group.fused.faults.iter().map(|message| self.buffer(Role::Fault(message.clone()), &flag)),
-        );
+        for message in &group.fused.faults {
+            let flag = self.buffer(Role::Fault(message.clone()), &flag);
+            self.lowered.notes.faults.push(notes::fault(self.graph, group, flag, message));
+            writes.push(flag);
+        }
         let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
         // An input must keep its contents for as long as they are read.
         let Lowered { buffers, updates, .. } = &mut self.lowered;
@@ -139,8 +151,15 @@ impl<'a> Lowerer<'a> {
         {
             updates.push(Update { input, output });
         }
+        let noted = self.lowered.notes.groups.len();
         let steps = self.steps(&self.schedules[&group.fused].0, &group.fused, &reads, &writes);
         if group.is_prepare { &mut self.lowered.prepare } else { &mut self.lowered.steps }.extend(steps);
+        let launches = std::mem::take(&mut self.launch_notes);
+        let note = notes::group(self.graph, group, launches);
+        for call in &mut self.lowered.notes.groups[noted..] {
+            call.nodes.clone_from(&note.nodes);
+        }
+        self.lowered.notes.groups.push(note);
     }
 
     fn steps(
@@ -164,9 +183,7 @@ impl<'a> Lowerer<'a> {
                 };
                 let mut routes: Vec<Route> = routes.iter().map(route).collect();
                 let for_libraries = self.schedules[fused].1.iter();
-                routes.extend(
-                    for_libraries.map(|route| self.library_route(route, fused, [reads, writes].concat())),
-                );
+                routes.extend(for_libraries.map(|route| self.library_route(route, [reads, writes].concat())));
                 vec![Step::RoutedGemm(Box::new(RoutedGemm {
                     shape: blas::shape(fused),
                     count: fused.contractions().count(),
@@ -179,36 +196,52 @@ impl<'a> Lowerer<'a> {
             Schedule::Launches { launches, scratch } => {
                 let scratch = scratch.iter().map(|ty| self.buffer(Role::Temporary, ty));
                 let writes: Vec<BufferId> = writes.iter().copied().chain(scratch).collect();
-                let step = |launch: &'a crate::schedule::Launch| {
-                    Step::Launch(Launch {
+                let mut steps = Vec::new();
+                for (place, launch) in launches.iter().enumerate().filter(|(_, it)| it.grid[0].high() > 0) {
+                    let step = Launch {
                         kernel: self.number(&launch.kernel),
                         grid: launch.grid.clone(),
                         reads: reads.to_vec(),
                         writes: writes.clone(),
                         scalars: launch.scalars.clone(),
-                    })
-                };
-                launches.iter().filter(|launch| launch.grid[0].high() > 0).map(step).collect()
+                    };
+                    let turn = Turn { is_first: place == 0, is_last: place + 1 == launches.len() };
+                    let note = notes::launch(&step, &launch.kernel, fused, turn, &self.lowered.buffers);
+                    self.launch_notes.push(note);
+                    steps.push(Step::Launch(step));
+                }
+                steps
             }
         }
     }
 
     /// `buffers` are the group's reads, writes and faults.
-    fn library_route(&mut self, route: &'a LibraryRoute, fused: &Fused, mut buffers: Vec<BufferId>) -> Route {
+    fn library_route(&mut self, route: &'a LibraryRoute, mut buffers: Vec<BufferId>) -> Route {
         buffers.extend(route.temporaries.iter().map(|ty| self.buffer(Role::Temporary, ty)));
         let real = |ids: &[BufferId]| Vec::from_iter(ids.iter().map(|id| buffers[id.0]));
-        let steps = route.parts.iter().flat_map(|part| match part {
-            Part::Kernel { schedule, reads, writes } => {
-                self.steps(schedule, fused, &real(reads), &real(writes))
+        let (mut steps, mut stage) = (Vec::new(), "prologue");
+        for part in &route.parts {
+            match part {
+                Part::Kernel { fused, schedule, reads, writes } => {
+                    let noted = self.launch_notes.len();
+                    steps.extend(self.steps(schedule, fused, &real(reads), &real(writes)));
+                    for note in &mut self.launch_notes[noted..] {
+                        note.part = stage.into();
+                    }
+                }
+                Part::Gemm(gemm) => {
+                    let mut gemm = gemm.clone();
+                    let ids = [&mut gemm.left.buffer, &mut gemm.right.buffer, &mut gemm.result];
+                    for id in ids.into_iter().chain(&mut gemm.bias) {
+                        *id = buffers[id.0];
+                    }
+                    self.lowered.notes.groups.push(notes::call(&gemm, &self.lowered.buffers));
+                    steps.push(Step::Gemm(gemm));
+                    stage = "epilogue";
+                }
             }
-            Part::Gemm(gemm) => {
-                let mut gemm = gemm.clone();
-                let ids = [&mut gemm.left.buffer, &mut gemm.right.buffer, &mut gemm.result];
-                ids.into_iter().chain(&mut gemm.bias).for_each(|id| *id = buffers[id.0]);
-                vec![Step::Gemm(gemm)]
-            }
-        });
-        Route { name: route.name.clone(), conditions: route.conditions.clone(), steps: steps.collect() }
+        }
+        Route { name: route.name.clone(), conditions: route.conditions.clone(), steps }
     }
 
     fn number(&mut self, kernel: &'a Kernel) -> usize {

@@ -56,7 +56,7 @@ pub enum Progress<'a> {
 
 /// Runs the passes in order, until there is a program or `observe` gives an answer.
 pub fn run<T>(
-    graph: &Graph,
+    written: &Graph,
     targets: &[&'static Target],
     options: &Options,
     mut observe: impl FnMut(Progress<'_>) -> Option<T>,
@@ -70,7 +70,7 @@ pub fn run<T>(
     }
     let mut times = PassTimes::default();
 
-    let graph = times.time("rewrite", || rewrite::rewrite(graph, options.rules));
+    let graph = times.time("rewrite", || rewrite::rewrite(written, options.rules));
     let graph = times.time("layout", || layout::choose(graph, options.rules.permissions()));
     times.time("verify", || graph.verify())?;
     show!(Progress::Optimized(&graph));
@@ -85,14 +85,17 @@ pub fn run<T>(
         executables.push(times.time("codegen", || lowered.generate())?);
     }
 
-    let program = assemble(&graph, executables);
+    let program = assemble(written, &graph, executables);
     times.time("verify", || program.verify())?;
     Ok(Continue((program, times)))
 }
 
-fn assemble(optimized: &Graph, executables: Vec<Executable>) -> Program {
+fn assemble(written: &Graph, optimized: &Graph, executables: Vec<Executable>) -> Program {
     let constants = lower::constants(optimized).map(|(_, tensor)| tensor.clone()).collect();
-    Program { signature: optimized.signature().clone(), constants, executables }
+    let signature = optimized.signature().clone();
+    let mut program = Program { signature, constants, executables, origins: Default::default() };
+    program.take_origins(written);
+    program
 }
 
 /// Compiles a graph for each of the targets.

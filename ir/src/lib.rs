@@ -8,6 +8,7 @@ pub mod index;
 pub mod interpret;
 mod operator;
 pub mod ops;
+pub mod origin;
 pub mod program;
 mod scalar;
 mod signature;

@@ -1,10 +1,11 @@
 //! What a graph or program takes and gives, and how real tensors bind its symbols.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use crate::index::{MAX_EXTENT, element_count};
+use crate::origin::{Origin, Uncompared, located};
 use crate::{Bindings, DType, Expr, TensorView, comma_separated};
 
 /// An element type and a shape, which may be symbolic.
@@ -107,6 +108,8 @@ pub struct Requirement {
     pub non_negative: Expr,
     /// What is needed, as a clause: "the slice ..seq must fit an axis of 512".
     pub message: String,
+    /// The operation that needs it.
+    pub origin: Uncompared<Option<Origin>>,
 }
 
 /// What a graph or program takes and gives.
@@ -218,11 +221,20 @@ impl Signature {
             .iter()
             .find(|requirement| value(&requirement.non_negative).is_some_and(i64::is_negative))
         {
-            Some(Requirement { non_negative, message }) => Err(BindError::Requirement {
-                message: message.clone(),
+            Some(Requirement { non_negative, message, origin }) => Err(BindError::Requirement {
+                message: located(&origin.0, message),
                 values: describe(non_negative.symbols()),
             }),
             None => Ok(()),
+        }
+    }
+
+    /// Gives each requirement the origin that `other` has for the same condition.
+    pub(crate) fn take_origins(&mut self, other: &Signature) {
+        let origins: HashMap<_, _> =
+            other.requirements.iter().map(|it| (&it.non_negative, &it.origin.0)).collect();
+        for requirement in &mut self.requirements {
+            requirement.origin.0 = origins.get(&requirement.non_negative).and_then(|&origin| origin.clone());
         }
     }
 

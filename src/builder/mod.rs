@@ -9,6 +9,7 @@ use std::fmt;
 use std::panic::Location;
 use std::rc::Rc;
 
+use wavefuse_ir::origin::{Position, rust_file};
 use wavefuse_ir::{GraphError, TensorType};
 use wavefuse_lang::{Value as Resolved, library};
 
@@ -152,7 +153,10 @@ impl Builder {
     #[track_caller]
     fn step<T>(&self, build: impl FnOnce(&mut wavefuse_ir::Builder) -> Result<T, GraphError>) -> Option<T> {
         let (mut state, caller) = (self.0.borrow_mut(), Location::caller());
-        let built = build(state.as_mut().ok()?);
+        let builder = state.as_mut().ok()?;
+        let position = Position::Line { file: rust_file(caller.file()).into(), line: caller.line() };
+        builder.set_origin(Some(position.into()));
+        let built = build(builder);
         built.map_err(|error| *state = Err(Error::graph(format!("{caller}: {error}")))).ok()
     }
 

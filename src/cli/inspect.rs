@@ -15,11 +15,12 @@ use super::model_file::{Contents, ModelFile};
 use super::origins::{operations, writers};
 use super::resources::{self, Resources};
 use super::table::{cell, table};
-use super::{Failure, compile, deliver_report, deliver_summary, inputs, progress};
+use super::work::{Total, some_of};
+use super::{Failure, compile, deliver_report, deliver_summary, inputs, overview, progress};
 use crate::program::named_targets;
 use crate::{Device, Error, Program, integrity};
 
-/// Show a model's signature, targets, kernels and memory plan, and why no more was fused
+/// Show a model's summary, signature, targets, kernels and memory plan, and why no more was fused
 #[derive(Args)]
 #[command(after_help = "Examples:
   wavefuse inspect mlp.wfp
@@ -54,6 +55,8 @@ struct Code {
     isa: String,
     cpu_features: Vec<String>,
     code_bytes: usize,
+    /// The launches of a run by kernel, at the memory plan's sizes.
+    summary: Vec<Total>,
     kernels: Vec<Kernel>,
     memory: MemoryPlan,
     /// None without the graph, or for another build's program.
@@ -77,6 +80,8 @@ struct Fusion {
 #[derive(Serialize)]
 struct Group {
     operations: Vec<String>,
+    /// Where they were written.
+    origins: Vec<String>,
     /// All that it may run as, by size and route.
     kernels: Vec<String>,
 }
@@ -104,7 +109,11 @@ pub fn inspect(arguments: &Inspect) -> Result<(), Failure> {
     let standard_output = Path::new("-");
     Ok(match arguments.json {
         true => deliver_report(Some(standard_output), &inspection),
-        false => deliver_summary([], &text(&inspection)),
+        false => {
+            let first = inspection.targets.first();
+            let overview = first.map(|code| overview::text(compiled, &code.memory, &code.summary) + "\n");
+            deliver_summary([], &(overview.unwrap_or_default() + &text(&inspection)))
+        }
     }?)
 }
 
@@ -153,12 +162,14 @@ fn code(program: &Program, executable: &Executable, sizes: &Bindings) -> Result<
         })
     });
     let explained = explained.transpose()?;
+    let memory = MemoryPlan::new(&program.0.program.signature, executable, sizes)?;
     Ok(Code {
         isa: isa.clone(),
         cpu_features: cpu_features.clone(),
         code_bytes: modules.iter().map(Vec::len).sum(),
         kernels: kernels.collect(),
-        memory: MemoryPlan::new(&program.0.program.signature, executable, sizes)?,
+        summary: overview::by_kernel(&program.0.program, executable, &memory.sizes)?,
+        memory,
         fusion: explained.filter(|it| it.describes(executable)).map(|it| fusion(it, executable)),
     })
 }
@@ -168,7 +179,13 @@ fn fusion(Explanation { graph, groups, refusals, homes }: Explanation, executabl
     let group = |members: &Vec<_>| {
         let kernels = members.iter().find_map(|member| writers.get(homes.get(member)?));
         let kernels = kernels.into_iter().flatten().map(ToString::to_string).collect();
-        Group { operations: operations(&graph, members), kernels }
+        let mut origins = Vec::new();
+        for origin in members.iter().filter_map(|&member| graph.origin(member)).map(ToString::to_string) {
+            if !origins.contains(&origin) {
+                origins.push(origin);
+            }
+        }
+        Group { operations: operations(&graph, members), origins, kernels }
     };
     let not_fused = refusals.into_iter().map(|(from, to, reason)| Refusal { groups: [from, to], reason });
     Fusion { groups: groups.iter().map(group).collect(), not_fused: not_fused.collect() }
@@ -189,7 +206,7 @@ fn text(Inspection { name, inputs, outputs, stored_bytes, has_graph, targets }: 
     )
 }
 
-fn code_text(Code { isa, cpu_features, code_bytes, kernels, memory, fusion }: &Code) -> String {
+fn code_text(Code { isa, cpu_features, code_bytes, kernels, memory, fusion, .. }: &Code) -> String {
     let header =
         ["kernel", "lanes", "vector registers", "scalar registers", "shared memory bytes", "scratch bytes"];
     let rows = kernels.iter().map(|Kernel { name, lanes, resources: it }| {
@@ -209,8 +226,10 @@ fn code_text(Code { isa, cpu_features, code_bytes, kernels, memory, fusion }: &C
 }
 
 fn fusion_text(Fusion { groups, not_fused }: &Fusion) -> String {
-    let lines = groups.iter().enumerate().map(|(number, Group { operations, kernels })| {
-        format!("  group {number}: {}; as {}\n", comma_separated(operations), comma_separated(kernels))
+    let lines = groups.iter().enumerate().map(|(number, Group { operations, origins, kernels })| {
+        let from =
+            if origins.is_empty() { String::new() } else { format!("    from {}\n", some_of(origins)) };
+        format!("  group {number}: {}; as {}\n{from}", comma_separated(operations), comma_separated(kernels))
     });
     let refusals = not_fused.iter().map(|Refusal { groups: [from, to], reason }| {
         format!("  groups {from} and {to} are not fused: {reason}\n")

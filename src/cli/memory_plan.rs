@@ -17,13 +17,13 @@ const EXAMPLE_SIZE: i64 = 1;
 #[derive(Serialize)]
 pub struct MemoryPlan {
     /// The sizes that the figures hold for.
-    sizes: Bindings,
-    input_bytes: u64,
-    weight_bytes: u64,
+    pub sizes: Bindings,
+    pub input_bytes: u64,
+    pub weight_bytes: u64,
     /// What is worked out from the weights at load.
-    prepared_bytes: u64,
-    output_bytes: u64,
-    arena_bytes: u64,
+    pub prepared_bytes: u64,
+    pub output_bytes: u64,
+    pub arena_bytes: u64,
     temporaries: Vec<Temporary>,
 }
 

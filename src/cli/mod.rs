@@ -17,6 +17,7 @@ mod numpy;
 mod onnx_tests;
 mod origins;
 mod outputs;
+mod overview;
 mod places;
 mod progress;
 mod resources;
@@ -27,6 +28,7 @@ mod signals;
 mod table;
 mod terminal;
 mod tune;
+mod work;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};

@@ -9,6 +9,7 @@ mod fallback;
 mod hip_device;
 mod macro_and_builder;
 mod models;
+mod origins;
 mod steady;
 mod threads;
 

@@ -7,6 +7,7 @@ mod doctor;
 mod fixtures;
 mod insight;
 mod killed;
+mod origins;
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 mod placement;
 mod programs;

@@ -233,7 +233,11 @@ fn a_program_that_nests_without_end_or_multiplies_out_to_no_end_is_refused() {
     let nested = |depth| (0..depth).fold(Expr::symbol("n"), |inner, _| Atom::Max(inner, 1.into()).into());
     let requiring = |non_negative| {
         let mut file = program();
-        file.program.signature.requirements.push(Requirement { non_negative, message: String::new() });
+        file.program.signature.requirements.push(Requirement {
+            non_negative,
+            message: String::new(),
+            origin: Default::default(),
+        });
         file
     };
     let deepest = requiring(nested(256));

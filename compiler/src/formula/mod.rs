@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use softmax::{Softmax, Weighting};
 pub use statistics::{OnlineSum, Terms};
 pub use trace::{Refusal, Region};
-pub use visit::position_or_push;
+pub use visit::{fault_message, position_or_push};
 use wavefuse_ir::index::Atom;
 use wavefuse_ir::{DType, Expr, MapOp, ReduceOp, Scalar, TensorType};
 

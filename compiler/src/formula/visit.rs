@@ -31,6 +31,11 @@ pub fn interleave(kept: &[Expr], position: &Expr, shape: &[Expr], axes: &[usize]
     index
 }
 
+/// What a run fails with if a gather or scatter has a bad index for an axis of this extent.
+pub fn fault_message(operator: &str, extent: &Expr) -> String {
+    format!("an index of a {operator} is out of range for an axis of {extent}")
+}
+
 pub struct Tracer<'a> {
     pub region: &'a Region<'a>,
     pub fused: Fused,
@@ -78,8 +83,7 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn fault(&mut self, operator: &str, extent: &Expr) -> usize {
-        let message = format!("an index of a {operator} is out of range for an axis of {extent}");
-        position_or_push(&mut self.fused.faults, message)
+        position_or_push(&mut self.fused.faults, fault_message(operator, extent))
     }
 
     pub fn intern(&mut self, mut formula: Formula, dtype: DType) -> FormulaId {

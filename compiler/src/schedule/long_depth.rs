@@ -153,7 +153,7 @@ pub fn add_sums(writer: &mut Writer<'_>, [ours, theirs]: [&[Value]; 2]) -> Vec<V
 
 /// The kernel that adds up the blocks of a GEMM that a library computed. It reads the f32 results of `count` whole
 /// blocks and that of the last block, and writes `result`. One lane takes each element.
-pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> Schedule {
+pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> (Fused, Schedule) {
     let elements = result.elements();
     let mut extents: [Expr; AXES] = std::array::from_fn(|_| 1.into());
     (extents[ROW], extents[COLUMN]) = (elements.clone(), count.clone());
@@ -199,5 +199,5 @@ pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> 
         writer.provide(total, &at, sum[0]);
         writer.write_outputs(|_| true, &[(at, exists)]);
     });
-    launch.into()
+    (fused, launch.into())
 }

@@ -46,7 +46,7 @@ pub struct ProgramFile {
 impl ProgramFile {
     /// The graph and the options, if it has them. The first call decodes them.
     pub fn decode_source(&self) -> Result<Option<(&Graph, &CompilerOptions)>> {
-        self.source.as_ref().map(|source| source.decode(&self.program.signature)).transpose()
+        self.source.as_ref().map(|source| source.decode(&self.program)).transpose()
     }
 
     /// The constants of the code, and then those of the graph, which are mostly the same tensors.
@@ -97,7 +97,8 @@ impl ProgramFile {
             graph: source.encoded.clone(),
             constants: source.constants.iter().map(&mut number).collect(),
         });
-        let notes = Notes { release: env!("CARGO_PKG_VERSION").into() }.encode_to_vec();
+        let origins = convert::store_origins(&self.program);
+        let notes = Notes { origins, ..convert::store_notes(&self.program) }.encode_to_vec();
         let program = convert::store_program(&self.program, constants);
         (Contents { notes, tensors: Vec::new(), program, source }, tensors)
     }
@@ -117,7 +118,7 @@ impl ProgramFile {
         };
         let tensors = read_tensors(file, contents.tensors, contents_end, version == VERSION)?;
         Ok(Self {
-            program: convert::restore_program(contents.program, &tensors)?,
+            program: convert::restore_program(contents.program, &contents.notes, &tensors)?,
             source: contents.source.map(|source| Source::restore(source, &tensors)).transpose()?,
         })
     }

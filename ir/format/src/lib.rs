@@ -53,15 +53,18 @@ fn damaged(reason: impl ToString) -> FormatError {
     FormatError::Damaged(reason.to_string())
 }
 
-/// A program with each constant replaced by its place among `tensors`, as the cache keeps it. There is none if
-/// a constant is not among them.
+/// A program with each constant replaced by its place among `tensors`, and with no origins, as the cache keeps
+/// it. There is none if a constant is not among them.
 pub fn encode_without_tensors(program: &Program, tensors: &[Arc<Tensor>]) -> Option<Vec<u8>> {
     let numbers: HashMap<_, _> = tensors.iter().zip(0..).collect();
     let constants = program.constants.iter().map(|tensor| numbers.get(tensor).copied());
-    Some(convert::store_program(program, constants.collect::<Option<_>>()?).encode_to_vec())
+    let notes = convert::store_notes(program).encode_to_vec();
+    let program = convert::store_program(program, constants.collect::<Option<_>>()?);
+    Some(schema::Contents { notes, program, ..Default::default() }.encode_to_vec())
 }
 
 /// The program that [`encode_without_tensors`] was given, with its constants taken from `tensors`.
 pub fn decode_with_tensors(bytes: &[u8], tensors: &[Arc<Tensor>]) -> Result<Program> {
-    convert::restore_program(schema::decode(bytes)?, tensors)
+    let contents: schema::Contents = schema::decode(bytes)?;
+    convert::restore_program(contents.program, &contents.notes, tensors)
 }

@@ -46,6 +46,90 @@ pub struct Notes {
     /// The release of wavefuse that wrote the file.
     #[prost(string, tag = 1)]
     pub release: String,
+    #[prost(message, required, tag = 2)]
+    pub origins: Origins,
+    /// One for each of the program's executables.
+    #[prost(message, repeated, tag = 3)]
+    pub executables: Vec<ExecutableNotes>,
+}
+
+/// Where the nodes and requirements were written. Names and origins are numbered from 1, and 0 stands for none.
+#[derive(Message)]
+pub struct Origins {
+    #[prost(string, repeated, tag = 1)]
+    pub names: Vec<String>,
+    #[prost(message, repeated, tag = 2)]
+    pub distinct: Vec<Origin>,
+    /// For each node of the graph that was compiled, whether or not the file has that graph.
+    #[prost(uint32, repeated, tag = 3)]
+    pub of_nodes: Vec<u32>,
+    /// For each requirement of the program's signature.
+    #[prost(uint32, repeated, tag = 4)]
+    pub of_requirements: Vec<u32>,
+}
+
+#[derive(Message)]
+pub struct Origin {
+    #[prost(message, required, tag = 1)]
+    pub position: Position,
+    #[prost(message, optional, tag = 2)]
+    pub caller: Option<Position>,
+}
+
+#[derive(Message)]
+pub struct Position {
+    /// Which variant it is, as `convert/notes.rs` numbers them.
+    #[prost(uint32, tag = 1)]
+    pub kind: u32,
+    /// The name of the file, the node or its output.
+    #[prost(uint32, tag = 2)]
+    pub name: u32,
+    #[prost(uint32, tag = 3)]
+    pub operator: u32,
+    #[prost(uint32, tag = 4)]
+    pub line: u32,
+}
+
+#[derive(Message)]
+pub struct ExecutableNotes {
+    #[prost(message, repeated, tag = 1)]
+    pub groups: Vec<GroupNote>,
+    #[prost(message, repeated, tag = 2)]
+    pub faults: Vec<FaultNote>,
+}
+
+#[derive(Message)]
+pub struct GroupNote {
+    #[prost(string, repeated, tag = 1)]
+    pub operations: Vec<String>,
+    #[prost(message, repeated, tag = 2)]
+    pub types: Vec<TensorType>,
+    #[prost(uint32, repeated, tag = 3)]
+    pub nodes: Vec<u32>,
+    #[prost(message, repeated, tag = 4)]
+    pub launches: Vec<LaunchNote>,
+}
+
+#[derive(Message)]
+pub struct LaunchNote {
+    #[prost(uint64, optional, tag = 1)]
+    pub kernel: Option<u64>,
+    #[prost(uint64, repeated, tag = 2)]
+    pub buffers: Vec<u64>,
+    #[prost(string, tag = 3)]
+    pub part: String,
+    #[prost(message, required, tag = 4)]
+    pub bytes: Expr,
+    #[prost(message, required, tag = 5)]
+    pub flops: Expr,
+}
+
+#[derive(Message)]
+pub struct FaultNote {
+    #[prost(uint64, tag = 1)]
+    pub flag: u64,
+    #[prost(uint32, repeated, tag = 2)]
+    pub nodes: Vec<u32>,
 }
 
 #[derive(Message)]

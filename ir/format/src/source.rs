@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use prost::Message;
-use wavefuse_ir::{Graph, Signature, Tensor};
+use wavefuse_ir::{Graph, Program, Tensor};
 
 use crate::{Result, convert, damaged, schema};
 
@@ -43,9 +43,16 @@ impl Source {
         Ok(Self { encoded: form.graph, constants, decoded: OnceLock::new() })
     }
 
-    /// The graph, which must take and give what the program's code does, and the options.
-    pub(crate) fn decode(&self, code: &Signature) -> Result<(&Graph, &CompilerOptions)> {
-        let decode = || convert::restore_graph(schema::decode(&self.encoded[..])?, &self.constants);
+    /// The graph, which must take and give what the program's code does, and the options. The graph gets
+    /// its origins from the program.
+    pub(crate) fn decode(&self, program: &Program) -> Result<(&Graph, &CompilerOptions)> {
+        let decode = || {
+            let (mut graph, options) =
+                convert::restore_graph(schema::decode(&self.encoded[..])?, &self.constants)?;
+            graph.take_origins(program);
+            Ok((graph, options))
+        };
+        let code = &program.signature;
         let (graph, options) = self.decoded.get_or_init(decode).as_ref().map_err(Clone::clone)?;
         match graph.signature().inputs == code.inputs && graph.signature().outputs == code.outputs {
             true => Ok((graph, options)),

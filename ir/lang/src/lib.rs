@@ -5,6 +5,7 @@
 
 mod evaluate;
 pub mod library;
+mod lines;
 mod number;
 mod parse;
 mod report;
@@ -22,6 +23,7 @@ pub use untyped::Untyped;
 pub use value::Value;
 
 use evaluate::Budget;
+use lines::Lines;
 use report::Mistake;
 use syntax::{Function, Items};
 use token::Tokens;
@@ -30,19 +32,28 @@ use token::Tokens;
 pub const MAX_SOURCE_BYTES: usize = 16 << 20;
 
 /// The graph of a function in `text`, once every function there is checked. `origin` names the text in
-/// errors. `entry` is a function's name, as `layer` or `layer<f16>`; the default is the one `pub fn`.
+/// errors, and its last part does in the nodes' origins. `entry` is a function's name, as `layer` or `layer<f16>`;
+/// the default is the one `pub fn`.
 pub fn from_text(text: &str, origin: &str, entry: Option<&str>) -> Result<Graph, SourceError> {
     with_module(text, origin, |module| {
         let (function, dtypes) = module.entry(entry)?;
-        let graph = evaluate::graph(&module.items, function, &dtypes, &mut Budget::default())?;
+        let lines = Some(Lines::of_file(origin));
+        let graph = evaluate::graph(&module.items, function, &dtypes, &mut Budget::default(), lines)?;
         module.check(Some(graph.signature().name.as_str())).map(|()| graph)
     })
 }
 
-/// The graph of a function in the text that [`Module::text`] gave.
-pub fn from_checked_text(text: &str, name: &str, dtypes: &[DType]) -> Result<Graph, SourceError> {
+/// The graph of a function in the text that [`Module::text`] gave with `lines`, for a block in the Rust file `path`.
+pub fn from_checked_text(
+    text: &str,
+    path: &str,
+    lines: &[u32],
+    name: &str,
+    dtypes: &[DType],
+) -> Result<Graph, SourceError> {
     with_module(text, "graph!", |module| {
-        evaluate::graph(&module.items, module.entry(Some(name))?.0, dtypes, &mut Budget::default())
+        let lines = Some(Lines::of_block(path, lines));
+        evaluate::graph(&module.items, module.entry(Some(name))?.0, dtypes, &mut Budget::default(), lines)
     })
 }
 
@@ -98,9 +109,14 @@ impl Module {
             .map_err(|mistake| syn::Error::new(mistake.span.unwrap_or_else(Span::call_site), mistake.message))
     }
 
-    /// Text that parses to the same module.
-    pub fn text(&self) -> String {
-        self.tokens.to_string()
+    /// Text that parses to the same module, and for each of its lines, the line of the block's file.
+    pub fn text(&self) -> (String, Vec<u32>) {
+        self.tokens.text()
+    }
+
+    /// The path of the block's file, as `file!()` gives it there.
+    pub fn path(&self) -> String {
+        self.tokens.list.last().map(|token| token.span.file()).unwrap_or_default()
     }
 
     /// The functions that are graphs by themselves, as all of their parameters are tensors of stated types.
@@ -129,7 +145,7 @@ impl Module {
                 let kind = |place| KINDS[choice / KINDS.len().pow(place) % KINDS.len()];
                 let defaults = function.type_parameters.iter().zip(0..);
                 let dtypes = defaults.map(|((_, default), place)| default.unwrap_or(kind(place)));
-                evaluate::graph(&self.items, function, &Vec::from_iter(dtypes), budget)
+                evaluate::graph(&self.items, function, &Vec::from_iter(dtypes), budget, None)
             });
             if let Some(Err(first)) = attempts.next()
                 && !attempts.any(|attempt| attempt.is_ok())

@@ -141,13 +141,20 @@ impl fmt::Display for Kind {
     }
 }
 
-/// One statement to a line, so that an error can quote it.
-impl fmt::Display for Tokens {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.list.iter().try_for_each(|Token { kind, .. }| match kind {
-            Kind::Mark(_, Spacing::Joint) => kind.fmt(f),
-            Kind::Mark(';' | '{' | '}', _) => writeln!(f, "{kind}"),
-            _ => write!(f, "{kind} "),
-        })
+impl Tokens {
+    /// Text that has these tokens, and for each of its lines, the line on which they stood.
+    pub fn text(&self) -> (String, Vec<u32>) {
+        let (mut text, mut lines, mut is_joined) = (String::new(), Vec::new(), false);
+        for Token { kind, span } in &self.list {
+            let line = span.start().line as u32;
+            if !is_joined && lines.last() != Some(&line) {
+                text.extend(lines.last().map(|_| '\n'));
+                lines.push(line);
+            }
+            is_joined = matches!(kind, Kind::Mark(_, Spacing::Joint));
+            text += &kind.to_string();
+            text.extend((!is_joined).then_some(' '));
+        }
+        (text, lines)
     }
 }

@@ -18,11 +18,13 @@ pub fn graph(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
 }
 
 fn expand(module: &Module) -> syn::Result<TokenStream> {
-    let text = module.text();
-    module.exports().map(|export| declaration(&export, &text)).collect()
+    let ((text, lines), path) = (module.text(), module.path());
+    let block = quote!(#text, #path, &[#(#lines),*]);
+    module.exports().map(|export| declaration(&export, &block)).collect()
 }
 
-fn declaration(export: &Export, text: &str) -> syn::Result<TokenStream> {
+/// `block` has the arguments that give the block's text, and where it stands.
+fn declaration(export: &Export, block: &TokenStream) -> syn::Result<TokenStream> {
     let Export { name, span, visibility, docs, type_parameters } = export;
     let visibility: syn::Visibility = syn::parse_str(visibility)?;
     let mut function: Ident = syn::parse_str(name)
@@ -34,7 +36,7 @@ fn declaration(export: &Export, text: &str) -> syn::Result<TokenStream> {
         .map(|name| Ident::new(&format!("dtype_{name}").to_lowercase(), Span::mixed_site()))
         .collect();
 
-    let built = quote!(::wavefuse::Graph::from_macro(#text, #name, &[#(#dtypes),*]));
+    let built = quote!(::wavefuse::Graph::from_macro(#block, #name, &[#(#dtypes),*]));
     let (result, body) = match dtypes.is_empty() {
         true => (quote!(::wavefuse::Graph), quote!(#built.expect("the macro has built this graph before"))),
         false => (quote!(::core::result::Result<::wavefuse::Graph, ::wavefuse::Error>), built),

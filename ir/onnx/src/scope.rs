@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use wavefuse_ir::origin::{Origin, Position};
 use wavefuse_ir::{Builder, GraphError, NodeId};
 
 use crate::context::Context;
@@ -36,6 +37,8 @@ pub struct Scope<'a> {
     attributes: &'a [(&'a str, &'a proto::Attribute)],
     /// The functions that are being expanded.
     callers: &'a [&'a proto::Function],
+    /// The call of the function whose body this is.
+    call_origin: Option<&'a Origin>,
     values: HashMap<&'a str, Reached>,
     depth: usize,
     /// Whether its nodes are only to be checked, as it is not known whether they would run.
@@ -51,6 +54,7 @@ impl<'a> Scope<'a> {
             opsets,
             attributes: &[],
             callers: &[],
+            call_origin: None,
             values,
             depth: 0,
             is_unreached: false,
@@ -104,6 +108,7 @@ impl<'a> Scope<'a> {
     ) -> Result<Vec<Reached>, Obstacle> {
         GraphError::limit("the nesting of subgraphs and calls", self.depth, MAX_DEPTH)
             .map_err(|error| self.context.exhaust(error))?;
+        let outer_origin = graph.origin().cloned();
         for node in nodes {
             let results = self.node(graph, node).map_err(|cause| cause.at(&place(node)));
             let results =
@@ -111,6 +116,8 @@ impl<'a> Scope<'a> {
             self.context.check().map_err(|cause| cause.at(&place(node)))?;
             self.values.extend(node.output.iter().map(String::as_str).zip(results));
         }
+        // A subgraph's operator goes on to add nodes of its own.
+        graph.set_origin(outer_origin);
         let outputs = outputs.iter().map(|name| obstacles.note(self.value(name)).flatten()).collect();
         obstacles.or(outputs)
     }
@@ -145,6 +152,7 @@ impl<'a> Scope<'a> {
         let inputs = inputs.into_iter().collect::<Option<Vec<Value>>>();
         let is_reached = obstacles.is_empty() && !self.is_unreached;
         if let Some(((operator, opset), inputs)) = operator.zip(inputs).filter(|_| is_reached) {
+            graph.set_origin(Some(self.origin(node)));
             let imported = Node::new(node, opset, &attributes, inputs, self).import(graph, operator);
             if let Some(outputs) = obstacles.note(imported) {
                 return Ok(outputs.into_iter().map(Some).collect());
@@ -155,6 +163,11 @@ impl<'a> Scope<'a> {
             obstacles.note(Scope { is_unreached: true, ..self.inner() }.graph(graph, body, inputs));
         }
         obstacles.or(Vec::new())
+    }
+
+    fn origin(&self, node: &proto::Node) -> Origin {
+        let output = node.output.first().map_or("", String::as_str);
+        Origin::from(Position::in_onnx(&node.op_type, &node.name, output)).called_from(self.call_origin)
     }
 
     /// The node's row in the table of operators, and the version of its domain.
@@ -207,8 +220,10 @@ impl<'a> Scope<'a> {
         }
         attributes.extend(defaults);
         let inputs = inputs.into_iter().chain(std::iter::repeat(Some(Value::Absent)));
+        let origin = self.origin(node);
         let scope = Scope {
             parent: None,
+            call_origin: Some(&origin),
             opsets: if function.opset_import.is_empty() { self.opsets } else { &function.opset_import },
             attributes: &attributes,
             callers: &callers,

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::verify::verify_shape;
-use super::{Graph, GraphError, Node, NodeId, Op};
+use super::{Graph, GraphError, Node, NodeId, Op, Provenance};
 use crate::index::{MAX_EXTENT, axes};
+use crate::origin::{Origin, Uncompared, located};
 use crate::{
     DType, Expr, FixedInput, MapOp, Parameter, Requirement, Scalar, Signature, Tensor, TensorType, TensorView,
 };
@@ -24,6 +25,8 @@ pub struct Builder {
     required: HashSet<Expr>,
     /// How many nodes were asked for. One with long expressions counts as several.
     effort: usize,
+    /// Where the nodes and requirements that are added now come from.
+    provenance: Provenance,
 }
 
 impl Builder {
@@ -38,6 +41,21 @@ impl Builder {
         let mut builder = Self::new(&signature.name);
         builder.graph.signature.fixed = signature.fixed.clone();
         builder
+    }
+
+    /// Says where in the user's model the nodes and requirements that follow are written.
+    pub fn set_origin(&mut self, origin: Option<Origin>) {
+        self.provenance = Provenance { origin, written: None };
+    }
+
+    /// The origin that the next node gets.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.provenance.origin.as_ref()
+    }
+
+    /// Says that the nodes that follow stand for a node of `graph`, which a pass is building anew.
+    pub fn stand_for(&mut self, graph: &Graph, id: NodeId) {
+        self.provenance = Provenance { origin: graph.origin(id).cloned(), written: Some(graph.written(id)) };
     }
 
     /// Fails once too much was asked of it. A short text can ask for the same nodes without end.
@@ -127,7 +145,8 @@ impl Builder {
             return Err(GraphError::Unsatisfiable(message()));
         }
         if !non_negative.is_non_negative() && self.required.insert(non_negative.clone()) {
-            self.graph.signature.requirements.push(Requirement { non_negative, message: message() });
+            let origin = Uncompared(self.provenance.origin.clone());
+            self.graph.signature.requirements.push(Requirement { non_negative, message: message(), origin });
         }
         Ok(())
     }
@@ -155,6 +174,7 @@ impl Builder {
             return self.add(Node { op, ty: node.ty });
         }
         self.graph.nodes.push(node.clone());
+        self.graph.provenance.0.push(self.provenance.clone());
         self.interned.insert(node, id);
         Ok(id)
     }
@@ -281,34 +301,42 @@ impl Builder {
         self.inline(callee, arguments, &values)
     }
 
-    /// Adds the nodes of `callee` on `arguments`, with its symbols replaced by `values`.
+    /// Adds the nodes of `callee` on `arguments`, with its symbols replaced by `values`. They keep their origins.
     pub(super) fn inline(
         &mut self,
         callee: &Graph,
         arguments: &[NodeId],
         values: &BTreeMap<Arc<str>, Expr>,
     ) -> Result<Vec<NodeId>, GraphError> {
-        for Requirement { non_negative, message } in &callee.signature.requirements {
+        let call = self.provenance.origin.clone();
+        let through_call = |origin: Option<&Origin>| {
+            origin.map(|origin| origin.clone().called_from(call.as_ref())).or_else(|| call.clone())
+        };
+        for Requirement { non_negative, message, origin } in &callee.signature.requirements {
+            self.set_origin(through_call(origin.0.as_ref()));
             let replaced = |name: Arc<str>| {
                 values
                     .get(&name)
                     .filter(|value| value.as_symbol() != Some(&name))
                     .map(|value| format!("{name} = {value}"))
             };
-            self.require(non_negative.with_symbols(values), || {
+            let required = self.require(non_negative.with_symbols(values), || {
                 let replaced =
                     crate::comma_separated(non_negative.symbols().into_iter().filter_map(replaced));
                 if replaced.is_empty() { message.clone() } else { format!("{message} (with {replaced})") }
-            })?;
+            });
+            required.map_err(|error| GraphError::Unsatisfiable(located(&origin.0, error)))?;
         }
         let mut added: Vec<NodeId> = Vec::with_capacity(callee.nodes.len());
-        for node in &callee.nodes {
+        for (id, node) in callee.nodes() {
+            self.set_origin(through_call(callee.origin(id)));
             let Node { op, ty } = node.with_symbols(values);
             added.push(match op {
                 Op::Input(input) => arguments[input],
                 op => self.add(Node { op: op.with_operands(|operand| added[operand.index()]), ty })?,
             });
         }
+        self.set_origin(call);
         Ok(callee.outputs.iter().map(|output| added[output.index()]).collect())
     }
 
@@ -323,7 +351,7 @@ impl Builder {
 
     /// As [`Self::finish`], for a part of a larger graph, whose symbols its own inputs need not bind.
     pub fn finish_open<S: Into<String>>(self, outputs: impl IntoIterator<Item = (S, NodeId)>) -> Graph {
-        let Graph { mut signature, nodes, .. } = self.graph;
+        let Graph { mut signature, nodes, provenance, .. } = self.graph;
         let mut is_live: Vec<bool> = nodes.iter().map(|node| matches!(node.op, Op::Input(_))).collect();
         let mut output_nodes = Vec::new();
         for (name, id) in outputs {
@@ -340,6 +368,8 @@ impl Builder {
                 node.op.operands().into_iter().for_each(|operand| is_live[operand.index()] = true);
             }
         }
+        let provenance = provenance.0.into_iter().zip(&is_live).filter(|&(_, &is_live)| is_live);
+        let provenance = Uncompared(provenance.map(|(provenance, _)| provenance).collect());
         let mut kept = Vec::new();
         let mut renamed: Vec<NodeId> = Vec::with_capacity(nodes.len());
         for (Node { op, ty }, is_live) in nodes.into_iter().zip(is_live) {
@@ -348,6 +378,7 @@ impl Builder {
                 kept.push(Node { op: op.with_operands(|operand| renamed[operand.index()]), ty });
             }
         }
-        Graph { signature, nodes: kept, outputs: output_nodes.iter().map(|id| renamed[id.index()]).collect() }
+        let outputs = output_nodes.iter().map(|id| renamed[id.index()]).collect();
+        Graph { signature, nodes: kept, outputs, provenance }
     }
 }

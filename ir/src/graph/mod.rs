@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub use build::{Builder, MAX_INDEX_SIZE};
 pub use verify::{GraphError, verify_shape};
 
+use crate::origin::{Origin, Uncompared};
 use crate::{Expr, MapOp, ReduceOp, Scalar, Signature, Tensor, TensorType};
 
 /// The most nodes that a graph may have.
@@ -146,6 +147,16 @@ pub struct Graph {
     signature: Signature,
     nodes: Vec<Node>,
     outputs: Vec<NodeId>,
+    /// One for each node, or none at all.
+    provenance: Uncompared<Vec<Provenance>>,
+}
+
+/// Where a node comes from. Of equal nodes, which are one, it is where the first does.
+#[derive(Clone, Debug, Default)]
+struct Provenance {
+    origin: Option<Origin>,
+    /// In a graph that a pass has made, the node of the written graph that it stands for.
+    written: Option<NodeId>,
 }
 
 impl Graph {
@@ -155,7 +166,7 @@ impl Graph {
         nodes: Vec<Node>,
         outputs: Vec<NodeId>,
     ) -> Result<Self, GraphError> {
-        let graph = Graph { signature, nodes, outputs };
+        let graph = Graph { signature, nodes, outputs, ..Graph::default() };
         graph.verify().map(|()| graph)
     }
 
@@ -172,6 +183,23 @@ impl Graph {
     /// Every node, after its operands.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId::new(index), node))
+    }
+
+    /// Where in the user's model a node was written, if that is known.
+    pub fn origin(&self, id: NodeId) -> Option<&Origin> {
+        self.provenance.0.get(id.index())?.origin.as_ref()
+    }
+
+    /// The node of the graph as it was written that a node stands for, after any number of passes.
+    pub fn written(&self, id: NodeId) -> NodeId {
+        self.provenance.0.get(id.index()).and_then(|provenance| provenance.written).unwrap_or(id)
+    }
+
+    /// Takes the origins of a program that was compiled from it.
+    pub fn take_origins(&mut self, program: &crate::Program) {
+        let origins = program.origins.0.iter().cloned().chain(std::iter::repeat(None)).take(self.nodes.len());
+        self.provenance.0 = origins.map(|origin| Provenance { origin, written: None }).collect();
+        self.signature.take_origins(&program.signature);
     }
 
     /// The tensor of each constant node, in order.

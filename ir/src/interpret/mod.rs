@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use total::Total;
 
 use crate::index::Atom;
+use crate::origin::{Origin, located};
 use crate::{
     BindError, Bindings, DType, Expr, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor, TensorError,
     TensorType, TensorView,
@@ -26,10 +27,20 @@ pub enum InterpretError {
     Bind(#[from] BindError),
     #[error(transparent)]
     Tensor(#[from] TensorError),
-    #[error("the index {index} is out of range for an axis of {extent}")]
-    IndexOutOfRange { index: i128, extent: usize },
+    #[error("{}", located(.origin.as_deref(), format_args!("the index {index} is out of range for an axis of {extent}")))]
+    IndexOutOfRange { index: i128, extent: usize, origin: Option<Box<Origin>> },
     #[error("malformed graph: a view without a fill reads outside its source")]
     ViewOutside,
+}
+
+impl InterpretError {
+    /// The error, as that of the node with this origin.
+    fn at(mut self, node: Option<&Origin>) -> Self {
+        if let InterpretError::IndexOutOfRange { origin, .. } = &mut self {
+            *origin = node.cloned().map(Box::new);
+        }
+        self
+    }
 }
 
 /// The types in which floats are worked.
@@ -77,7 +88,7 @@ pub fn interpret_observed(
         let node = precision.of_node(node);
         let value = match node.op {
             Op::Input(input) => converted(inputs[input].to_tensor()?, node.ty.dtype)?,
-            _ => evaluate(&node, &operands, &bindings)?,
+            _ => evaluate(&node, &operands, &bindings).map_err(|error| error.at(graph.origin(id)))?,
         };
         observe(id, &operands, &value);
         values.push(Some(value));
@@ -263,7 +274,7 @@ fn indirect(shape: &[usize], indices: &Tensor, at: &[usize], axis: usize) -> Res
     let (index, extent) =
         (indices.get(position_of(at.iter().copied(), indices.shape())).to_i128(), shape[axis]);
     if !(-(extent as i128)..extent as i128).contains(&index) {
-        return Err(InterpretError::IndexOutOfRange { index, extent });
+        return Err(InterpretError::IndexOutOfRange { index, extent, origin: None });
     }
     let along = index.rem_euclid(extent as i128) as usize;
     Ok(position_of((0..at.len()).map(|k| if k == axis { along } else { at[k] }), shape))

@@ -3,6 +3,7 @@
 //! It is all that the runtime sees of a model, whether it was compiled in the process or ahead of time.
 
 mod gemm;
+mod notes;
 mod text;
 mod verify;
 
@@ -10,6 +11,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use gemm::{Activation, Gemm, GemmShape, Operand, Route, RoutedGemm};
+pub use notes::{ExecutableNotes, FaultNote, GroupNote, LaunchNote, NodeOrigins};
 pub use verify::MalformedProgram;
 
 use crate::{Expr, Signature, Tensor, TensorType};
@@ -23,6 +25,8 @@ pub struct Program {
     pub constants: Vec<Arc<Tensor>>,
     /// One way to compute the outputs for each instruction set.
     pub executables: Vec<Executable>,
+    /// Where in the model the nodes that its notes name were written.
+    pub origins: NodeOrigins,
 }
 
 /// The code and steps for one instruction set.
@@ -44,6 +48,8 @@ pub struct Executable {
     pub steps: Vec<Step>,
     /// The outputs that can be computed in the memory of an input.
     pub updates: Vec<Update>,
+    /// What its launches compute, and for which nodes.
+    pub notes: ExecutableNotes,
 }
 
 /// An output that is an input with some elements changed. The first launch to write the output copies the input,

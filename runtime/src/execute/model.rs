@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use wavefuse_ir::program::{BufferId, Executable, Role, Step};
+use wavefuse_ir::program::{BufferId, Executable, NodeOrigins, Role, Step};
 use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, TensorView};
 
 use super::planner::Planner;
@@ -20,6 +20,7 @@ pub struct Model {
     planner: Planner,
     placer: Placer,
     signature: Signature,
+    origins: NodeOrigins,
     /// For each of the signature's inputs, how many before it are no weights.
     positions: Vec<usize>,
     /// How often a run reads each buffer.
@@ -65,11 +66,14 @@ impl Model {
             .inputs
             .iter()
             .scan(0, |count, input| Some(std::mem::replace(count, *count + usize::from(!input.is_weight))));
+        let mut executable_without_modules = Executable { modules: Vec::new(), ..executable.clone() };
+        program.locate_faults(&mut executable_without_modules);
         let mut model = Model {
             positions: positions.collect(),
-            planner: Planner::new(device, router, executable, functions, bindings),
+            planner: Planner::new(device, router, executable_without_modules, functions, bindings),
             placer,
             signature,
+            origins: program.origins.clone(),
             reads: count_reads(executable),
             residents: BTreeMap::new(),
             load: Default::default(),
@@ -253,6 +257,11 @@ impl Model {
         &self.planner.code.executable
     }
 
+    /// Where the nodes that its executable's notes name were written.
+    pub fn origins(&self) -> &NodeOrigins {
+        &self.origins
+    }
+
     /// What loading took. Its memory is what stays on the device.
     pub fn load_usage(&self) -> Usage {
         self.load.0
@@ -286,9 +295,11 @@ fn bind_weights(signature: &Signature, weights: &[Arc<Tensor>]) -> Result<(Signa
                     format!("the weight `{}` is {view:?}, which must be {}", weight.name, weight.ty);
                 let excess = extent - found as i64;
                 let bounds = [-excess.clone(), excess];
-                checked.requirements.extend(
-                    bounds.map(|non_negative| Requirement { non_negative, message: message.clone() }),
-                );
+                checked.requirements.extend(bounds.map(|non_negative| Requirement {
+                    non_negative,
+                    message: message.clone(),
+                    origin: Default::default(),
+                }));
             }
         }
     }

@@ -34,11 +34,10 @@ impl Planner {
     pub(crate) fn new(
         device: Arc<dyn Device>,
         router: Arc<Router>,
-        executable: &Executable,
+        executable: Executable,
         functions: Vec<Function>,
         weight_bindings: Bindings,
     ) -> Self {
-        let executable = Executable { modules: Vec::new(), ..executable.clone() };
         let (is_emulated, catalog) = (router.is_emulated, router.catalog.clone());
         let code = LoadedCode { device, is_emulated, catalog, executable, functions, weight_bindings };
         Self { code, router, runs: Mutex::default() }

@@ -20,8 +20,10 @@ pub struct StepTime {
     pub name: String,
     /// The median, by the device's clock.
     pub time: Duration,
-    /// The size of its buffers. The launches of one split reduction have the same, and share them by time.
-    pub bytes: u64,
+    /// Which of the executable's kernels ran; none for a call.
+    pub kernel: Option<usize>,
+    /// The reads, then the writes.
+    pub buffers: Vec<BufferId>,
 }
 
 /// What a buffer held once it was complete.
@@ -68,21 +70,17 @@ impl Model {
             // SAFETY: `execute` has placed every buffer.
             let times =
                 timing::medians(run, plan.steps.len(), |run, k| unsafe { run.launch(&plan.steps[k]) })?;
-            let steps = Vec::from_iter(plan.steps.iter().zip(times));
-            let shares = steps.chunk_by(|(a, _), (b, _)| a.buffers == b.buffers).flat_map(|parts| {
-                let sizes =
-                    parts[0].0.buffers.iter().filter_map(|id| Some(plan.memory.lifetimes.get(id)?.bytes));
-                let (bytes, whole) = (sizes.sum::<u64>() as f64, parts.iter().map(|(_, time)| time).sum());
-                parts.iter().map(move |&(step, time)| {
-                    let part = if time == whole { 1.0 } else { time.div_duration_f64(whole) };
-                    StepTime { name: step.name.clone(), time, bytes: (bytes * part) as u64 }
-                })
+            let steps = plan.steps.iter().zip(times).map(|(step, time)| StepTime {
+                name: step.name.clone(),
+                kernel: step.kernel,
+                buffers: step.buffers.clone(),
+                time,
             });
             let copy = match copied_bytes.map(|bytes| time_copy(run, bytes)) {
                 Some(Err(RuntimeError::OutOfMemory { .. })) => None,
                 timed => timed.transpose()?,
             };
-            Ok((shares.collect(), copy))
+            Ok((steps.collect(), copy))
         });
         timed.map(|(_, times)| times)
     }

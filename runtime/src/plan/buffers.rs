@@ -10,9 +10,9 @@
 use std::collections::BTreeMap;
 
 use wavefuse_ir::Bindings;
-use wavefuse_ir::program::{BufferId, Executable, Role, Step};
+use wavefuse_ir::program::{BufferId, Executable, Role};
 
-use super::sizes::{buffer_bytes, no_route, queued};
+use super::sizes::{buffer_bytes, default_launches};
 use crate::error::{Result, RuntimeError};
 use crate::memory::arena::{self, Lifetime};
 
@@ -37,13 +37,8 @@ pub struct BufferPlan {
 impl BufferPlan {
     /// The plan when each GEMM takes its default route. `bindings` has every symbol.
     pub fn of_default_routes(executable: &Executable, bindings: &Bindings) -> Result<Self> {
-        let steps = queued(&executable.steps, bindings, |routed| {
-            routed.open_routes(bindings).find(|route| route.is_own()).ok_or_else(|| no_route(executable))
-        })?;
-        let launches = steps.into_iter().filter_map(|step| match step {
-            Step::Launch(launch) => Some((launch.reads.iter().chain(&launch.writes).copied(), 0)),
-            _ => None,
-        });
+        let launches = default_launches(executable, bindings)?.into_iter();
+        let launches = launches.map(|launch| (launch.reads.iter().chain(&launch.writes).copied(), 0));
         Self::new(executable, bindings, launches)
     }
 

@@ -15,8 +15,8 @@ pub use buffers::BufferPlan;
 pub(crate) use buffers::FLAG_STRIDE;
 pub(crate) use candidate::{Candidate, OURS, Site, is_numbered, split};
 pub(crate) use code::LoadedCode;
-pub use sizes::buffer_bytes;
 pub(crate) use sizes::no_route;
+pub use sizes::{buffer_bytes, default_launches};
 use sizes::{count, queued, taken};
 use wavefuse_ir::program::{self, BufferId, Launch, Step};
 use wavefuse_ir::{Bindings, DType};
@@ -45,6 +45,8 @@ pub struct Gemm {
 pub(crate) struct PlannedStep {
     /// The kernel's, or the library's.
     pub name: String,
+    /// Which of the executable's kernels runs; none for a call.
+    pub kernel: Option<usize>,
     /// The reads, then the writes.
     pub buffers: Vec<BufferId>,
     /// How many of them are reads.
@@ -67,8 +69,8 @@ enum Work {
 }
 
 impl PlannedStep {
-    fn new(name: String, reads: &[BufferId], writes: &[BufferId], work: Work) -> Self {
-        Self { name, buffers: [reads, writes].concat(), reads: reads.len(), work }
+    fn new(name: String, kernel: Option<usize>, reads: &[BufferId], writes: &[BufferId], work: Work) -> Self {
+        Self { name, kernel, buffers: [reads, writes].concat(), reads: reads.len(), work }
     }
 
     fn launch(code: &LoadedCode, launch: &Launch, bindings: &Bindings) -> Result<Self> {
@@ -81,7 +83,7 @@ impl PlannedStep {
         }
         let scalars = launch.scalars.iter().map(|scalar| scalar.evaluate(bindings) as u64).collect();
         let work = Work::Kernel { function: code.functions[launch.kernel], grid, scalars };
-        Ok(Self::new(kernel.name.clone(), &launch.reads, &launch.writes, work))
+        Ok(Self::new(kernel.name.clone(), Some(launch.kernel), &launch.reads, &launch.writes, work))
     }
 
     /// Its workspace is yet to get a place.
@@ -94,7 +96,7 @@ impl PlannedStep {
         let element_bytes = gemm.shape.dtype.bytes() as u64;
         let offsets_bytes = [&gemm.left, &gemm.right].map(|it| count(&it.offset, bindings) * element_bytes);
         let work = Work::Library { call, offsets_bytes, workspace_offset: 0 };
-        Self::new(provider, &gemm.reads(), &[gemm.result], work)
+        Self::new(provider, None, &gemm.reads(), &[gemm.result], work)
     }
 
     fn workspace_bytes(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! What the sizes of a run decide, with no device: which steps are queued, and how large each buffer is.
 
-use wavefuse_ir::program::{Buffer, Executable, MalformedProgram, Route, RoutedGemm, Step};
+use wavefuse_ir::program::{Buffer, Executable, Launch, MalformedProgram, Route, RoutedGemm, Step};
 use wavefuse_ir::{Bindings, Expr};
 
 use crate::error::{Result, RuntimeError};
@@ -46,6 +46,18 @@ pub(super) fn queued<'a>(
         }
     }
     Ok(queued)
+}
+
+/// The launches of a run in which each GEMM takes its default route. `bindings` has every symbol.
+pub fn default_launches<'a>(executable: &'a Executable, bindings: &Bindings) -> Result<Vec<&'a Launch>> {
+    let steps = queued(&executable.steps, bindings, |routed| {
+        routed.open_routes(bindings).find(|route| route.is_own()).ok_or_else(|| no_route(executable))
+    })?;
+    let launches = steps.into_iter().filter_map(|step| match step {
+        Step::Launch(launch) => Some(launch),
+        _ => None,
+    });
+    Ok(launches.collect())
 }
 
 /// The error for a GEMM none of whose own routes is open at the sizes at hand.

@@ -30,6 +30,7 @@ fn program(
     let outputs = outputs.map(|(_, ty)| parameter("y", ty, false)).collect();
     let flag = (Role::Fault("a sum is negative".into()), TensorType::new(DType::U32, [1]));
     let executable = Executable {
+        notes: Default::default(),
         isa: "cpu".into(),
         updates: Vec::new(),
         cpu_features: vec![std::env::consts::ARCH.into()],
@@ -45,7 +46,7 @@ fn program(
         steps,
     };
     let signature = Signature { name: "f".into(), inputs, outputs, ..Signature::default() };
-    Program { signature, constants: Vec::new(), executables: vec![executable] }
+    Program { signature, constants: Vec::new(), executables: vec![executable], origins: Default::default() }
 }
 
 fn parameter(name: &str, ty: &TensorType, is_weight: bool) -> Parameter {

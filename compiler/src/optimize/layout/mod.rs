@@ -56,11 +56,11 @@ fn channels_last(graph: &Graph) -> Option<Graph> {
     };
     graph.nodes().find(|&(id, _)| starts(id))?;
 
-    let mut layout =
-        Layout { builder: rewrite::builder_for(graph.signature()).ok()?, reordered: HashSet::new() };
+    let mut layout = Layout { builder: rewrite::builder_for(graph).ok()?, reordered: HashSet::new() };
     let mut built: Vec<NodeId> = Vec::new();
     for (id, Node { op, ty }) in graph.nodes() {
         let node = Node { op: op.with_operands(|operand| built[operand.index()]), ty: ty.clone() };
+        layout.builder.stand_for(graph, id);
         let added = match node.op {
             Op::Contract { left, right }
                 if starts(id) || has_weights(id) && layout.strides(right).is_some() =>

@@ -149,6 +149,8 @@ fn magnitudes(values: impl IntoIterator<Item = Scalar>) -> Option<(f64, f64)> {
 /// A graph as an e-graph.
 pub struct Loaded {
     pub egraph: EGraph,
+    /// The class of each node.
+    pub classes: Vec<Id>,
     /// The class of each output.
     pub outputs: Vec<Id>,
     /// The cost of the graph as it was given.
@@ -190,7 +192,7 @@ impl Loaded {
         let outputs = Vec::from_iter(graph.outputs().iter().map(|output| classes[output.index()]));
         outputs.iter().for_each(|&output| egraph[output].data.uses += 1);
         egraph.rebuild();
-        Self { egraph, outputs, cost }
+        Self { egraph, classes, outputs, cost }
     }
 }
 

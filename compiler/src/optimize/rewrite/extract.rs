@@ -24,7 +24,7 @@ pub fn cheapest(loaded: &Loaded, graph: &Graph) -> Result<Graph, GraphError> {
             break;
         }
     }
-    choices.build(graph)
+    choices.build(graph, &loaded.classes)
 }
 
 /// A term for each class, with no cycle among them. Tables are indexed by canonical id.
@@ -139,11 +139,30 @@ impl<'a> Choices<'a> {
         order
     }
 
-    fn build(&self, graph: &Graph) -> Result<Graph, GraphError> {
+    /// The node of the loaded graph that each class in `order` stands for: the first that it holds, or if a rule
+    /// made it, the one that its first user stands for. `classes` has the class of each node.
+    fn stand_ins(&self, order: &[Id], classes: &[Id]) -> Vec<Option<NodeId>> {
+        let mut held = vec![None; self.chosen.len()];
+        for (node, &class) in classes.iter().enumerate() {
+            held[usize::from(self.egraph.find(class))].get_or_insert(NodeId::new(node));
+        }
+        let mut nodes = held.clone();
+        for &class in order.iter().rev() {
+            for operand in self.operands(self.chosen[usize::from(class)]).map(usize::from) {
+                nodes[operand] = held[operand].or(nodes[usize::from(class)]);
+            }
+        }
+        nodes
+    }
+
+    fn build(&self, graph: &Graph, classes: &[Id]) -> Result<Graph, GraphError> {
         let signature = graph.signature();
-        let mut builder = super::builder_for(signature)?;
+        let mut builder = super::builder_for(graph)?;
         let mut built = vec![NodeId::new(0); self.chosen.len()];
-        for class in self.in_order() {
+        let order = self.in_order();
+        let stand_ins = self.stand_ins(&order, classes);
+        for class in order {
+            builder.stand_for(graph, stand_ins[usize::from(class)].expect("it is an output, or has a user"));
             let term = self.chosen[usize::from(class)];
             let mut operands = self.operands(term).map(|operand| built[usize::from(operand)]);
             let mut next = || operands.next().expect("a term has its operator's operands");

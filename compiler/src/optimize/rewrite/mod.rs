@@ -15,7 +15,7 @@ mod tests;
 mod written_out;
 
 use egg::Id;
-use wavefuse_ir::{Builder, Graph, GraphError, Requirement, Signature};
+use wavefuse_ir::{Builder, Graph, GraphError, Op, Requirement};
 
 use crate::permissions::{Permissions, RuleSet};
 use egraph::{EGraph, Loaded, Term};
@@ -73,13 +73,24 @@ pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
     }
 }
 
-/// The start of another graph with this signature: its requirements and inputs.
-pub(crate) fn builder_for(signature: &Signature) -> Result<Builder, GraphError> {
+/// The start of another graph with this one's signature: its requirements and inputs.
+pub(crate) fn builder_for(graph: &Graph) -> Result<Builder, GraphError> {
+    let signature = graph.signature();
     let mut builder = Builder::replacing(signature);
-    for Requirement { non_negative, message } in &signature.requirements {
+    for Requirement { non_negative, message, origin } in &signature.requirements {
+        builder.set_origin(origin.0.clone());
         builder.require(non_negative.clone(), || message.clone())?;
     }
-    for input in &signature.inputs {
+    let mut input_nodes = vec![None; signature.inputs.len()];
+    for (id, node) in graph.nodes() {
+        if let Op::Input(number) = node.op {
+            input_nodes[number] = Some(id);
+        }
+    }
+    for (input, node) in signature.inputs.iter().zip(input_nodes) {
+        if let Some(id) = node {
+            builder.stand_for(graph, id);
+        }
         builder.input(&input.name, input.ty.clone(), input.is_weight)?;
     }
     Ok(builder)

@@ -5,6 +5,7 @@
 mod codes;
 mod expr;
 mod graph;
+mod notes;
 mod program;
 mod signature;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use expr::MAX_EXPR_DEPTH;
 pub use graph::{restore_graph, store_graph};
+pub use notes::{restore_notes, store_notes, store_origins};
 pub use program::{restore_program, store_program};
 use wavefuse_ir::Tensor;
 
@@ -32,19 +34,20 @@ pub fn restore<T: Stored>(form: T::Form) -> Result<T> {
     T::restore(form)
 }
 
-/// Implements [`Stored`] for a struct whose message has the same name and the same fields.
+/// Implements [`Stored`] for a struct whose message has the same name and the same fields. A field
+/// after a semicolon is kept among the notes instead.
 macro_rules! stored_struct {
-    ($name:ident { $($field:ident),* $(,)? }) => {
+    ($name:ident { $($field:ident),* $(,)? $(; $note:ident)? }) => {
         impl $crate::convert::Stored for $name {
             type Form = $crate::schema::$name;
 
             fn store(&self) -> Self::Form {
-                let Self { $($field),* } = self;
+                let Self { $($field,)* $($note: _)? } = self;
                 $crate::schema::$name { $($field: $crate::convert::Stored::store($field)),* }
             }
 
             fn restore(form: Self::Form) -> $crate::Result<Self> {
-                Ok(Self { $($field: $crate::convert::restore(form.$field)?),* })
+                Ok(Self { $($field: $crate::convert::restore(form.$field)?,)* $($note: Default::default())? })
             }
         }
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use prost::Message;
 use wavefuse_ir::program::{
     Buffer, BufferId, EntryPoint, Executable, Gemm, GemmShape, Launch, Operand, Role, Route, RoutedGemm,
     Step, Update,
@@ -9,31 +10,33 @@ use wavefuse_ir::program::{
 use wavefuse_ir::{Expr, Program, Target, Tensor};
 
 use super::signature::limit_shape;
-use super::{Stored, pick_tensors, restore, stored_struct, variant};
+use super::{Stored, pick_tensors, restore, restore_notes, stored_struct, variant};
 use crate::schema::{self, StepKind};
 use crate::{FormatError, Result, damaged};
 
 /// `constants` are the numbers of the program's constants among the tensors that are kept beside it.
 pub fn store_program(program: &Program, constants: Vec<u64>) -> schema::Program {
-    let Program { signature, constants: _, executables } = program;
+    let Program { signature, constants: _, executables, origins: _ } = program;
     schema::Program { signature: signature.store(), constants, executables: executables.store() }
 }
 
-/// The program, verified. Its machine code cannot be.
-pub fn restore_program(form: schema::Program, tensors: &[Arc<Tensor>]) -> Result<Program> {
+/// The program, verified. Its machine code cannot be. `notes` are encoded [`schema::Notes`].
+pub fn restore_program(form: schema::Program, notes: &[u8], tensors: &[Arc<Tensor>]) -> Result<Program> {
     if let Some(foreign) = form.executables.iter().find(|code| Target::named(&code.isa).is_err()) {
         return Err(FormatError::Unknown(format!("code for a target, `{}`,", foreign.isa.escape_debug())));
     }
-    let program = Program {
+    let mut program = Program {
         signature: restore(form.signature)?,
         constants: pick_tensors(&form.constants, tensors)?,
         executables: restore(form.executables)?,
+        origins: Default::default(),
     };
     program.verify().map_err(damaged)?;
+    restore_notes(schema::Notes::decode(notes).unwrap_or_default(), &mut program);
     Ok(program)
 }
 
-stored_struct!(Executable { isa, cpu_features, modules, kernels, buffers, prepare, steps, updates });
+stored_struct!(Executable { isa, cpu_features, modules, kernels, buffers, prepare, steps, updates; notes });
 stored_struct!(Update { input, output });
 stored_struct!(EntryPoint { name, module, workgroup_size, launch_shared_bytes });
 stored_struct!(Buffer { role, ty });

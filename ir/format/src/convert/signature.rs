@@ -12,7 +12,7 @@ const HEADROOM: usize = 16;
 
 stored_struct!(Signature { name, inputs, outputs, requirements, fixed });
 stored_struct!(Parameter { name, ty, is_weight });
-stored_struct!(Requirement { non_negative, message });
+stored_struct!(Requirement { non_negative, message; origin });
 stored_struct!(FixedInput { name, ty, checksum });
 
 impl Stored for TensorType {

@@ -9,6 +9,7 @@ use wavefuse_ir::{Builder, DType, Expr, Graph, TensorType, comma_separated};
 use super::{At, Budget, Evaluated, Evaluator, Frame};
 use crate::Value;
 use crate::library::{self, Argument};
+use crate::lines::Lines;
 use crate::report::{Mistake, unknown};
 use crate::syntax::{Code, Function, INTEGER_TYPE, Items, Name, Step, Type};
 
@@ -23,10 +24,12 @@ pub(crate) fn graph(
     function: &Function,
     dtypes: &[DType],
     budget: &mut Budget,
+    lines: Option<Lines<'_>>,
 ) -> Evaluated<Graph> {
     let Name { text: name, span } = &function.name;
     let builder = Builder::new(name);
-    let mut evaluator = Evaluator { items, builder, budget, running: Vec::new(), results: HashMap::new() };
+    let (running, results) = (Vec::new(), HashMap::new());
+    let mut evaluator = Evaluator { items, builder, budget, running, results, lines, outermost: None };
     let mut frame = Frame::new(function, dtypes, *span)?;
     let dtypes = frame.complete_types(*span)?;
 
@@ -38,6 +41,7 @@ pub(crate) fn graph(
     let mut inputs = Vec::new();
     for (parameter, ty) in typed() {
         let ty = evaluator.tensor_type(ty, &mut frame)?;
+        evaluator.reach(parameter.name.span);
         let input = evaluator.builder.input(&parameter.name.text, ty, parameter.is_weight);
         inputs.push(Value::Tensor(input.at(parameter.name.span)?));
     }
@@ -47,6 +51,7 @@ pub(crate) fn graph(
     if results.is_empty() {
         return Err(Mistake::at(function.end(), "a graph needs a result"));
     }
+    evaluator.reach(function.end());
     let mut outputs = Vec::new();
     for (position, value) in results.iter().enumerate() {
         let name = match function.results.get(position) {

@@ -6,10 +6,12 @@ use std::collections::{BTreeMap, HashMap};
 
 use proc_macro2::Span;
 use wavefuse_ir::ops::{Literal, Subscript};
+use wavefuse_ir::origin::{Origin, Position};
 use wavefuse_ir::{Builder, DType, GraphError, NodeId};
 
 pub(crate) use call::graph;
 
+use crate::lines::Lines;
 use crate::number::CONSTANTS;
 use crate::report::{Mistake, unknown};
 use crate::syntax::{Code, Function, Items, Pattern, Step};
@@ -45,6 +47,10 @@ struct Evaluator<'a> {
     running: Vec<&'a str>,
     /// Earlier calls on tensors, so that a call costs once however many paths lead to it.
     results: HashMap<(&'a str, Vec<DType>, Vec<NodeId>), Value>,
+    /// None if the graph is built only to check the function, and needs no origins.
+    lines: Option<Lines<'a>>,
+    /// The step that the outermost function has reached.
+    outermost: Option<Position>,
 }
 
 /// One call of a function.
@@ -84,10 +90,23 @@ impl<'a> Evaluator<'a> {
         Ok(pop(&mut self.run(code, frame)?))
     }
 
+    /// Makes a token the origin of the nodes that follow.
+    fn reach(&mut self, span: Span) {
+        let Some(position) = self.lines.as_ref().map(|lines| lines.position(span)) else { return };
+        if self.running.len() <= 1 {
+            self.outermost = Some(position.clone());
+        }
+        let caller = self.outermost.clone().filter(|_| self.running.len() > 1);
+        self.builder.set_origin(Some(Origin { position, caller }));
+    }
+
     /// The stack that `code` leaves.
     fn run(&mut self, code: &'a Code, frame: &mut Frame<'a>) -> Evaluated<Vec<Value>> {
         let mut stack = Vec::new();
         for (step, span) in code {
+            if !matches!(step, Step::Push(_) | Step::Load(_) | Step::Store(_)) {
+                self.reach(*span);
+            }
             let result = self.step(step, *span, &mut stack, frame)?;
             // Whatever makes or takes a list may do work for each value in it.
             self.budget.spend(result.as_ref().map_or(1, |value| value.steps(&self.builder)), *span)?;

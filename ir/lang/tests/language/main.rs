@@ -33,12 +33,12 @@ fn show(tensor: &Tensor) -> String {
     format!("{:?}{}", tensor.view(), String::from_iter(elements))
 }
 
-/// The outputs of a program on the tensors that the expressions give, or why the run failed.
+/// The outputs of a program on the tensors that the expressions give, or why the run failed on its one line.
 fn run(text: &str, inputs: &[&str]) -> String {
     let inputs: Vec<Tensor> = inputs.iter().map(|input| tensor(input)).collect();
     match interpret(&graph(text), &Vec::from_iter(inputs.iter().map(Tensor::view))) {
         Ok(outputs) => Vec::from_iter(outputs.iter().map(show)).join("; "),
-        Err(error) => error.to_string(),
+        Err(error) => error.to_string().strip_prefix("test.wf:1: ").expect("it names the line").into(),
     }
 }
 

@@ -49,8 +49,8 @@ fn the_same_program_however_it_is_saved() {
         graph(TOUR)
     );
     assert_eq!(graph(&TOUR.replace('\n', "\r")), graph(TOUR));
-    let embedded = Module::new(TOUR.parse().unwrap()).unwrap().text();
-    assert_eq!(from_checked_text(&embedded, "tour", &[]).unwrap(), graph(TOUR));
+    let (embedded, lines) = Module::new(TOUR.parse().unwrap()).unwrap().text();
+    assert_eq!(from_checked_text(&embedded, "tour.rs", &lines, "tour", &[]).unwrap(), graph(TOUR));
 }
 
 #[test]
@@ -70,7 +70,10 @@ fn entries() {
     assert_eq!(signature(Some("d")), "test.wf: the entry `d` is not one of `a`, `b`, `c`");
     assert!(signature(Some("b")).contains("nothing says which type `T` is"));
     assert!(
-        from_checked_text(text, "c", &[DType::F32]).unwrap_err().to_string().contains("`&` takes integers")
+        from_checked_text(text, "c.rs", &[], "c", &[DType::F32])
+            .unwrap_err()
+            .to_string()
+            .contains("`&` takes integers")
     );
 }
 

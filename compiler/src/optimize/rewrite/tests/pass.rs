@@ -131,7 +131,7 @@ fn requirements_and_failing_gathers_are_kept() {
     assert_eq!(before.signature(), after.signature());
     let inputs = [Tensor::new(&[3], &[1.0_f32, 2.0, 3.0]).unwrap(), Tensor::new(&[2], &[0, 3]).unwrap()];
     let failure = interpret(&after, &inputs.each_ref().map(Tensor::view));
-    assert_eq!(failure, Err(InterpretError::IndexOutOfRange { index: 3, extent: 3 }));
+    assert!(matches!(failure, Err(InterpretError::IndexOutOfRange { index: 3, extent: 3, origin: Some(_) })));
 }
 
 #[test]

@@ -51,12 +51,12 @@ pub fn restate(graph: &Graph) -> Graph {
 }
 
 fn rebuild(graph: &Graph) -> Result<Graph, GraphError> {
-    let mut rebuilt =
-        Rebuilt { builder: super::builder_for(graph.signature())?, nodes: Vec::new(), is_changed: false };
+    let mut rebuilt = Rebuilt { builder: super::builder_for(graph)?, nodes: Vec::new(), is_changed: false };
     let (rows, mut is_gelu) = (Rows::new(graph), Vec::new());
     for (id, Node { op, ty }) in graph.nodes() {
         let gelu = gelu::ending_at(graph, id, &is_gelu);
         is_gelu.push(gelu.is_some());
+        rebuilt.builder.stand_for(graph, id);
         let new = match gelu.or_else(|| rows.ending_at(id)) {
             Some(form) => rebuilt.add_form(graph, &form)?,
             None => rebuilt.add(op.with_operands(|operand| rebuilt.nodes[operand.index()]), ty.clone())?,
@@ -110,6 +110,7 @@ impl Rebuilt {
         let mut wide: HashMap<NodeId, NodeId> = HashMap::new();
         for &step in &form.steps {
             let Node { op, ty } = &graph[step];
+            self.builder.stand_for(graph, step);
             for operand in op.operands() {
                 if !form.steps.contains(&operand) {
                     wide.insert(operand, self.cast(self.nodes[operand.index()], wide_dtype)?);

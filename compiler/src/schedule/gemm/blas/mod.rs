@@ -34,7 +34,7 @@ pub struct LibraryRoute {
 }
 
 pub enum Part {
-    Kernel { schedule: Schedule, reads: Vec<BufferId>, writes: Vec<BufferId> },
+    Kernel { fused: Box<Fused>, schedule: Schedule, reads: Vec<BufferId>, writes: Vec<BufferId> },
     Gemm(Box<Gemm>),
 }
 
@@ -215,8 +215,13 @@ impl<'a> Builder<'a> {
             self.call(Gemm { shape, left, right, bias: None, activation: None, result });
             results.push(result);
         }
-        let schedule = add_parts(&count, ty, self.target);
-        self.route.parts.push(Part::Kernel { schedule, reads: results, writes: vec![gemm.result] });
+        let (fused, schedule) = add_parts(&count, ty, self.target);
+        self.route.parts.push(Part::Kernel {
+            fused: fused.into(),
+            schedule,
+            reads: results,
+            writes: vec![gemm.result],
+        });
     }
 
     fn operand(&mut self, formula: FormulaId, side: Side) -> Operand {
@@ -270,6 +275,11 @@ impl<'a> Builder<'a> {
         let cut = cut::map(self.fused, count, &point, stored, &writes);
         buffers.extend(cut.faults.iter().map(|&number| self.fault(number)));
         let schedule = schedule(&cut.fused, self.target);
-        self.route.parts.push(Part::Kernel { schedule, reads: cut.reads, writes: buffers });
+        self.route.parts.push(Part::Kernel {
+            fused: cut.fused.into(),
+            schedule,
+            reads: cut.reads,
+            writes: buffers,
+        });
     }
 }
