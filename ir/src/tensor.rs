@@ -171,7 +171,9 @@ impl Tensor {
         mut element: impl FnMut(usize) -> Scalar,
     ) -> Result<Self, TensorError> {
         let mut tensor = Self::zeros(dtype, shape)?;
-        (0..tensor.len()).for_each(|position| tensor.set(position, element(position)));
+        for position in 0..tensor.len() {
+            tensor.set(position, element(position));
+        }
         Ok(tensor)
     }
 
@@ -318,7 +320,9 @@ impl<'a> TensorView<'a> {
         let mut tensor = Tensor::zeros(self.dtype, &self.shape)?;
         tensor.bytes_mut().copy_from_slice(self.bytes);
         if self.dtype == DType::Bool {
-            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            for byte in tensor.bytes_mut() {
+                *byte = u8::from(*byte != 0);
+            }
         }
         self.check_file().map(|()| tensor)
     }

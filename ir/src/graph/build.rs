@@ -365,7 +365,9 @@ impl Builder {
         }
         for (index, node) in nodes.iter().enumerate().rev() {
             if is_live[index] {
-                node.op.operands().into_iter().for_each(|operand| is_live[operand.index()] = true);
+                for operand in node.op.operands() {
+                    is_live[operand.index()] = true;
+                }
             }
         }
         let provenance = provenance.0.into_iter().zip(&is_live).filter(|&(_, &is_live)| is_live);

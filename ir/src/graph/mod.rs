@@ -100,7 +100,9 @@ impl Op {
             Op::Gather { source, indices, .. } => vec![source, indices],
             Op::Scatter { target, indices, updates, .. } => vec![target, indices, updates],
         };
-        operands.into_iter().for_each(|operand| *operand = replace(*operand));
+        for operand in operands {
+            *operand = replace(*operand);
+        }
         op
     }
 
@@ -134,7 +136,11 @@ impl Node {
         let mut op = self.op.clone();
         match &mut op {
             Op::Iota(value) => *value = value.with_symbols(values),
-            Op::View { index, .. } => index.iter_mut().for_each(|at| *at = at.with_symbols(values)),
+            Op::View { index, .. } => {
+                for at in index {
+                    *at = at.with_symbols(values);
+                }
+            }
             _ => {}
         }
         Node { op, ty: self.ty.with_symbols(values) }

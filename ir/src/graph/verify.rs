@@ -187,7 +187,7 @@ fn verify_limits(id: NodeId, Node { op, ty }: &Node) -> Result<(), GraphError> {
     verify_shape(&ty.shape)?;
     let depth = ty.shape.iter().chain(op.expressions()).map(Expr::depth).max().unwrap_or(0);
     GraphError::limit("the nesting of a symbolic extent or index", depth, MAX_EXPRESSION_DEPTH)?;
-    // An extent of 0 excuses nothing: the strides of the other axes must still fit.
+    // The limit also holds for a tensor with an extent of 0, as the strides of its other axes must still fit.
     if ty.shape.iter().map(|extent| extent.low().max(1)).fold(1, i64::saturating_mul) > MAX_EXTENT {
         return Err(GraphError::Limit {
             what: format!("the number of elements of {ty}"),

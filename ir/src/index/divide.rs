@@ -1,5 +1,8 @@
 //! Normal forms for division and remainder. They undo the index arithmetic of reshapes and tiles.
 //!
+//! A reshape takes a position apart like a number in a mixed radix, so its quotients and remainders are called
+//! its *digits*.
+//!
 //! Every rule holds for negative dividends too, as division rounds down. None may multiply a dividend
 //! again at each link of a chain of views, or it would soon pass 64 bits.
 
@@ -17,7 +20,8 @@ pub(super) fn quotient(dividend: &Expr, divisor: &Expr) -> Expr {
         return whole + coarse / reduced;
     }
     for term in rest.terms().iter().filter(|term| term.coefficient == 1) {
-        // (y + x / c) / d is (y * c + x) / (c * d), which undoes a `split` unless `y` has digits of its own.
+        // (y + x / c) / d is (y * c + x) / (c * d), which has one division fewer. If `y` has digits, it comes from an
+        // earlier view, and would be multiplied again by each later one.
         if let [Atom::Div(x, c)] = term.atoms.as_slice()
             && let y = &rest - term.clone()
             && !has_digits(&y)
@@ -77,11 +81,13 @@ fn split(dividend: &Expr, divisor: &Expr) -> (Expr, Expr) {
     if rest.size() <= dividend.size() { (whole, rest) } else { (0.into(), dividend.clone()) }
 }
 
+/// The quotient, if it is proved to leave no remainder.
 fn exactly(dividend: &Expr, divisor: &Expr) -> Option<Expr> {
     let (whole, rest) = split(dividend, divisor);
     rest.terms().is_empty().then_some(whole)
 }
 
+/// The quotient, if it is the same number at every value that the operands can have.
 fn known_quotient(dividend: &Expr, divisor: &Expr) -> Option<i64> {
     match (dividend.as_constant(), divisor.as_constant()) {
         (Some(known @ (-1 | 0)), _) => Some(known),
@@ -109,6 +115,7 @@ fn common_factor(dividend: &Expr, divisor: &Expr) -> Option<(Expr, Expr, Expr, E
 }
 
 impl Monomial {
+    /// The quotient, if the divisor is a factor of this one.
     fn over(&self, divisor: &Monomial) -> Option<Monomial> {
         if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
             return None;
@@ -126,10 +133,12 @@ impl Monomial {
             (a, b) = (b, a % b);
         }
         let mut unmatched = other.atoms.clone();
-        let mut atoms = self.atoms.clone();
-        atoms.retain(|atom| {
-            unmatched.iter().position(|other| other == atom).map(|at| unmatched.remove(at)).is_some()
-        });
+        let mut atoms = Vec::new();
+        for atom in &self.atoms {
+            if let Some(at) = unmatched.iter().position(|other| other == atom) {
+                atoms.push(unmatched.remove(at));
+            }
+        }
         Monomial { atoms, coefficient: a }
     }
 }

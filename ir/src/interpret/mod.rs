@@ -80,7 +80,9 @@ pub fn interpret_observed(
     let bindings = graph.signature().bind(inputs)?;
     let mut uses = vec![0_usize; graph.nodes().len()];
     let operands = graph.nodes().flat_map(|(_, node)| node.op.operands());
-    operands.chain(graph.outputs().iter().copied()).for_each(|id| uses[id.index()] += 1);
+    for id in operands.chain(graph.outputs().iter().copied()) {
+        uses[id.index()] += 1;
+    }
 
     let mut values: Vec<Option<Tensor>> = Vec::new();
     for (id, node) in graph.nodes() {
@@ -192,7 +194,9 @@ fn by_line(
     for first in (0..source.len()).filter(|position| (position / stride).is_multiple_of(length)) {
         let positions = (0..length).map(|along| first + along * stride);
         let line = change(&Vec::from_iter(positions.clone().map(|position| source.get(position))));
-        positions.zip(line).for_each(|(position, element)| result.set(position, element));
+        for (position, element) in positions.zip(line) {
+            result.set(position, element);
+        }
     }
     Ok(result)
 }

@@ -86,7 +86,7 @@ impl Builder {
         self.require_channels(name, [x, weight], &channels)?;
         let (batch, dtype, window) =
             (self.ty(x).shape[0].clone(), self.ty(x).dtype, self.shape(weight).split_off(SPATIAL));
-        // Every element gives a window of the result, so no multiplication is spent on the gaps of a stride.
+        // Each element of the input adds to one window of the result, so no multiplication is spent on the gaps of a stride.
         let grouped = [groups.into(), channels / groups];
         let weight = self.reshape(weight, &[&grouped[..], &[&in_group * element_count(&window)]].concat())?;
         let weight = self.transpose(weight, 1, 2)?;

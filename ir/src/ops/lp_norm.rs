@@ -51,7 +51,7 @@ fn peak_or_one<'a>(x: Tracer<'a>, axes: &[usize]) -> Tracer<'a> {
     peak.unless(peak.less_equal(0.0) | peak.equal(f64::INFINITY), 1.0)
 }
 
-/// As in Blue's algorithm, one pass sums the squares at three scales. Those are powers of two, which round
+/// As in Blue's algorithm, one loop sums the squares at three scales. Those are powers of two, which round
 /// nothing, so the norm of `[5, 12]` is exactly 13.
 fn euclidean_norm<'a>(x: Tracer<'a>, axes: &[usize]) -> Tracer<'a> {
     let max_exponent = if x.ty().dtype == DType::F64 { f64::MAX_EXP } else { f32::MAX_EXP };

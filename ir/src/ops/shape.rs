@@ -96,7 +96,9 @@ impl Builder {
         let shape: Vec<Expr> = axes.iter().map(|&axis| source[axis].clone()).collect();
         self.view(x, &shape, None, |index| {
             let mut moved = index.to_vec();
-            axes.iter().zip(index).for_each(|(&axis, at)| moved[axis] = at.clone());
+            for (&axis, at) in axes.iter().zip(index) {
+                moved[axis] = at.clone();
+            }
             moved
         })
     }
@@ -127,7 +129,9 @@ impl Builder {
         let mut shape = self.shape(x);
         let mut axes = self.axes_among("unsqueeze", x, axes, shape.len() + axes.len())?;
         axes.sort();
-        axes.iter().for_each(|&axis| shape.insert(axis, 1.into()));
+        for &axis in &axes {
+            shape.insert(axis, 1.into());
+        }
         self.view(x, &shape, None, |index| without(index, &axes))
     }
 
@@ -137,7 +141,9 @@ impl Builder {
         let axes = self.axes_among("flip", x, axes, shape.len())?;
         self.view(x, &shape, None, |index| {
             let mut index = index.to_vec();
-            axes.iter().for_each(|&axis| index[axis] = &shape[axis] - 1 - &index[axis]);
+            for &axis in &axes {
+                index[axis] = &shape[axis] - 1 - &index[axis];
+            }
             index
         })
     }

@@ -1,4 +1,4 @@
-//! GEMMs in a program: the routes that can compute one, and the call that a library makes.
+//! GEMMs in a program: the routes that can compute one, and the call to a BLAS library.
 //!
 //! A library call forfeits fusion, so a program holds both our fused kernels and "prologue, library,
 //! epilogue". Which is faster depends on the chip, the library's build and the sizes, so the runtime chooses.
@@ -39,7 +39,7 @@ pub struct RoutedGemm {
     pub reads: Vec<BufferId>,
     /// The buffers that every route fills.
     pub writes: Vec<BufferId>,
-    /// The default is the first that is a candidate and needs no library. There always is one.
+    /// The default is the first that is a candidate and needs no BLAS library. There always is one.
     pub routes: Vec<Route>,
 }
 
@@ -49,7 +49,7 @@ impl RoutedGemm {
         self.routes.iter().filter(|route| route.conditions.iter().all(|test| test.evaluate(bindings) >= 0))
     }
 
-    /// The `n` of each contraction, as its calls of a library tell, or else the widest one's.
+    /// The `n` of each sibling GEMM. Only its calls to a BLAS library record that; without any, it is the widest one's.
     pub fn widths(&self) -> Vec<&Expr> {
         let calls = self.routes.iter().map(|route| Vec::from_iter(route.gemms().map(|gemm| &gemm.shape.n)));
         match calls.into_iter().find(|widths| !widths.is_empty()) {
@@ -74,7 +74,7 @@ pub struct Route {
 }
 
 impl Route {
-    /// The calls that it needs a library for. They stand inside no choice.
+    /// Its calls to a BLAS library. They are never inside a choice by size.
     pub fn gemms(&self) -> impl Iterator<Item = &Gemm> {
         self.steps.iter().filter_map(|step| match step {
             Step::Gemm(gemm) => Some(&**gemm),
@@ -82,13 +82,13 @@ impl Route {
         })
     }
 
-    /// Whether it needs no library, as all its steps are kernels of ours.
+    /// Whether it needs no BLAS library, as all its steps are kernels of ours.
     pub fn is_own(&self) -> bool {
         self.gemms().next().is_none()
     }
 }
 
-/// A library call: `result = activation(left @ right + bias)`, worked out in the widened type and rounded
+/// A call to a BLAS library: `result = activation(left @ right + bias)`, worked out in the widened type and rounded
 /// once. The result fills its buffer, as `[batch, m, n]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gemm {
@@ -128,7 +128,7 @@ pub struct Operand {
     pub batch_stride: Expr,
 }
 
-/// A function that a library may apply as a GEMM's epilogue. ReLU is not one, as theirs turns NaN into 0.
+/// A function that a BLAS library may apply as a GEMM's epilogue. ReLU is not one, as theirs turns NaN into 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {
     /// `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))`.

@@ -95,7 +95,7 @@ impl Program {
     }
 }
 
-/// A pass through the steps of one executable, in order.
+/// A walk through the steps of one executable, in order.
 struct Walk<'a> {
     program: &'a Program,
     executable: &'a Executable,
@@ -123,8 +123,13 @@ impl Walk<'_> {
         Ok(added)
     }
 
+    /// Checks one alternative, and gives the buffers that it fills. They do not count as written for the next.
     fn branch(&mut self, steps: &[Step]) -> Result<BTreeSet<BufferId>, String> {
-        self.steps(steps).inspect(|added| added.iter().for_each(|id| _ = self.written.remove(id)))
+        let added = self.steps(steps)?;
+        for id in &added {
+            self.written.remove(id);
+        }
+        Ok(added)
     }
 
     fn launch(&self, Launch { kernel, grid, reads, writes, scalars }: &Launch) -> Result<(), String> {

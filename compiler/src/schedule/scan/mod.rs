@@ -1,5 +1,16 @@
 //! The scan schedule: a [team](Team) of lanes goes along each row, tile by tile, and carries the total so far.
 //!
+//! In a tile, each lane scans four neighbouring elements by itself. The team then finds the total of the lanes before
+//! each, by shuffles and shared memory. With two lanes, and a total of 100 from the earlier tiles:
+//!
+//! ```text
+//!                   lane 0              lane 1
+//! elements          1   2   3   4       5   6   7   8
+//! own scan          1   3   6  10       5  11  18  26
+//! total before    100                 110
+//! result          101 103 106 110     115 121 128 136
+//! ```
+//!
 //! When a few very long rows would leave the device idle, each is split among workgroups: one launch leaves
 //! the total of every part in scratch memory, and the next starts each part from those before it
 //! (reduce-then-scan). The order of the operations depends on the sizes alone, so every run gives the same result.
