@@ -19,6 +19,8 @@ const CPU_SPAN: i64 = 4096;
 const BYTES_IN_FLIGHT: i64 = 32;
 /// With fewer elements, more workgroups are worth more than more loads in each lane.
 const MIN_ELEMENTS_TO_UNROLL: i64 = 1 << 21;
+/// More loads than this, as a stencil has, would take too many registers if they all started at once.
+const MAX_EARLY_LOADS: usize = 8;
 
 pub fn schedule(fused: &Fused, target: &'static Target) -> Schedule {
     let mut config = PatchConfig::choose(fused, target, MAX_POINTS);
@@ -47,12 +49,20 @@ pub fn flat(fused: &Fused, target: &'static Target, scratch: &[TensorType]) -> L
     } else {
         (1, 1, CPU_SPAN)
     };
+    // A division or a root has a branch for rare operands, and no back end moves a later load above that. The lane
+    // would then wait for memory twice.
+    let reads_first = target.has_lanes() && fused.loads_using(&[BATCH]).count() <= MAX_EARLY_LOADS;
     Writer::new(fused, target, lanes, scratch).launch([&count.div_ceil(span)], |writer, [workgroup]| {
         let positions =
             StridedLoop::new(count, &writer.lane, lanes, width, unroll).part(&workgroup, &span.into());
         positions.for_each(writer, |writer, pieces| {
             let points: Vec<_> =
                 pieces.iter().map(|piece| (point([(BATCH, &piece.position)]), None)).collect();
+            if reads_first {
+                for (at, _) in &points {
+                    writer.request(&fused.roots(), at);
+                }
+            }
             writer.write_outputs(|_| true, &points);
         });
     })
