@@ -1,7 +1,7 @@
 //! From fused groups to the buffers and steps of an executable. Each distinct group is scheduled once, and
 //! each distinct kernel is kept once, so the layers of a model share their code.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -58,8 +58,8 @@ pub fn constants(graph: &Graph) -> impl Iterator<Item = (NodeId, &Arc<Tensor>)> 
 
 pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     let graph = fusion.graph;
-    let groups = fusion.groups.iter().chain(fusion.copies.iter().map(|(_, copy)| copy));
-    let distinct: std::collections::HashSet<&Fused> = groups.map(|group| &group.fused).collect();
+    let all_groups = || fusion.groups.iter().chain(fusion.copies.iter().map(|(_, copy)| copy));
+    let distinct: HashSet<&Fused> = all_groups().map(|group| &group.fused).collect();
     let ways = |fused| rayon::join(|| schedule(fused, target), || blas::routes(fused, target));
     let schedules = distinct.into_par_iter().map(|fused| (fused, ways(fused))).collect();
     let lowered = Lowered {
@@ -81,49 +81,40 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target) -> Lowered {
     });
     let constants = constants(graph).zip(0..).map(|((id, _), number)| (id, Role::Constant(number)));
     for (id, role) in inputs.chain(constants) {
-        let buffer = lowerer.buffer(role, &graph[id].ty);
-        lowerer.lowered.homes.insert(id, buffer);
+        lowerer.home(id, role, &graph[id].ty);
     }
     let outputs = graph.outputs().iter().enumerate();
     let outputs: Vec<BufferId> =
         outputs.map(|(number, &id)| lowerer.buffer(Role::Output(number), &graph[id].ty)).collect();
-    let mut in_place: Vec<_> =
-        graph.outputs().iter().copied().zip(outputs.iter().copied()).map(Some).collect();
-    fusion.copies.iter().for_each(|(number, _)| in_place[*number] = None);
-    lowerer.lowered.homes.extend(in_place.into_iter().flatten());
+    let copied = HashSet::<usize>::from_iter(fusion.copies.iter().map(|&(number, _)| number));
+    for (number, &id) in graph.outputs().iter().enumerate().filter(|(number, _)| !copied.contains(number)) {
+        lowerer.lowered.homes.insert(id, outputs[number]);
+    }
 
-    let in_runs = fusion
-        .groups
-        .iter()
-        .filter(|group| !group.is_prepare)
-        .chain(fusion.copies.iter().map(|(_, copy)| copy));
-    let read_in_runs: std::collections::HashSet<NodeId> =
-        in_runs.flat_map(|group| group.reads.iter().copied()).collect();
+    // What is made at load is only kept if a run reads it.
+    let in_runs = all_groups().filter(|group| !group.is_prepare);
+    let read_in_runs: HashSet<NodeId> = in_runs.flat_map(|group| group.reads.iter().copied()).collect();
     for group in &fusion.groups {
-        let home = |&id: &NodeId| {
-            let role =
-                if group.is_prepare && read_in_runs.contains(&id) { Role::Prepared } else { Role::Temporary };
-            let buffer = lowerer
-                .lowered
-                .homes
-                .get(&id)
-                .copied()
-                .unwrap_or_else(|| lowerer.buffer(role, &graph[id].ty));
-            lowerer.lowered.homes.insert(id, buffer);
-            buffer
-        };
-        let writes = group.writes.iter().map(home).collect();
+        let mut writes = Vec::new();
+        for &id in &group.writes {
+            let is_kept = group.is_prepare && read_in_runs.contains(&id);
+            let role = if is_kept { Role::Prepared } else { Role::Temporary };
+            writes.push(lowerer.home(id, role, &graph[id].ty));
+        }
         lowerer.append(group, writes);
     }
-    fusion.copies.iter().for_each(|(number, copy)| lowerer.append(copy, vec![outputs[*number]]));
+    for (number, copy) in &fusion.copies {
+        lowerer.append(copy, vec![outputs[*number]]);
+    }
     lowerer.lowered
 }
 
 struct Lowerer<'a> {
     graph: &'a Graph,
     lowered: Lowered,
-    /// Our own kernels for each group, and the routes through a library.
+    /// Our own kernels for each group, and the routes through a BLAS library.
     schedules: &'a HashMap<&'a Fused, (Schedule, Vec<LibraryRoute>)>,
+    /// The place of each distinct kernel in the executable.
     numbers: HashMap<&'a Kernel, usize>,
     /// Those of the group that is being appended.
     launch_notes: Vec<LaunchNote>,
@@ -135,6 +126,17 @@ impl<'a> Lowerer<'a> {
         BufferId(self.lowered.buffers.len() - 1)
     }
 
+    /// The buffer of a node. If it has none yet, it gets a new one with this role.
+    fn home(&mut self, id: NodeId, role: Role, ty: &TensorType) -> BufferId {
+        if let Some(&buffer) = self.lowered.homes.get(&id) {
+            return buffer;
+        }
+        let buffer = self.buffer(role, ty);
+        self.lowered.homes.insert(id, buffer);
+        buffer
+    }
+
+    /// Adds a group's steps, after those so far.
     fn append(&mut self, group: &Group, mut writes: Vec<BufferId>) {
         let flag = TensorType { dtype: DType::U32, shape: Vec::new() };
         for message in &group.fused.faults {
@@ -143,7 +145,7 @@ impl<'a> Lowerer<'a> {
             writes.push(flag);
         }
         let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
-        // An input must keep its contents for as long as they are read.
+        // A scatter may update an input in place only if no later group reads that input.
         let Lowered { buffers, updates, .. } = &mut self.lowered;
         updates.retain(|update| !reads.contains(&update.input));
         if let Some((input, output)) = group.fused.updated_read().map(|read| (reads[read], writes[0]))
@@ -182,8 +184,8 @@ impl<'a> Lowerer<'a> {
                     steps: self.steps(&route.schedule, fused, reads, writes),
                 };
                 let mut routes: Vec<Route> = routes.iter().map(route).collect();
-                let for_libraries = self.schedules[fused].1.iter();
-                routes.extend(for_libraries.map(|route| self.library_route(route, [reads, writes].concat())));
+                let through_blas = self.schedules[fused].1.iter();
+                routes.extend(through_blas.map(|route| self.blas_route(route, [reads, writes].concat())));
                 vec![Step::RoutedGemm(Box::new(RoutedGemm {
                     shape: blas::shape(fused),
                     count: fused.contractions().count(),
@@ -216,7 +218,7 @@ impl<'a> Lowerer<'a> {
     }
 
     /// `buffers` are the group's reads, writes and faults.
-    fn library_route(&mut self, route: &'a LibraryRoute, mut buffers: Vec<BufferId>) -> Route {
+    fn blas_route(&mut self, route: &'a LibraryRoute, mut buffers: Vec<BufferId>) -> Route {
         buffers.extend(route.temporaries.iter().map(|ty| self.buffer(Role::Temporary, ty)));
         let real = |ids: &[BufferId]| Vec::from_iter(ids.iter().map(|id| buffers[id.0]));
         let (mut steps, mut stage) = (Vec::new(), "prologue");

@@ -11,7 +11,8 @@ use super::{
     AXES, BATCH, COLUMN, DEPTH, Domain, Entry, Formula, FormulaId, Fused, INNER, ROW, Refusal, Region,
 };
 
-/// A reduction over no more elements than this may be written out as element-wise work.
+/// A reduction over no more elements than this may be unrolled into element-wise work. It covers the
+/// coordinates of a point and the colours of a pixel, which are too few to share among lanes.
 const MAX_UNROLLED_EXTENT: i64 = 8;
 /// Bounds a kernel's compile time.
 pub const MAX_INSTRUCTIONS: usize = 1500;
@@ -27,7 +28,9 @@ pub fn pick(shape: &[Expr], axes: &[usize]) -> Vec<Expr> {
 /// The index in `shape` that has `kept` on the other axes, and on `axes` their index of `position`.
 pub fn interleave(kept: &[Expr], position: &Expr, shape: &[Expr], axes: &[usize]) -> Vec<Expr> {
     let mut index = kept.to_vec();
-    axes.iter().zip(unflatten(position, &pick(shape, axes))).for_each(|(&axis, at)| index.insert(axis, at));
+    for (&axis, at) in axes.iter().zip(unflatten(position, &pick(shape, axes))) {
+        index.insert(axis, at);
+    }
     index
 }
 
@@ -192,14 +195,14 @@ impl<'a> Tracer<'a> {
     }
 
     /// Whether a node is a multiplication that can go unrounded into the addition that uses it. With a second
-    /// use, the rounded and the unrounded product could meet and fail to cancel.
+    /// use, its rounded and its unrounded result could meet and fail to cancel.
     fn can_fuse_into_add(&self, id: NodeId) -> bool {
         let Node { op, ty } = self.node(id);
         let is_multiply = matches!(op, Op::Map(MapOp::Mul, _)) && matches!(ty.dtype, DType::F32 | DType::F64);
         is_multiply && (self.region.has_one_use)(id) && !(self.region.is_loaded)(id)
     }
 
-    /// The product of the query of a row with the key of a depth.
+    /// An attention's score: the dot product of the query at `ROW` with the key at `DEPTH`.
     fn visit_score(
         &mut self,
         [left, right]: [NodeId; 2],
@@ -227,8 +230,8 @@ impl<'a> Tracer<'a> {
     fn visit_map(&mut self, op: MapOp, operands: &[NodeId], index: &[Expr]) -> Result<Formula, Refusal> {
         let dtype = self.node(operands[0]).ty.dtype;
         let may_contract = self.region.permissions.contraction && matches!(op, MapOp::Add | MapOp::Sub);
-        let product = operands.iter().position(|&id| may_contract && self.can_fuse_into_add(id));
-        let Some(side) = product else {
+        let multiply = operands.iter().position(|&id| may_contract && self.can_fuse_into_add(id));
+        let Some(side) = multiply else {
             return Ok(Formula::Map(
                 op,
                 operands.iter().map(|&id| self.visit(id, index)).collect::<Result<_, _>>()?,
@@ -261,8 +264,9 @@ impl<'a> Tracer<'a> {
                 &mut |leaf: &Atom| matches!(leaf, Atom::Variable(id, _) if !own.contains(&(*id as usize)));
             !index.iter().any(|at| at.any_leaf(is_foreign))
         };
-        // It keeps its exponent apart, which only the reduce schedule does.
+        // A product of floats keeps its exponent apart, which only the reduce schedule does.
         let is_float_product = op == ReduceOp::Product && ty.dtype.is_float();
+        // The variable that this domain's reductions run along, and whether this one is reached in its own row.
         let along = match self.fused.domain {
             Domain::Reduce => Some((COLUMN, is_within(&[ROW]))),
             _ if is_float_product => None,
@@ -311,7 +315,8 @@ impl<'a> Tracer<'a> {
         Ok(self.cast(total, ty.dtype))
     }
 
-    /// A reduction rounds otherwise when it is written out. It must have one value, or `s == max(s)` could hold nowhere.
+    /// Refuses a kernel that would both unroll a reduction and sweep it. The two round differently, and a node must
+    /// have one value, or `s == max(s)` could hold nowhere.
     fn keep_order(&mut self, id: NodeId, op: ReduceOp, is_unrolled: bool) -> Result<(), Refusal> {
         let rounds = self.node(id).ty.dtype.is_float() && matches!(op, ReduceOp::Sum | ReduceOp::Product);
         match rounds && *self.is_unrolled.entry(id).or_insert(is_unrolled) != is_unrolled {

@@ -1,9 +1,10 @@
 //! Chooses the order in which the tensors between convolutions are stored: with their channels last.
 //!
-//! A convolution is written `weights @ windows`, which gives channels first. There each lane gathers the elements
-//! of a window one by one. Turned round, as `windows.T @ weights.T` with the channel as the depth's fastest
-//! part, both operands are read in whole vectors. The maps and reductions that follow keep the order of what they
-//! read, and every node is shown to its users through a view, so the graph means what it did.
+//! A convolution is written as an implicit GEMM, `weights @ windows`, where `windows` is a view of the image. That
+//! gives channels first (NCHW), where each lane gathers the elements of a window one by one. Transposed, as
+//! `windows.T @ weights.T` with the channel as the depth's fastest part, it gives channels last (NHWC), and both
+//! operands are read in whole vectors. The maps and reductions that follow keep the layout of what they read, and
+//! every node is shown to its users through a view, so the graph means what it did.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -16,8 +17,12 @@ use crate::permissions::Permissions;
 
 type Built = Result<NodeId, GraphError>;
 
-/// The most elements of one channel's window for which the depth is reordered.
+/// The most elements of one channel's window for which the depth is reordered. It bounds the search for the
+/// window's size, and allows filters of nearly 32 by 32.
 const MAX_WINDOW: i64 = 1024;
+/// How many views may lie between a node and the stored one that it shows. The builder merges most views of views,
+/// so chains are short: padded ones stay apart.
+const MAX_VIEWS: usize = 3;
 
 /// The same graph, with its tensors in the layouts that suit it.
 pub fn choose(graph: Graph, permissions: Permissions) -> Graph {
@@ -27,6 +32,7 @@ pub fn choose(graph: Graph, permissions: Permissions) -> Graph {
 /// The graph with channels last, if it has a convolution that feeds another.
 fn channels_last(graph: &Graph) -> Option<Graph> {
     let known = graph.known_at_load();
+    // Whether a GEMM has one matrix of weights on its left, for the whole batch, and none on its right.
     let has_weights = |id: NodeId| {
         let Op::Contract { left, right } = graph[id].op else { return false };
         let (ty, rank) = (&graph[left].ty, graph[left].ty.rank());
@@ -41,58 +47,59 @@ fn channels_last(graph: &Graph) -> Option<Graph> {
         };
         is_matrix && rank >= graph[right].ty.rank() && !known[right.index()]
     };
-    let mut feeds_product = HashSet::new();
+    let mut feeds_gemm = HashSet::new();
     for (id, node) in graph.nodes().rev() {
         match &node.op {
-            Op::Contract { right, .. } if has_weights(id) => _ = feeds_product.insert(*right),
-            Op::Map(..) | Op::View { .. } | Op::Reduce { .. } if feeds_product.contains(&id) => {
-                feeds_product.extend(node.op.operands());
+            Op::Contract { right, .. } if has_weights(id) => {
+                feeds_gemm.insert(*right);
+            }
+            Op::Map(..) | Op::View { .. } | Op::Reduce { .. } if feeds_gemm.contains(&id) => {
+                feeds_gemm.extend(node.op.operands());
             }
             _ => {}
         }
     }
-    let starts = |id| {
-        has_weights(id) && feeds_product.contains(&id) && is_windowed(&graph[graph[id].op.operands()[1]])
-    };
+    let starts =
+        |id| has_weights(id) && feeds_gemm.contains(&id) && is_windowed(&graph[graph[id].op.operands()[1]]);
     graph.nodes().find(|&(id, _)| starts(id))?;
 
-    let mut layout = Layout { builder: rewrite::builder_for(graph).ok()?, reordered: HashSet::new() };
+    let mut reorderer = Reorderer { builder: rewrite::builder_for(graph).ok()?, reordered: HashSet::new() };
     let mut built: Vec<NodeId> = Vec::new();
     for (id, Node { op, ty }) in graph.nodes() {
         let node = Node { op: op.with_operands(|operand| built[operand.index()]), ty: ty.clone() };
-        layout.builder.stand_for(graph, id);
+        reorderer.builder.stand_for(graph, id);
         let added = match node.op {
             Op::Contract { left, right }
-                if starts(id) || has_weights(id) && layout.strides(right).is_some() =>
+                if starts(id) || has_weights(id) && reorderer.strides(right).is_some() =>
             {
-                layout.turned_product(left, right, ty)
+                reorderer.transposed_gemm(left, right, ty)
             }
-            _ => layout.following(node),
+            _ => reorderer.following(node),
         };
         // A form that is past one of the graph's limits is no improvement.
         built.push(added.ok()?);
     }
     let outputs = graph.signature().outputs.iter().zip(graph.outputs());
-    Some(layout.builder.finish_open(outputs.map(|(output, id)| (output.name.as_str(), built[id.index()]))))
+    Some(reorderer.builder.finish_open(outputs.map(|(output, id)| (output.name.as_str(), built[id.index()]))))
 }
 
-/// Whether a matrix's rows and columns both move along one axis of what it shows.
+/// Whether a matrix is a view of sliding windows: its rows and its columns both move along one axis of its source.
 fn is_windowed(Node { op, ty }: &Node) -> bool {
     let last = ty.rank() as u32 - 1;
     matches!(op, Op::View { index, .. } if index.iter().any(|at| at.uses_variable(last - 1) && at.uses_variable(last)))
 }
 
-struct Layout {
+struct Reorderer {
     builder: Builder,
     /// The nodes that are stored in an order of our choosing.
     reordered: HashSet<NodeId>,
 }
 
-impl Layout {
+impl Reorderer {
     /// How far a step along an axis of `id` goes in memory, if it is a view of a reordered node.
     fn strides(&self, mut id: NodeId) -> Option<impl Fn(usize, i64) -> u64 + use<>> {
         let mut at = axes(&self.builder.ty(id).shape);
-        for _ in 0..3 {
+        for _ in 0..MAX_VIEWS {
             let Op::View { source, index, .. } = &self.builder.node(id).op else { break };
             (id, at) = (*source, index.iter().map(|inner| inner.at(&at)).collect());
         }
@@ -150,18 +157,22 @@ impl Layout {
     }
 
     /// `weights @ windows`, stored as `windows.T @ weights.T`.
-    fn turned_product(&mut self, weights: NodeId, windows: NodeId, ty: &TensorType) -> Built {
+    fn transposed_gemm(&mut self, weights: NodeId, windows: NodeId, ty: &TensorType) -> Built {
         let [batch @ .., filters, places] = &ty.shape[..] else { unreachable!("it is a matrix") };
         // The windows may lack the axes of a batch of one.
         let (axis, own) = (batch.len(), self.builder.ty(windows).rank() - 2);
         let depth = self.builder.ty(windows).shape[own].clone();
-        // The step along the depth that leads to the neighbour in memory.
+        // The window's size is the step along the depth that leads to the next channel, the neighbour in memory.
         let window = self.strides(windows).and_then(|stride| {
             (1..depth.high().min(MAX_WINDOW))
                 .find(|&step| depth.is_multiple_of(step) && stride(own, step) == 1)
         });
         let (window, channels) = window.map_or((1, depth.clone()), |window| (window, &depth / window));
-        let old_depth = |at: &Expr| at % &channels * window + at / &channels;
+        // The depth was written as [channels, window], and becomes [window, channels].
+        let old_depth = |at: &Expr| {
+            let (place_in_window, channel) = (at / &channels, at % &channels);
+            channel * window + place_in_window
+        };
 
         let rows = [batch, &[places.clone(), depth.clone()]].concat();
         let left = self.builder.view(windows, &rows, None, |at| {
@@ -177,7 +188,7 @@ impl Layout {
             index.iter().map(|inner| inner.at(&at)).collect()
         })?;
         if window > 1 {
-            // A view is never stored, but work on weights is, at load.
+            // Multiplying by 1 has the reordered weights stored: a view never is, but work on weights is, at load.
             let one = self.builder.fill(Scalar::from_i128(self.builder.ty(source).dtype, 1), &matrix)?;
             packed = self.builder.map(MapOp::Mul, &[packed, one])?;
         }

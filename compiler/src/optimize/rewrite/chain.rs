@@ -1,4 +1,4 @@
-//! Puts a chain of products in the order with the fewest multiply-adds.
+//! Puts a chain of GEMMs in the order with the fewest multiply-adds: the matrix-chain problem.
 //!
 //! The chain is first written as in an einsum, with a label on each axis of each factor. That makes
 //! vectors, transposes and batches all alike. A dynamic program then finds the best brackets.
@@ -8,11 +8,11 @@ use wavefuse_ir::index::axes;
 use wavefuse_ir::{DType, Expr};
 
 use super::cost::RUNS_PER_LOAD;
-use super::egraph::{EGraph, Term, cast, contract, find, type_of, view};
+use super::egraph::{EGraph, ENode, cast, contract, find, type_of, view};
 
 /// A longer chain is ordered in parts, as the search takes cubic time.
 const MAX_FACTORS: usize = 64;
-/// A product of weights is made at load and kept beside them. One with more than this share of their bytes counts
+/// A GEMM of weights is made at load and kept beside them. One with more than this share of their bytes counts
 /// as a second copy of the model.
 const MAX_SHARE_OF_WEIGHTS: f64 = 0.125;
 
@@ -33,18 +33,18 @@ pub fn partial_dtype(egraph: &EGraph, dtype: DType) -> Option<DType> {
 }
 
 /// Reorders the GEMMs that end in this one. Sums are grouped and rounded differently, and other partial
-/// products are stored, in the type that [`partial_dtype`] gives.
-pub fn order_chain(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
-    let operands = term.as_product(egraph).filter(|_| !egraph[class].data.is_ordered)?;
-    let dtype = partial_dtype(egraph, term.ty.dtype)?;
+/// results are stored, in the type that [`partial_dtype`] gives.
+pub fn order_chain(egraph: &mut EGraph, class: Id, enode: &ENode) -> Option<Id> {
+    let operands = enode.as_gemm(egraph).filter(|_| !egraph[class].data.is_ordered)?;
+    let dtype = partial_dtype(egraph, enode.ty.dtype)?;
     egraph[class].data.is_ordered = true;
-    let ordered = ordered_product(egraph, operands, [true; 2], dtype)?;
-    Some(cast(egraph, ordered, term.ty.dtype))
+    let ordered = ordered_gemm(egraph, operands, [true; 2], dtype)?;
+    Some(cast(egraph, ordered, enode.ty.dtype))
 }
 
-/// The product of `operands` in the best order, taking apart those that `may_split`, with partial products
+/// The GEMM of `operands` in the best order, taking apart those that `may_split`, with partial results
 /// of `dtype`. Gives nothing if there is no other order.
-pub fn ordered_product(
+pub fn ordered_gemm(
     egraph: &mut EGraph,
     operands: [Id; 2],
     may_split: [bool; 2],
@@ -52,16 +52,16 @@ pub fn ordered_product(
 ) -> Option<Id> {
     let [left, right] = operands.map(|operand| type_of(egraph, operand));
     let is_whole = may_split == [true; 2];
-    let mut chain = Chain { egraph, dtype, is_whole, extents: Vec::new(), products: 0, most_symbolic: 0 };
+    let mut chain = Chain { egraph, dtype, is_whole, extents: Vec::new(), gemms: 0, most_symbolic: 0 };
     let shape = left.shape[..left.rank() - 1].iter().chain(right.shape.last());
     let result: Vec<Label> = shape.map(|extent| chain.label(extent)).collect();
-    let factors = chain.split_product(operands, &result, may_split);
+    let factors = chain.split_gemm(operands, &result, may_split);
     if factors.len() < 3 {
         return None;
     }
     let plan = chain.plan(&factors, set_of(&result))?;
-    let product = chain.build(&factors, &plan, 0, factors.len() - 1);
-    Some(chain.arrange(&product, &result))
+    let gemm = chain.build(&factors, &plan, 0, factors.len() - 1);
+    Some(chain.arrange(&gemm, &result))
 }
 
 #[derive(Clone)]
@@ -87,7 +87,7 @@ struct Chain<'a> {
     is_whole: bool,
     /// The extent of each label.
     extents: Vec<Expr>,
-    products: usize,
+    gemms: usize,
     /// The most symbolic axes that a tensor of the given chain has.
     most_symbolic: u32,
 }
@@ -113,21 +113,16 @@ impl Chain<'_> {
         self.most_symbolic = self.most_symbolic.max((set_of(labels) & self.symbolic_labels()).count_ones());
     }
 
-    /// The factors of a product whose axes have `labels`, with those that meet side by side.
-    fn split_product(
-        &mut self,
-        [left, right]: [Id; 2],
-        labels: &[Label],
-        may_split: [bool; 2],
-    ) -> Vec<Factor> {
-        self.products += 1;
+    /// The factors of a GEMM whose axes have `labels`, with those that meet side by side.
+    fn split_gemm(&mut self, [left, right]: [Id; 2], labels: &[Label], may_split: [bool; 2]) -> Vec<Factor> {
+        self.gemms += 1;
         self.note_symbolic(labels);
         let matrix = type_of(self.egraph, right);
         let (batch, last) = (matrix.rank() - 2, labels.len() - 1);
         let depth = self.label(&matrix.shape[batch]);
         let mut left = self.split(left, [&labels[..last], &[depth]].concat(), may_split[0]);
         let mut right = self.split(right, [&labels[..batch], &[depth, labels[last]]].concat(), may_split[1]);
-        // A transposed product has its factors the other way round.
+        // A transposed GEMM has its factors the other way round.
         let meets = |factor: &Factor| set_of(&factor.labels) & set_of(&[depth]) != 0;
         if meets(&left[0]) && !meets(&left[left.len() - 1]) {
             left.reverse();
@@ -144,15 +139,15 @@ impl Chain<'_> {
         let mut factor = Factor { class, labels };
         for _ in 0..MAX_VIEWS {
             may_split &= self.egraph[factor.class].data.uses <= 1;
-            match find(self.egraph, factor.class, |term| self.behind_view(term, &factor.labels)) {
+            match find(self.egraph, factor.class, |enode| self.behind_view(enode, &factor.labels)) {
                 Some(source) => factor = source,
                 None => break,
             }
         }
-        match find(self.egraph, factor.class, |term| term.as_product(self.egraph)) {
-            Some(operands) if may_split && self.products + 1 < MAX_FACTORS => {
+        match find(self.egraph, factor.class, |enode| enode.as_gemm(self.egraph)) {
+            Some(operands) if may_split && self.gemms + 1 < MAX_FACTORS => {
                 self.egraph[factor.class].data.is_ordered |= self.is_whole;
-                self.split_product(operands, &factor.labels, [true; 2])
+                self.split_gemm(operands, &factor.labels, [true; 2])
             }
             _ => {
                 self.note_symbolic(&factor.labels);
@@ -162,9 +157,9 @@ impl Chain<'_> {
     }
 
     /// The source of a view that only permutes and broadcasts whole axes.
-    fn behind_view(&self, term: &Term, labels: &[Label]) -> Option<Factor> {
-        let (class, index) = term.as_view()?;
-        let mut unused: Vec<_> = axes(&term.ty.shape).into_iter().zip(&term.ty.shape).zip(labels).collect();
+    fn behind_view(&self, enode: &ENode, labels: &[Label]) -> Option<Factor> {
+        let (class, index) = enode.as_view()?;
+        let mut unused: Vec<_> = axes(&enode.ty.shape).into_iter().zip(&enode.ty.shape).zip(labels).collect();
         let label = |(at, extent): (&Expr, &Expr)| {
             if extent.as_constant() == Some(1) {
                 return Some(None);
@@ -188,6 +183,7 @@ impl Chain<'_> {
             return None;
         }
         let estimates: Vec<f64> = self.extents.iter().map(Expr::estimate).collect();
+        // The elements of a tensor with these labels. Each `rest` lacks the lowest label of the one before.
         let volume = |set: Labels| {
             let rests = std::iter::successors(Some(set), |rest| Some(rest & rest.wrapping_sub(1)));
             rests
@@ -205,10 +201,10 @@ impl Chain<'_> {
                 known_at_load &= self.egraph[factors[last].class].data.known_at_load;
                 given_bytes += self.egraph[factors[last].class].data.footprint_bytes;
                 let share = if known_at_load { 1.0 / RUNS_PER_LOAD } else { 1.0 };
-                let kept =
-                    union(&sets[first..=last]) & (result | union(&sets[..first]) | union(&sets[last + 1..]));
+                let needed_outside = result | union(&sets[..first]) | union(&sets[last + 1..]);
+                let kept = union(&sets[first..=last]) & needed_outside;
                 let mut best = Run { kept, multiply_adds: f64::INFINITY, split: first };
-                // A symbol's size is a guess, so no partial product may grow faster than the given ones.
+                // A symbol's size is a guess, so no partial result may grow faster than the given ones.
                 let grows_slowly = (kept & symbolic).count_ones() <= self.most_symbolic;
                 let is_copy = known_at_load
                     && volume(kept) * self.dtype.bytes() as f64 > MAX_SHARE_OF_WEIGHTS * given_bytes;
@@ -218,7 +214,9 @@ impl Chain<'_> {
                     let (left, right) = (runs[first][split], runs[split + 1][last]);
                     let all = left.kept | right.kept;
                     let multiply_adds = left.multiply_adds + right.multiply_adds + share * volume(all);
-                    if multiply_adds < best.multiply_adds && (all & !kept).count_ones() <= 1 {
+                    // A contraction sums along one axis at most.
+                    let summed = all & !kept;
+                    if multiply_adds < best.multiply_adds && summed.count_ones() <= 1 {
                         best = Run { kept, multiply_adds, split };
                     }
                 }

@@ -1,11 +1,11 @@
-//! What a term costs on a GPU, as the bytes that could be moved in the same time.
+//! What an e-node costs on a GPU, as the bytes that could be moved in the same time.
 //!
 //! Memory traffic and arithmetic are added, not overlapped, so that a saving in either always counts.
 
 use egg::Id;
 use wavefuse_ir::{MapOp, TensorType};
 
-use super::egraph::{EGraph, Operator, Term};
+use super::egraph::{EGraph, ENode, Operator};
 
 /// Whole numbers, so that adding a cost and taking it away again leaves no trace.
 pub type Cost = i128;
@@ -17,12 +17,12 @@ const LAUNCH_BYTES: f64 = 65536.0;
 /// The balance of arithmetic and memory for four-byte elements. Twice the width has half the rate.
 const MULTIPLY_ADDS_PER_BYTE: f64 = 8.0;
 /// The same for narrower ones, which have matrix instructions. These are 4 (RDNA 3) to 15 (H100) times as fast as
-/// f32, so a chain whose partial products are held in f32 must save that much.
+/// f32, so a chain whose partial results are held in f32 must save that much.
 const NARROW_MULTIPLY_ADDS_PER_BYTE: f64 = 64.0;
 /// The share of a map's traffic that is left after fusion.
 const UNFUSED_SHARE: f64 = 0.25;
 /// Keeps the sum over any graph far inside a [`Cost`].
-const MAX_TERM_COST: f64 = 1e30;
+const MAX_ENODE_COST: f64 = 1e30;
 
 fn elements(ty: &TensorType) -> f64 {
     ty.shape.iter().map(|extent| extent.estimate().max(1.0)).product()
@@ -32,8 +32,8 @@ pub fn bytes(ty: &TensorType) -> f64 {
     elements(ty) * ty.dtype.bytes() as f64
 }
 
-/// The cost of a term of `class`, without that of its operands.
-pub fn of_term(egraph: &EGraph, class: Id, Term { operator, operands, ty }: &Term) -> Cost {
+/// The cost of an e-node of `class`, without that of its operands.
+pub fn of_enode(egraph: &EGraph, class: Id, ENode { operator, operands, ty }: &ENode) -> Cost {
     let traffic =
         bytes(ty) + operands.iter().map(|&operand| egraph[operand].data.footprint_bytes).sum::<f64>();
     let cost = match operator {
@@ -53,5 +53,5 @@ pub fn of_term(egraph: &EGraph, class: Id, Term { operator, operands, ty }: &Ter
         }
     };
     let runs = if egraph[class].data.known_at_load { 1.0 } else { RUNS_PER_LOAD };
-    (cost * runs).min(MAX_TERM_COST).ceil() as Cost
+    (cost * runs).min(MAX_ENODE_COST).ceil() as Cost
 }

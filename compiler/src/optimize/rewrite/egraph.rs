@@ -1,4 +1,4 @@
-//! The e-graph's language and analysis, the way from a graph into it, and the terms that rules add.
+//! The e-graph's language and analysis, the way from a graph into it, and the e-nodes that rules add.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,12 +10,13 @@ use wavefuse_ir::{DType, Expr, Graph, MapOp, Node, NodeId, Op, Scalar, TensorTyp
 use super::cost::{self, Cost};
 use crate::permissions::Permissions;
 
-pub type EGraph = egg::EGraph<Term, Analysis>;
+pub type EGraph = egg::EGraph<ENode, Analysis>;
 
-/// Rules look at no more terms of one class than this.
-const MAX_TERMS_SEEN: usize = 6;
+/// Rules look at no more e-nodes of one class than this, as a rule that looks several classes deep tries
+/// each combination of them.
+const MAX_ENODES_SEEN: usize = 6;
 
-/// What a term does with its operands.
+/// What an e-node does with its operands.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Operator {
     /// What this node of the graph does. No rule looks inside.
@@ -28,15 +29,15 @@ pub enum Operator {
     Contract,
 }
 
-/// An e-node: a node of a graph whose operands are classes of equal values.
+/// A node of a graph whose operands are classes of equal values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Term {
+pub struct ENode {
     pub operands: Vec<Id>,
     pub operator: Operator,
     pub ty: Arc<TensorType>,
 }
 
-impl Term {
+impl ENode {
     /// The operator and operands, if this is a map of `N` operands.
     pub fn as_map<const N: usize>(&self) -> Option<(MapOp, [Id; N])> {
         let Operator::Map(op) = self.operator else { return None };
@@ -51,14 +52,14 @@ impl Term {
 
     /// The operands, if this is a contraction in their own type. A widened one does not round or wrap
     /// as its operands do, so nothing may move between the two.
-    pub fn as_product(&self, egraph: &EGraph) -> Option<[Id; 2]> {
-        let is_product =
+    pub fn as_gemm(&self, egraph: &EGraph) -> Option<[Id; 2]> {
+        let is_gemm =
             self.operator == Operator::Contract && egraph[self.operands[0]].data.ty.dtype == self.ty.dtype;
-        is_product.then(|| [self.operands[0], self.operands[1]])
+        is_gemm.then(|| [self.operands[0], self.operands[1]])
     }
 }
 
-impl egg::Language for Term {
+impl egg::Language for ENode {
     type Discriminant = std::mem::Discriminant<Operator>;
 
     fn discriminant(&self) -> Self::Discriminant {
@@ -92,7 +93,7 @@ pub struct Facts {
     pub footprint_bytes: f64,
     /// How often the graph uses it. Taking apart a value that is used elsewhere saves nothing.
     pub uses: usize,
-    /// Whether it is part of a chain of products that was already put in order.
+    /// Whether it is part of a chain of GEMMs that was already put in order.
     pub is_ordered: bool,
 }
 
@@ -103,10 +104,10 @@ pub struct Analysis {
     pub permissions: Permissions,
 }
 
-impl egg::Analysis<Term> for Analysis {
+impl egg::Analysis<ENode> for Analysis {
     type Data = Facts;
 
-    fn make(egraph: &mut EGraph, Term { operator, operands, ty }: &Term, _: Id) -> Facts {
+    fn make(egraph: &mut EGraph, ENode { operator, operands, ty }: &ENode, _: Id) -> Facts {
         let index = if let Operator::View(index) = operator { index.as_slice() } else { &[] };
         let mut symbols = ty.shape.iter().chain(index).flat_map(Expr::symbols);
         let bytes = cost::bytes(ty);
@@ -131,7 +132,8 @@ impl egg::Analysis<Term> for Analysis {
         }
     }
 
-    /// Users are not told of what changes here: it only guides rules, and the next pass derives it anew.
+    /// egg is told that nothing changed, so it does not update the classes that use this one. The facts only guide
+    /// rules, and the next e-graph derives them anew.
     fn merge(&mut self, kept: &mut Facts, other: Facts) -> DidMerge {
         assert_eq!(kept.ty, other.ty, "a rule keeps the type");
         kept.uses += other.uses;
@@ -175,8 +177,10 @@ impl Loaded {
                 Op::Contract { .. } => Operator::Contract,
                 _ => Operator::Opaque(id),
             };
-            operands.iter().for_each(|&operand| egraph[operand].data.uses += 1);
-            let class = egraph.add(Term { operator, operands, ty: Arc::new(ty.clone()) });
+            for &operand in &operands {
+                egraph[operand].data.uses += 1;
+            }
+            let class = egraph.add(ENode { operator, operands, ty: Arc::new(ty.clone()) });
             let facts = &mut egraph[class].data;
             facts.known_at_load = known_at_load;
             match op {
@@ -186,24 +190,26 @@ impl Loaded {
                 Op::Iota(_) => facts.footprint_bytes = 0.0,
                 _ => {}
             }
-            cost += cost::of_term(&egraph, class, egraph.id_to_node(class));
+            cost += cost::of_enode(&egraph, class, egraph.id_to_node(class));
             classes.push(class);
         }
         let outputs = Vec::from_iter(graph.outputs().iter().map(|output| classes[output.index()]));
-        outputs.iter().for_each(|&output| egraph[output].data.uses += 1);
+        for &output in &outputs {
+            egraph[output].data.uses += 1;
+        }
         egraph.rebuild();
         Self { egraph, classes, outputs, cost }
     }
 }
 
-/// The terms of a class that rules look at.
-pub fn terms(egraph: &EGraph, class: Id) -> Vec<Term> {
-    egraph[class].iter().take(MAX_TERMS_SEEN).cloned().collect()
+/// The e-nodes of a class that rules look at.
+pub fn enodes(egraph: &EGraph, class: Id) -> Vec<ENode> {
+    egraph[class].iter().take(MAX_ENODES_SEEN).cloned().collect()
 }
 
-/// The first answer that `matcher` gives for a term of the class.
-pub fn find<T>(egraph: &EGraph, class: Id, matcher: impl FnMut(&Term) -> Option<T>) -> Option<T> {
-    egraph[class].iter().take(MAX_TERMS_SEEN).find_map(matcher)
+/// The first answer that `matcher` gives for an e-node of the class.
+pub fn find<T>(egraph: &EGraph, class: Id, matcher: impl FnMut(&ENode) -> Option<T>) -> Option<T> {
+    egraph[class].iter().take(MAX_ENODES_SEEN).find_map(matcher)
 }
 
 pub fn type_of(egraph: &EGraph, class: Id) -> Arc<TensorType> {
@@ -212,13 +218,13 @@ pub fn type_of(egraph: &EGraph, class: Id) -> Arc<TensorType> {
 
 pub fn number(egraph: &mut EGraph, value: Scalar) -> Id {
     let ty = Arc::new(TensorType { dtype: value.dtype(), shape: Vec::new() });
-    egraph.add(Term { operator: Operator::Number(value), operands: Vec::new(), ty })
+    egraph.add(ENode { operator: Operator::Number(value), operands: Vec::new(), ty })
 }
 
 /// A map whose result has the type of its last operand.
 pub fn map(egraph: &mut EGraph, op: MapOp, operands: &[Id]) -> Id {
     let ty = type_of(egraph, operands[operands.len() - 1]);
-    egraph.add(Term { operator: Operator::Map(op), operands: operands.to_vec(), ty })
+    egraph.add(ENode { operator: Operator::Map(op), operands: operands.to_vec(), ty })
 }
 
 pub fn cast(egraph: &mut EGraph, source: Id, dtype: DType) -> Id {
@@ -227,7 +233,7 @@ pub fn cast(egraph: &mut EGraph, source: Id, dtype: DType) -> Id {
         return source;
     }
     let ty = Arc::new(TensorType::new(dtype, &from.shape));
-    egraph.add(Term { operator: Operator::Map(MapOp::Cast(dtype)), operands: vec![source], ty })
+    egraph.add(ENode { operator: Operator::Map(MapOp::Cast(dtype)), operands: vec![source], ty })
 }
 
 pub fn view(egraph: &mut EGraph, source: Id, shape: &[Expr], index: Vec<Expr>) -> Id {
@@ -236,7 +242,7 @@ pub fn view(egraph: &mut EGraph, source: Id, shape: &[Expr], index: Vec<Expr>) -
         return source;
     }
     let ty = Arc::new(TensorType::new(from.dtype, shape));
-    egraph.add(Term { operator: Operator::View(index), operands: vec![source], ty })
+    egraph.add(ENode { operator: Operator::View(index), operands: vec![source], ty })
 }
 
 /// A contraction whose result has `dtype`, which is each operand's type or the widened one.
@@ -247,5 +253,5 @@ pub fn contract(egraph: &mut EGraph, mut operands: [Id; 2], dtype: DType) -> Id 
     }
     let shape = left.shape[..left.rank() - 1].iter().chain(right.shape.last());
     let ty = Arc::new(TensorType::new(dtype, shape));
-    egraph.add(Term { operator: Operator::Contract, operands: operands.to_vec(), ty })
+    egraph.add(ENode { operator: Operator::Contract, operands: operands.to_vec(), ty })
 }

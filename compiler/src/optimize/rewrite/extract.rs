@@ -1,4 +1,4 @@
-//! From an e-graph to a graph: one term for each class, with a shared class paid for once.
+//! From an e-graph to a graph: one e-node for each class, with a shared class paid for once.
 //!
 //! The search starts from the graph that was loaded and changes one choice at a time. It counts each
 //! class's users, so it knows exactly what a change adds and frees, and takes only those that save.
@@ -9,11 +9,11 @@ use petgraph::visit::DfsPostOrder;
 use wavefuse_ir::{Graph, GraphError, Node, NodeId, Op};
 
 use super::cost::{self, Cost};
-use super::egraph::{EGraph, Loaded, Operator, Term};
+use super::egraph::{EGraph, ENode, Loaded, Operator};
 
-/// How often each class that is in use gets to change its term.
+/// How often each class that is in use gets to change its e-node. What is left is found from the next e-graph.
 const MAX_SWEEPS: usize = 3;
-/// The most classes that one change may bring in.
+/// The most classes that one change may bring in. This bounds the time that trying a change takes.
 const MAX_NEW_CLASSES: usize = 512;
 
 /// The cheapest graph that the search finds in an e-graph that was loaded from `graph`.
@@ -27,20 +27,20 @@ pub fn cheapest(loaded: &Loaded, graph: &Graph) -> Result<Graph, GraphError> {
     choices.build(graph, &loaded.classes)
 }
 
-/// A term for each class, with no cycle among them. Tables are indexed by canonical id.
+/// An e-node for each class, with no cycle among them. Tables are indexed by canonical id.
 struct Choices<'a> {
     egraph: &'a EGraph,
     outputs: Vec<Id>,
-    chosen: Vec<&'a Term>,
+    chosen: Vec<&'a ENode>,
     users: Vec<u32>,
 }
 
 impl<'a> Choices<'a> {
-    /// Chooses each class's oldest term: the loaded one if there is one, and its operands are older still.
+    /// Chooses each class's oldest e-node: the loaded one if there is one, and its operands are older still.
     fn new(Loaded { egraph, outputs, .. }: &'a Loaded) -> Self {
-        let mut chosen: Vec<&Term> = egraph.nodes().iter().collect();
-        for (id, term) in egraph.nodes().iter().enumerate().rev() {
-            chosen[usize::from(egraph.find(id.into()))] = term;
+        let mut chosen: Vec<&ENode> = egraph.nodes().iter().collect();
+        for (id, enode) in egraph.nodes().iter().enumerate().rev() {
+            chosen[usize::from(egraph.find(id.into()))] = enode;
         }
         let outputs: Vec<Id> = outputs.iter().map(|&output| egraph.find(output)).collect();
         let mut choices = Self { egraph, outputs: outputs.clone(), users: vec![0; chosen.len()], chosen };
@@ -48,9 +48,9 @@ impl<'a> Choices<'a> {
         choices
     }
 
-    fn operands(&self, term: &'a Term) -> impl Iterator<Item = Id> + use<'a> {
+    fn operands(&self, enode: &'a ENode) -> impl Iterator<Item = Id> + use<'a> {
         let egraph = self.egraph;
-        term.operands.iter().map(move |&operand| egraph.find(operand))
+        enode.operands.iter().map(move |&operand| egraph.find(operand))
     }
 
     /// Gives each class one user more (`change` is 1) or less (-1). Returns the cost of the classes that
@@ -58,25 +58,25 @@ impl<'a> Choices<'a> {
     fn count(&mut self, mut pending: Vec<Id>, change: i32) -> Cost {
         let mut cost = 0;
         while let Some(class) = pending.pop() {
-            let (users, term) = (&mut self.users[usize::from(class)], self.chosen[usize::from(class)]);
+            let (users, enode) = (&mut self.users[usize::from(class)], self.chosen[usize::from(class)]);
             let before = std::mem::replace(users, users.strict_add_signed(change));
             if before == 0 || *users == 0 {
-                cost += cost::of_term(self.egraph, class, term);
-                pending.extend(self.operands(term));
+                cost += cost::of_enode(self.egraph, class, enode);
+                pending.extend(self.operands(enode));
             }
         }
         cost
     }
 
-    /// Changes the term of a class that is in use, and returns how much the total grew.
-    fn switch(&mut self, class: Id, new: &'a Term) -> Cost {
+    /// Changes the e-node of a class that is in use, and returns how much the total grew.
+    fn switch(&mut self, class: Id, new: &'a ENode) -> Cost {
         let old = std::mem::replace(&mut self.chosen[usize::from(class)], new);
-        // Adding first stops the freeing at what both terms need.
-        let added = cost::of_term(self.egraph, class, new) + self.count(self.operands(new).collect(), 1);
-        added - cost::of_term(self.egraph, class, old) - self.count(self.operands(old).collect(), -1)
+        // Adding first stops the freeing at what both e-nodes need.
+        let added = cost::of_enode(self.egraph, class, new) + self.count(self.operands(new).collect(), 1);
+        added - cost::of_enode(self.egraph, class, old) - self.count(self.operands(old).collect(), -1)
     }
 
-    /// Tries every term of every class in use, operands first. Says whether any was better.
+    /// Tries every e-node of every class in use, operands first. Says whether any was better.
     fn sweep(&mut self) -> bool {
         let egraph = self.egraph;
         // A settled class needs only settled ones, so the search for a cycle can stop there.
@@ -84,11 +84,13 @@ impl<'a> Choices<'a> {
         let mut has_improved = false;
         for class in self.in_order() {
             let is_open = !is_settled[usize::from(class)] && self.users[usize::from(class)] > 0;
-            for term in egraph[class].iter().filter(|_| is_open && egraph[class].len() > 1) {
-                let Some(needed) = self.open_below(term, class, &is_settled) else { continue };
+            for enode in egraph[class].iter().filter(|_| is_open && egraph[class].len() > 1) {
+                let Some(needed) = self.open_below(enode, class, &is_settled) else { continue };
                 let old = self.chosen[usize::from(class)];
-                if self.switch(class, term) < 0 {
-                    needed.into_iter().for_each(|needed| is_settled[usize::from(needed)] = true);
+                if self.switch(class, enode) < 0 {
+                    for below in needed {
+                        is_settled[usize::from(below)] = true;
+                    }
                     has_improved = true;
                 } else {
                     self.switch(class, old);
@@ -99,10 +101,10 @@ impl<'a> Choices<'a> {
         has_improved
     }
 
-    /// The unsettled or unused classes that `term` needs, unless `class` is among them or they are too many.
+    /// The unsettled or unused classes that `enode` needs, unless `class` is among them or they are too many.
     /// An unused one can stand on a chain as long as the graph, which each try would count again.
-    fn open_below(&self, term: &'a Term, class: Id, is_settled: &[bool]) -> Option<Vec<Id>> {
-        let mut pending: Vec<Id> = self.operands(term).collect();
+    fn open_below(&self, enode: &'a ENode, class: Id, is_settled: &[bool]) -> Option<Vec<Id>> {
+        let mut pending: Vec<Id> = self.operands(enode).collect();
         let mut needed = Vec::new();
         while let Some(next) = pending.pop() {
             if next == class || needed.len() > MAX_NEW_CLASSES {
@@ -124,8 +126,8 @@ impl<'a> Choices<'a> {
         for _ in &self.chosen {
             uses.add_node(());
         }
-        for (class, &term) in self.chosen.iter().enumerate().filter(|&(class, _)| self.users[class] > 0) {
-            for operand in self.operands(term) {
+        for (class, &enode) in self.chosen.iter().enumerate().filter(|&(class, _)| self.users[class] > 0) {
+            for operand in self.operands(enode) {
                 uses.add_edge(NodeIndex::new(class), vertex(operand), ());
             }
         }
@@ -163,17 +165,17 @@ impl<'a> Choices<'a> {
         let stand_ins = self.stand_ins(&order, classes);
         for class in order {
             builder.stand_for(graph, stand_ins[usize::from(class)].expect("it is an output, or has a user"));
-            let term = self.chosen[usize::from(class)];
-            let mut operands = self.operands(term).map(|operand| built[usize::from(operand)]);
-            let mut next = || operands.next().expect("a term has its operator's operands");
-            let op = match &term.operator {
+            let enode = self.chosen[usize::from(class)];
+            let mut operands = self.operands(enode).map(|operand| built[usize::from(operand)]);
+            let mut next = || operands.next().expect("an e-node has its operator's operands");
+            let op = match &enode.operator {
                 Operator::Opaque(id) => graph[*id].op.with_operands(|_| next()),
                 Operator::Number(value) => Op::Fill(*value),
                 Operator::View(index) => Op::View { source: next(), index: index.clone(), fill: None },
                 Operator::Contract => Op::Contract { left: next(), right: next() },
                 Operator::Map(op) => Op::Map(*op, operands.collect()),
             };
-            built[usize::from(class)] = builder.add(Node { op, ty: (*term.ty).clone() })?;
+            built[usize::from(class)] = builder.add(Node { op, ty: (*enode.ty).clone() })?;
         }
         let outputs = self.outputs.iter().map(|&output| built[usize::from(output)]);
         Ok(builder.finish_open(signature.outputs.iter().map(|output| output.name.as_str()).zip(outputs)))

@@ -5,10 +5,10 @@
 
 mod chain;
 mod cost;
+mod distribute;
 mod egraph;
 mod extract;
 mod identities;
-mod products;
 mod scales;
 #[cfg(test)]
 mod tests;
@@ -18,7 +18,7 @@ use egg::Id;
 use wavefuse_ir::{Builder, Graph, GraphError, Op, Requirement};
 
 use crate::permissions::{Permissions, RuleSet};
-use egraph::{EGraph, Loaded, Term};
+use egraph::{EGraph, ENode, Loaded};
 
 /// A directed rule. What it may change numerically is stated on its function.
 struct Rule {
@@ -26,8 +26,8 @@ struct Rule {
     name: &'static str,
     /// The smallest set that has it.
     set: RuleSet,
-    /// Adds another way to compute a term of a class, and gives the class of that.
-    apply: fn(&mut EGraph, Id, &Term) -> Option<Id>,
+    /// Adds another way to compute an e-node of a class, and gives the class of that.
+    apply: fn(&mut EGraph, Id, &ENode) -> Option<Id>,
 }
 
 macro_rules! rules {
@@ -45,8 +45,8 @@ const RULES: &[Rule] = rules![
     Exact: identities::lossless_cast,
     Exact: identities::exact_reciprocal,
     Accurate: chain::order_chain,
-    Accurate: products::distribute_product,
-    Accurate: products::factor_products,
+    Accurate: distribute::distribute_product,
+    Accurate: distribute::factor_products,
     Reassociate: scales::fold_result_scale,
     Reassociate: scales::fold_operand_scale,
 ];
@@ -55,12 +55,14 @@ const RULES: &[Rule] = rules![
 /// a program in a cache, take no longer for a model with more weights.
 pub const MAX_READ_ELEMENTS: usize = 1 << 14;
 /// How often the cheapest graph so far seeds a new e-graph, in which rules see its true sharing.
-const MAX_PASSES: usize = 6;
-/// How often in one pass every rule is tried on every term.
+const MAX_EGRAPHS: usize = 6;
+/// How often in one e-graph every rule is tried on every e-node. A round can open the way for another rule, but
+/// longer sequences are left to the next e-graph, which is small again.
 const MAX_ROUNDS: usize = 3;
-/// Rules stop when the e-graph has this many terms for each node of the graph, and `SPARE_TERMS` more.
-const TERMS_PER_NODE: usize = 8;
-const SPARE_TERMS: usize = 4096;
+/// Rules stop when the e-graph has this many e-nodes for each node of the graph, and `SPARE_ENODES` more. So
+/// memory is linear in a large graph, and a small one still has room.
+const ENODES_PER_NODE: usize = 8;
+const SPARE_ENODES: usize = 4096;
 
 /// The cheapest graph that `rules` lead to.
 pub fn rewrite(graph: &Graph, rules: RuleSet) -> Graph {
@@ -98,7 +100,7 @@ pub(crate) fn builder_for(graph: &Graph) -> Result<Builder, GraphError> {
 
 fn improve(graph: &Graph, rules: &[&Rule], permissions: Permissions) -> Graph {
     let (mut best, mut loaded) = (graph.clone(), Loaded::new(graph, permissions));
-    for _ in 0..MAX_PASSES {
+    for _ in 0..MAX_EGRAPHS {
         if !saturate(&mut loaded.egraph, rules) {
             break;
         }
@@ -115,24 +117,27 @@ fn improve(graph: &Graph, rules: &[&Rule], permissions: Permissions) -> Graph {
 
 /// Applies the rules until they find nothing new or a budget is spent. Says whether they found anything.
 fn saturate(egraph: &mut EGraph, rules: &[&Rule]) -> bool {
-    let max_terms = egraph.nodes().len() * TERMS_PER_NODE + SPARE_TERMS;
+    let max_enodes = egraph.nodes().len() * ENODES_PER_NODE + SPARE_ENODES;
     for round in 0..MAX_ROUNDS {
         let mut classes: Vec<Id> = egraph.classes().map(|class| class.id).collect();
         classes.sort_unstable();
         let mut equalities = Vec::new();
-        // Users come first, so that a chain of products is met at its end.
+        // Users come first, so that a chain of GEMMs is met at its end.
         for class in classes.into_iter().rev() {
-            for term in egraph::terms(egraph, class) {
+            for enode in egraph::enodes(egraph, class) {
                 for rule in rules {
-                    if egraph.nodes().len() < max_terms {
-                        equalities.extend((rule.apply)(egraph, class, &term).map(|equal| (class, equal)));
+                    if egraph.nodes().len() < max_enodes {
+                        equalities.extend((rule.apply)(egraph, class, &enode).map(|equal| (class, equal)));
                     }
                 }
             }
         }
-        let merged = equalities.into_iter().filter(|&(class, equal)| egraph.union(class, equal)).count();
+        let mut has_merged = false;
+        for (class, equal) in equalities {
+            has_merged |= egraph.union(class, equal);
+        }
         egraph.rebuild();
-        if merged == 0 {
+        if !has_merged {
             return round > 0;
         }
     }

@@ -9,16 +9,18 @@ use wavefuse_ir::MapOp::{self, Add, Div, Mul, Sub};
 use wavefuse_ir::index::axes;
 use wavefuse_ir::{DType, Expr};
 
-use super::egraph::{EGraph, Term, cast, find, map, terms, type_of, view};
+use super::egraph::{EGraph, ENode, cast, enodes, find, map, type_of, view};
 use super::identities::orders;
 
-/// How many views, sums and products may lie between a scale and the weights.
+/// How many views, sums and GEMMs may lie between a scale and the weights. The bound ends the search in a
+/// class that is a view of itself.
 const MAX_DEPTH: usize = 8;
-/// A constant scale is folded only between this magnitude and its reciprocal.
+/// A constant scale is folded only between this magnitude and its reciprocal. That takes six of the spare decades.
 const MAX_SCALE: f64 = (1 << 20) as f64;
-/// Constant weights are scaled only below this magnitude.
+/// Constant weights are scaled only below this magnitude, which leaves room for the largest scale and a long sum.
 const MAX_WEIGHT: f64 = 1e18;
-/// An operand's scale is folded only into weights of less than so many times its elements.
+/// An operand's scale is folded only into weights of less than so many times its elements. Beyond that, the copy
+/// of the weights is a high price for the little work that it saves.
 const MAX_COPY_RATIO: f64 = 256.0;
 
 /// A factor or divisor that is one number, or varies along one axis.
@@ -34,16 +36,16 @@ pub struct Scale {
 }
 
 impl Scale {
-    /// Each way to read a term as a tensor and its scale.
-    pub fn all_in(egraph: &EGraph, term: &Term) -> Vec<(Id, Scale)> {
-        let is_scaling = |&(op, _): &(MapOp, _)| op == Mul || (op == Div && term.ty.dtype.is_float());
-        let Some((op, operands)) = term.as_map().filter(is_scaling) else { return Vec::new() };
+    /// Each way to read an e-node as a tensor and its scale.
+    pub fn all_in(egraph: &EGraph, enode: &ENode) -> Vec<(Id, Scale)> {
+        let is_scaling = |&(op, _): &(MapOp, _)| op == Mul || (op == Div && enode.ty.dtype.is_float());
+        let Some((op, operands)) = enode.as_map().filter(is_scaling) else { return Vec::new() };
         let read = |[scaled, scale]: [Id; 2]| {
-            let as_view = |term: &Term| term.as_view().map(|(source, index)| (source, index.to_vec()));
+            let as_view = |enode: &ENode| enode.as_view().map(|(source, index)| (source, index.to_vec()));
             let (source, index) =
-                find(egraph, scale, as_view).unwrap_or_else(|| (scale, axes(&term.ty.shape)));
+                find(egraph, scale, as_view).unwrap_or_else(|| (scale, axes(&enode.ty.shape)));
             let mut varying =
-                (0..term.ty.rank()).filter(|&axis| index.iter().any(|at| at.uses_variable(axis as u32)));
+                (0..enode.ty.rank()).filter(|&axis| index.iter().any(|at| at.uses_variable(axis as u32)));
             let (axis, None) = (varying.next(), varying.next()) else { return None };
             // The source of an empty view can be empty too, and is then no scale for anything else.
             let is_present =
@@ -83,7 +85,7 @@ impl Scale {
     /// The tensor `class`, scaled with no work left for a run.
     fn fold(&self, egraph: &mut EGraph, class: Id, depth: usize) -> Option<Id> {
         let facts = egraph[class].data.clone();
-        let terms = if depth < MAX_DEPTH { terms(egraph, class) } else { return None };
+        let enodes = if depth < MAX_DEPTH { enodes(egraph, class) } else { return None };
         // A broadcast is scaled at its source, which is smaller.
         if facts.known_at_load
             && facts.footprint_bytes.max(facts.ty.dtype.bytes() as f64) >= super::cost::bytes(&facts.ty)
@@ -92,49 +94,49 @@ impl Scale {
             let scaled = is_moderate.then(|| self.apply(egraph, class))?;
             return egraph[scaled].data.known_at_load.then_some(scaled);
         }
-        terms.into_iter().find_map(|mut term| {
-            if let Some((source, index)) = term.as_view() {
+        enodes.into_iter().find_map(|mut enode| {
+            if let Some((source, index)) = enode.as_view() {
                 let shape = &type_of(egraph, source).shape;
                 let is_same = |axis: usize, k: usize| {
-                    shape[k] == term.ty.shape[axis] && index[k] == Expr::variable(axis as u32, &shape[k])
+                    shape[k] == enode.ty.shape[axis] && index[k] == Expr::variable(axis as u32, &shape[k])
                 };
                 let axis = self.axis.map_or(Some(0), |axis| (0..index.len()).find(|&k| is_same(axis, k)))?;
-                term.operands[0] = self.along(axis).fold(egraph, source, depth + 1)?;
+                enode.operands[0] = self.along(axis).fold(egraph, source, depth + 1)?;
             } else if facts.uses > 1 {
                 return None;
-            } else if let Some((Add | Sub, [a, b])) = term.as_map() {
-                term.operands = vec![self.fold(egraph, a, depth + 1)?, self.fold(egraph, b, depth + 1)?];
+            } else if let Some((Add | Sub, [a, b])) = enode.as_map() {
+                enode.operands = vec![self.fold(egraph, a, depth + 1)?, self.fold(egraph, b, depth + 1)?];
             } else {
-                let [left, right] = term.as_product(egraph)?;
-                let is_on_columns = self.axis == Some(term.ty.rank() - 1);
+                let [left, right] = enode.as_gemm(egraph)?;
+                let is_on_columns = self.axis == Some(enode.ty.rank() - 1);
                 let on_right = self.along(type_of(egraph, right).rank() - 1);
                 match (is_on_columns || self.is_uniform())
                     .then(|| on_right.fold(egraph, right, depth + 1))
                     .flatten()
                 {
-                    Some(right) => term.operands[1] = right,
+                    Some(right) => enode.operands[1] = right,
                     None if is_on_columns => return None,
-                    None => term.operands[0] = self.fold(egraph, left, depth + 1)?,
+                    None => enode.operands[0] = self.fold(egraph, left, depth + 1)?,
                 }
             }
-            Some(egraph.add(term))
+            Some(egraph.add(enode))
         })
     }
 }
 
-/// `(x @ w + b) * s` is `x @ (w * s) + b * s`, also for `/ s`, and through views and further products.
-pub fn fold_result_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
+/// `(x @ w + b) * s` is `x @ (w * s) + b * s`, also for `/ s`, and through views and further GEMMs.
+pub fn fold_result_scale(egraph: &mut EGraph, class: Id, enode: &ENode) -> Option<Id> {
     if egraph[class].data.known_at_load {
         return None;
     }
-    let mut scales = Scale::all_in(egraph, term).into_iter();
+    let mut scales = Scale::all_in(egraph, enode).into_iter();
     scales.find_map(|(scaled, scale)| scale.may_fold(egraph).then(|| scale.fold(egraph, scaled, 0))?)
 }
 
 /// `(x * s) @ w` is `x @ (s * w)`, also for `/ s` and on the other side, where `s` is one number or varies
 /// along the axis that is summed.
-pub fn fold_operand_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option<Id> {
-    let operands = term.as_product(egraph).filter(|_| !egraph[class].data.known_at_load)?;
+pub fn fold_operand_scale(egraph: &mut EGraph, class: Id, enode: &ENode) -> Option<Id> {
+    let operands = enode.as_gemm(egraph).filter(|_| !egraph[class].data.known_at_load)?;
     let summed_axes = [type_of(egraph, operands[0]).rank() - 1, type_of(egraph, operands[1]).rank() - 2];
     // Scaling a small operand in each run costs next to nothing, and spares a copy of weights that may be large.
     let is_worth_a_copy = |&side: &usize| {
@@ -146,10 +148,10 @@ pub fn fold_operand_scale(egraph: &mut EGraph, class: Id, term: &Term) -> Option
             scale.may_fold(egraph) && scale.axis.is_none_or(|axis| axis == summed_axes[side])
         };
         let (scaled, scale) =
-            find(egraph, operands[side], |term| Scale::all_in(egraph, term).into_iter().find(is_wanted))?;
-        let mut term = term.clone();
-        term.operands[side] = scaled;
-        term.operands[1 - side] = scale.along(summed_axes[1 - side]).fold(egraph, operands[1 - side], 0)?;
-        Some(egraph.add(term))
+            find(egraph, operands[side], |enode| Scale::all_in(egraph, enode).into_iter().find(is_wanted))?;
+        let mut enode = enode.clone();
+        enode.operands[side] = scaled;
+        enode.operands[1 - side] = scale.along(summed_axes[1 - side]).fold(egraph, operands[1 - side], 0)?;
+        Some(egraph.add(enode))
     })
 }

@@ -22,11 +22,11 @@ fn seeded() -> TestRng {
 /// The multiply-adds of a run, with each symbol at its estimate.
 fn multiply_adds(graph: &Graph) -> u64 {
     let in_each_run = graph.nodes().zip(graph.known_at_load()).filter(|(_, known)| !known);
-    let products = in_each_run.filter_map(|((_, node), _)| match node.op {
+    let gemms = in_each_run.filter_map(|((_, node), _)| match node.op {
         Op::Contract { left, .. } => Some((node.ty.elements() * graph[left].ty.shape.last()?).estimate()),
         _ => None,
     });
-    products.sum::<f64>() as u64
+    gemms.sum::<f64>() as u64
 }
 
 fn specials(dtype: DType) -> Vec<Scalar> {

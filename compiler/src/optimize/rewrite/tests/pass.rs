@@ -52,7 +52,7 @@ fn a_chain_gets_the_textbook_order() {
 }
 
 #[test]
-fn a_chain_longer_than_one_search_still_ends_in_vector_products() {
+fn a_chain_longer_than_one_search_still_ends_in_gemvs() {
     let after = rewrite(&chain(&[&[100; 152][..], &[1]].concat()), RuleSet::Reassociate);
     assert_eq!(multiply_adds(&after), 151 * 100 * 100);
 }

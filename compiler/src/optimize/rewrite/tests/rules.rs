@@ -161,7 +161,7 @@ fn an_update_stays_merged_for_many_rows_or_at_load() {
 }
 
 #[test]
-fn a_distributed_f16_product_does_not_overflow_on_the_way() {
+fn a_distributed_f16_gemm_does_not_overflow_on_the_way() {
     let before = graph("x: f16[1, 400], w: f16[400, 400], a: f16[400, 1], b: f16[1, 400]", "x @ (w + a @ b)");
     let after = rewrite(&before, RuleSet::Reassociate);
     assert_ne!(before, after);

@@ -1,4 +1,4 @@
-//! Makes a written-out layer norm give 0 for a row that repeats one number, as the library's does.
+//! Makes a written-out layer norm give 0 for a row that repeats one number, as the operator library's does.
 //!
 //! A sum and a division each round, so the mean of such a row can miss its element, and the norm then divides that
 //! error by its own size. Only the statistics of such rows change, and they become exact.

@@ -35,7 +35,7 @@ pub fn ending_at(graph: &Graph, result: NodeId, is_gelu: &[bool]) -> Option<Form
                 id != result
                     && [to, graph[operands[0]].ty.dtype].iter().all(|&end| end == dtype || end == DType::F32)
             }
-            // In f32 it belongs to a GELU that is worked in f32 already, such as the library's.
+            // In f32 it belongs to a GELU that is worked in f32 already, such as the operator library's.
             Erf | Tanh => graph[id].ty.dtype == dtype,
             _ => false,
         };

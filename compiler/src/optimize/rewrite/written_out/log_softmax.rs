@@ -1,7 +1,8 @@
-//! Gives a written-out log-softmax the library's formula, in every type.
+//! Gives a written-out log-softmax the operator library's formula, in every type.
 //!
 //! `log(sum(exp(x - max(x))))` loses every term that is small beside the peak's own 1, so a probability near 1 gets the
-//! logarithm 0. The library leaves that 1 out of the sum and takes `log1p`, and ONNX's tests ask the same of this form.
+//! logarithm 0. The operator library leaves that 1 out of the sum and takes `log1p`, and ONNX's tests ask the same of
+//! this form.
 
 use wavefuse_ir::index::axes;
 use wavefuse_ir::ops::Built;
@@ -9,7 +10,8 @@ use wavefuse_ir::{Builder, MapOp, NodeId, Op, ReduceOp};
 
 use super::{is_broadcast, row_index};
 
-/// The library's log-softmax if the node is `d - log(sum(exp(d)))` with `d = x - max(x)`, and else the node itself.
+/// The operator library's log-softmax if the node is `d - log(sum(exp(d)))` with `d = x - max(x)`, and else the node
+/// itself.
 pub fn restated(builder: &mut Builder, result: NodeId) -> Built {
     match argument_and_axes(builder, result) {
         Some((x, axes)) => builder.log_softmax(x, &Vec::from_iter(axes.into_iter().map(|axis| axis as i64))),

@@ -1,8 +1,9 @@
 //! Norms, softmaxes and GELU that a front end wrote out operator by operator.
 //!
 //! In f16 or bf16 each of those operators rounds, and a square overflows from 256 on. So a recognised form is worked
-//! in f32 and rounded once, as the library's function is. In f32 and f64 it keeps its operators, divisions included.
-//! In every type, the layer norm of a constant row becomes exactly 0, and a log-softmax keeps its small logarithms.
+//! in f32 and rounded once, as the operator library's function is. In f32 and f64 it keeps its operators, divisions
+//! included. In every type, the layer norm of a constant row becomes exactly 0, and a log-softmax keeps its small
+//! logarithms.
 //!
 //! These rules run once, on the graph, before the e-graph is built. The wider form is chosen for its accuracy, and
 //! extraction by cost would never take it.

@@ -1,6 +1,7 @@
 //! Finds norms and softmaxes, which divide or shift each row by statistics of its own.
 //!
-//! One pass gives each node the part that it can play in such a form, from the parts of its operands. For a layer norm:
+//! One walk over the graph gives each node the part that it can play in such a form, from the parts of its operands.
+//! For a layer norm:
 //!
 //! ```text
 //! mean = sum(x) / n                 Total
@@ -105,7 +106,8 @@ impl<'a> Rows<'a> {
         while let Some(id) = pending.pop() {
             match (&self.graph[id].op, kind) {
                 _ if id == x || self.is_parameter(id) => {}
-                // A statistic that the library chose is exact already. A softmax would get two sets of exponentials.
+                // A statistic that the operator library chose is exact already. A softmax would get two sets of
+                // exponentials.
                 (Op::Map(Select, _), Kind::Norm) => {}
                 (Op::Map(Select, _), _) => return None,
                 (op, _) => {
@@ -118,7 +120,7 @@ impl<'a> Rows<'a> {
                 return None;
             }
         }
-        // The library's own functions have these forms too, with none of these.
+        // The operator library's own functions have these forms too, with none of these.
         let rounds = steps.iter().any(|&step| is_half(self.graph[step].ty.dtype));
         let takes_mean =
             matches!(kind, Kind::Norm) && steps.iter().any(|&step| self.role(step) == Some((Total, x)));
@@ -145,7 +147,7 @@ impl<'a> Rows<'a> {
                     let in_order = |a, b| self.of_norm(*op, a, b).or_else(|| self.of_softmax(*op, a, b));
                     in_order(a, b).or_else(|| op.commutes().then(|| in_order(b, a))?)
                 }
-                // The library's `variance` chooses the exact statistics for constant rows.
+                // The operator library's `variance` chooses the exact statistics for constant rows.
                 [_, _, usual] if *op == Select => {
                     self.role(usual).filter(|(part, _)| matches!(part, Total | Variance))
                 }
@@ -159,7 +161,7 @@ impl<'a> Rows<'a> {
         let (part, x) = self.role(operand)?;
         let dtype = self.graph[x].ty.dtype;
         let part = match (op, part) {
-            // The library's `mean` and `variance` go to f32 and back. A cast of a result ends the form.
+            // The operator library's `mean` and `variance` go to f32 and back. A cast of a result ends the form.
             (Cast(to), _) if !part.is_result() && [dtype, dtype.widened()].contains(&to) => part,
             (Sqrt, Variance) => Deviation,
             (Rsqrt, Variance) => InverseDeviation,
