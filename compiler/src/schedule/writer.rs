@@ -57,6 +57,14 @@ impl<'a> Writer<'a> {
         writer
     }
 
+    /// For a kernel that needs all its loads in flight at once. Left to itself, NVIDIA's assembler saves registers by
+    /// waiting for each load in turn. It does not if it is told that only so many workgroups share a compute unit.
+    pub fn keep_loads_together(&mut self, resident_workgroups: u32) {
+        if self.code.target().paces_loads() {
+            self.code.expect_resident(resident_workgroups);
+        }
+    }
+
     pub fn output(&self, number: usize) -> Memory {
         Memory::Buffer(self.fused.reads.len() + number)
     }

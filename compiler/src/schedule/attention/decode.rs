@@ -56,7 +56,8 @@ pub(super) fn schedule(attention: Attention<'_>, target: &'static Target) -> Sch
     let [batch, rows, columns, ..] = &fused.extents;
     let column_tiles = columns.div_ceil(config.columns());
     attention.with_split_kv(&(batch * rows * &column_tiles), MIN_KEYS_IN_SPLIT, |attention| {
-        let writer = Writer::new(fused, target, config.workgroup_lanes, &attention.scratch());
+        let mut writer = Writer::new(fused, target, config.workgroup_lanes, &attention.scratch());
+        writer.keep_loads_together(2);
         let grid = [batch, &attention.splits.into(), &column_tiles, rows];
         let launch = writer.launch(grid, |writer, [batch, split, tile, row]| {
             let of_wave = config.main_loop(writer, &attention, [&batch, &row, &tile], &split);

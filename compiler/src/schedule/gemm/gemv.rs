@@ -85,11 +85,7 @@ pub fn schedule(fused: &Fused, short: usize, lines: i64, target: &'static Target
 
     let scratch = GemmOutput::scratch(&outputs);
     let mut writer = Writer::new(fused, target, config.workgroup_lanes, &scratch);
-    if target.paces_loads() {
-        // Left to itself, the assembler saves registers by waiting for each load in turn. It does not if it is told
-        // that few workgroups share a compute unit.
-        writer.code.expect_resident(if config.unroll > LOADS_IN_FLIGHT { 1 } else { 2 });
-    }
+    writer.keep_loads_together(if config.unroll > LOADS_IN_FLIGHT { 1 } else { 2 });
     let launch = writer.launch(grid, |writer, [batch, split, position]| {
         GemmOutput::dispatch(writer, &outputs, &counts, &position, |writer, output, position| {
             let index = unflatten(&position, &workgroups(output.fused));

@@ -75,6 +75,8 @@ pub struct ReduceConfig {
     pub aligns_rows: bool,
     /// Whether the sizes forced vectors to be narrower than the types allow.
     pub is_narrowed: bool,
+    /// Whether it is the [deep](Self::deep) configuration.
+    pub is_deep: bool,
 }
 
 impl ReduceConfig {
@@ -132,6 +134,7 @@ impl ReduceConfig {
             reading: Reading::Streamed,
             aligns_rows: false,
             is_narrowed,
+            is_deep: false,
         }
     }
 
@@ -148,6 +151,7 @@ impl ReduceConfig {
             reading: Reading::Streamed,
             aligns_rows: false,
             is_narrowed: false,
+            is_deep: false,
         }
     }
 
@@ -204,6 +208,7 @@ impl ReduceConfig {
         let is_narrow = self.row_width * self.column_width * self.unroll <= 16;
         ReduceConfig {
             unroll: (self.unroll * if is_narrow { 4 } else { 2 }).min(MAX_DEEP_UNROLL),
+            is_deep: true,
             ..reshaped
         }
     }

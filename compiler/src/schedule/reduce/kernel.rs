@@ -11,7 +11,7 @@ use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::vector_at;
 use crate::schedule::strided_loop::{Piece, StridedLoop};
-use crate::schedule::{Launch, Writer};
+use crate::schedule::{Launch, WORKGROUP_LANES, Writer};
 
 /// One launch's share of a split reduction.
 pub struct Split<'a> {
@@ -51,6 +51,10 @@ pub fn kernel(
     let scratch = split.as_ref().map_or(&[][..], |split| split.scratch);
     let mut writer = Writer::new(fused, target, config.workgroup_lanes, scratch);
     writer.narrowed += usize::from(config.is_narrowed);
+    // A deep workgroup across the rows is a small one, so it may take all the registers that a lane can have.
+    if config.is_deep && config.workgroup_lanes <= WORKGROUP_LANES {
+        writer.keep_loads_together(1);
+    }
     let reductions = Reduction::all(fused, config.reading == Reading::Streamed);
     // Non-temporal loads only pay in a kernel that writes little. Where as much is written as read, they cost time.
     if Reduction::is_one_pass(fused) {
