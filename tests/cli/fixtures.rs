@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 use wavefuse::{DType, Device, Graph, Options, Program, RuleSet, Tensor, Tuning, Weights};
+use wavefuse_format::ProgramFile;
 
 use crate::sandbox::Sandbox;
 
@@ -94,7 +96,11 @@ fn programs_keep_the_options_that_they_were_compiled_with() {
         sandbox.write("old.wfp", fs::read(path).unwrap());
         sandbox.succeeds("compile old.wfp --target cpu -o new.wfp");
         let expected = Program::compile(&source, &["cpu"], &options).unwrap();
-        assert!(sandbox.read("new.wfp") == expected.to_bytes(), "{name}");
+        let [found, mut expected] = [sandbox.read("new.wfp"), expected.to_bytes()]
+            .map(|bytes| ProgramFile::read(&(Arc::new(bytes) as _)).unwrap());
+        // The old file's graph does not know its lines.
+        expected.program.origins = found.program.origins.clone();
+        assert!(found == expected, "{name}");
     }
 }
 
