@@ -190,6 +190,8 @@ const WRITTEN_OUT: &[Step] = &[
     ("x: F[.., c], g: F[c]", "v = mean({x * x|x ** 2}, -1, keepdims = true) + {1e-5|1e-3}; {x / sqrt(v)|x * rsqrt(v)|x * (1 / sqrt(v))}{| * g}"),
     ("x: F[.., c], g: F[c], b: F[c]",
         "d = x - mean(x, -1, keepdims = true); v = mean(d * d, -1, keepdims = true) + {1e-5|1e-3}; {d / sqrt(v)|d * rsqrt(v)}{| * g + b}"),
+    ("x: F[.., c]", "v = mean({(x * x) as f32|square(x as f32)}, -1, keepdims = true) + 1e-5; {x * rsqrt(v) as T|(x as f32 * rsqrt(v)) as T}"),
+    ("x: F[.., c]", "{rms_norm(x - mean(x, -1, keepdims = true))|softmax(x - max(x, -1, keepdims = true))}"),
     ("x: F[.., c]", "e = exp(x - max(x, -1, keepdims = true)); e / sum(e, -1, keepdims = true)"),
     ("x: F[..]", "{0.5 * x * (1 + erf(x / 1.4142135623730951))|x * 0.5 * (1 + tanh(0.7978845608 * (x + 0.044715 * x * x * x)))}"),
 ];

@@ -195,14 +195,25 @@ impl Flow<'_> {
     }
 
     /// The arithmetic around the root of a norm, the `exp` of a softmax and the `erf` or `tanh` of a GELU, where
-    /// those are written in 16 bits.
+    /// any step of those is written in 16 bits.
     fn half_idioms(&self) -> Nodes {
         let graph = self.0;
         let (statistics, softmaxes) =
             (self.downstream(|id| is_sum(&graph[id]), is_linear), self.softmax_exponentials());
         let added = self.upstream(|id| matches!(graph[id].op, Op::Map(Add, _)), is_view);
+        // A form that is partly in f32 squares in 16 bits, or applies a statistic in them. The library's do neither.
+        let reduced = self.downstream(|id| matches!(graph[id].op, Op::Reduce { .. }), is_arithmetic);
+        let spread = self.nodes(|id, node| is_view(node) && reduced.has(id));
+        let is_half_step = |id: NodeId| match &graph[id].op {
+            Op::Map(Add | Sub | Mul | Div, pair) if is_half(graph[id].ty.dtype) => {
+                pair[0] == pair[1] || spread.has_operand_of(&graph[id])
+            }
+            _ => false,
+        };
+        let mixed =
+            [self.upstream(is_half_step, is_arithmetic), self.downstream(is_half_step, is_arithmetic)];
         let is_core = |id: NodeId| match graph[id].op {
-            _ if !is_half(graph[id].ty.dtype) => false,
+            _ if !is_half(graph[id].ty.dtype) && !mixed.iter().any(|nodes| nodes.has(id)) => false,
             Op::Map(Sqrt | Rsqrt | Pow, _) => statistics.has_operand_of(&graph[id]),
             Op::Map(Erf | Tanh, _) => added.has(id),
             _ => softmaxes.has(id),
