@@ -198,7 +198,7 @@ fn tolerances_catch_small_mistakes() {
         ("f32", "x * 0", "x - x"),
         ("f32", "x * x + x", "fma(x, x, x)"),
         ("f16", "(x + 2048) - 2048", "x"),
-        ("f32", "floor(sum(round(x * 9), 1) / 41)", "floor(sum(round(x * 9) / 41, 1))"),
+        ("f32", "floor(sum(round(x * 9) * 41, 1) / 41)", "floor(sum(round(x * 9) * 41, 1) * (1.0 / 41))"),
         ("f32", "round(x) @ round(x).T / 7", "round(x) @ (round(x).T / 7)"),
         ("f16", "(x * 0.001) @ x.T @ (x * 1000)", "(x * 0.001) @ (x.T @ (x * 1000) * 4) / 4"),
         ("f32", "exp(x)", "exp(x) * 1.000001"),
