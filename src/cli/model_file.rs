@@ -46,6 +46,7 @@ pub enum Rules {
 }
 
 /// What a model's file holds.
+#[expect(clippy::large_enum_variant, reason = "a command has only one")]
 pub enum Contents {
     Source(Graph),
     Compiled(Program),

@@ -46,7 +46,7 @@ impl<R: Read> Read for FewBrackets<R> {
 }
 
 /// How an array's elements follow its header.
-struct Layout {
+struct ArrayHeader {
     dtype: DType,
     shape: Vec<usize>,
     element_bytes: usize,
@@ -54,7 +54,7 @@ struct Layout {
     is_column_major: bool,
 }
 
-impl Layout {
+impl ArrayHeader {
     /// Reads the header of a file of `file_bytes`.
     fn read(file: &mut impl Read, file_bytes: u64) -> Outcome<Self> {
         let mut rest = file.take(file_bytes);
@@ -121,13 +121,13 @@ pub fn read_array(path: &Path) -> Result<Arc<Tensor>, Error> {
     let file = Arc::new(files::map(path)?);
     let read = || -> Outcome<Arc<Tensor>> {
         let mut rest = &file[..];
-        let layout = Layout::read(&mut rest, file.len() as u64)?;
-        if layout.is_big_endian || layout.is_column_major {
-            return Ok(Arc::new(layout.read_elements(&mut rest)?));
+        let header = ArrayHeader::read(&mut rest, file.len() as u64)?;
+        if header.is_big_endian || header.is_column_major {
+            return Ok(Arc::new(header.read_elements(&mut rest)?));
         }
         let start = file.len() - rest.len();
-        let elements = start..start + layout.element_bytes;
-        Ok(Arc::new(Tensor::shared(layout.dtype, &layout.shape, file.clone(), elements)?))
+        let elements = start..start + header.element_bytes;
+        Ok(Arc::new(Tensor::shared(header.dtype, &header.shape, file.clone(), elements)?))
     };
     read().map_err(|cause| Error::file(path, cause))
 }
@@ -145,7 +145,7 @@ pub fn read_archive(path: &Path, is_wanted: impl Fn(&str) -> bool) -> Result<Wei
         let name = name.strip_suffix(".npy").unwrap_or(&name);
         let tensor = match is_wanted(name) {
             true if tensors.contains(name) => Err("two members of the archive have this name".into()),
-            true => Layout::read(&mut entry, bytes).and_then(|layout| layout.read_elements(&mut entry)),
+            true => ArrayHeader::read(&mut entry, bytes).and_then(|header| header.read_elements(&mut entry)),
             false => Err("the model has no such input".into()),
         };
         let tensor = tensor.map_err(|cause| Error::file(path, format!("`{}`: {cause}", name.escape_debug())));

@@ -29,13 +29,15 @@ pub struct Work {
     pub flops: Option<u64>,
 }
 
+/// A launch's kernel, or none for a call of a BLAS library, and its buffers.
+type LaunchKey<'a> = (Option<usize>, &'a [BufferId]);
+
 /// Finds the work of an executable's launches at one set of sizes.
 pub struct Notes<'a> {
     executable: &'a Executable,
     origins: &'a NodeOrigins,
     sizes: &'a Bindings,
-    /// By kernel and buffers.
-    launches: HashMap<(Option<usize>, &'a [BufferId]), (&'a GroupNote, &'a LaunchNote)>,
+    launches: HashMap<LaunchKey<'a>, (&'a GroupNote, &'a LaunchNote)>,
 }
 
 impl<'a> Notes<'a> {

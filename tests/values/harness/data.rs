@@ -55,7 +55,7 @@ impl Data {
             Data::Cancelling => cancelling(dtype, style, alternating_sign(position, shape), &mut random),
             Data::Constant => {
                 let row = if style.is_multiple_of(2) { 0 } else { position / shape.last().unwrap_or(&1) };
-                let scale = if dtype.is_float() && style / 2 % 2 == 0 { 2.0 } else { 100.0 };
+                let scale = if dtype.is_float() && (style / 2).is_multiple_of(2) { 2.0 } else { 100.0 };
                 Scalar::from_f64(dtype, (seeded((style, row)).f64() * 2.0 - 1.0) * scale)
             }
             Data::Ties if dtype.is_float() => tie(dtype, &mut random),

@@ -61,8 +61,8 @@ fn a_logarithm_beside_a_power_of_its_base_is_rounded_to_the_nearest() {
     };
     let twos = (-149..128).map(|exponent| 2_f64.powi(exponent) as f32).chain([f32::MAX.next_down()]);
     let tens = (1..=10).map(|exponent| 10_f64.powi(exponent) as f32);
-    let cases: [(_, Vec<f32>, fn(f64) -> f64); 2] =
-        [("log2", twos.collect(), f64::log2), ("log10", tens.collect(), f64::log10)];
+    let cases =
+        [("log2", Vec::from_iter(twos), f64::log2 as fn(f64) -> f64), ("log10", tens.collect(), f64::log10)];
     for (function, powers, exact) in cases {
         let beside = |power: f32| {
             (-16..=16).map(move |steps| f32::from_bits(power.to_bits().saturating_add_signed(steps)))
