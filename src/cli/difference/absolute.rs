@@ -4,9 +4,15 @@
 //! relative tolerance of its own terms, and each later node passes on what its operands got. An element thus owes
 //! nothing to the other elements of its tensor, be they a mask or a large row. Passed on in full through a deep
 //! model this would allow anything, so no node gives more than the relative tolerance of its root mean square.
+//!
+//! That limit means nothing for *noise*: a sum whose every element cancels down to its rounding error, and what is made
+//! of that alone. Noise keeps its tolerance until it meets something larger.
 
 use wavefuse_ir::interpret::{InterpretError, evaluate};
 use wavefuse_ir::{Bindings, DType, Graph, MapOp, Node, NodeId, Op, ReduceOp, Scalar, Tensor};
+
+/// The share of a sum's tolerance that its real rounding error stays within. In f32 that is 4e-6 of its terms.
+const NOISE_SHARE: f64 = 1.0 / 256.0;
 
 /// Follows an interpretation of a graph, node by node.
 pub struct AbsoluteTolerances<'a> {
@@ -16,6 +22,7 @@ pub struct AbsoluteTolerances<'a> {
     /// In f64, until the node's last user is done. Inputs, constants and their views have none, as they are exact.
     of_nodes: Vec<Option<Tensor>>,
     uses_left: Vec<usize>,
+    is_noise: Vec<bool>,
 }
 
 /// An operand's value, and its absolute tolerance if it was computed.
@@ -27,7 +34,8 @@ impl<'a> AbsoluteTolerances<'a> {
         for operand in graph.nodes().flat_map(|(_, node)| node.op.operands()) {
             uses_left[operand.index()] += 1;
         }
-        Self { graph, bindings, rtol, of_nodes: vec![None; uses_left.len()], uses_left }
+        let (of_nodes, is_noise) = (vec![None; uses_left.len()], vec![false; uses_left.len()]);
+        Self { graph, bindings, rtol, of_nodes, uses_left, is_noise }
     }
 
     /// Takes the next node, and gives the tolerance of each of its elements, unless all are exact.
@@ -40,7 +48,11 @@ impl<'a> AbsoluteTolerances<'a> {
         let places = Vec::from_iter(self.graph[id].op.operands().iter().map(|operand| operand.index()));
         let tolerances = places.iter().map(|&place| self.of_nodes[place].as_ref());
         let operands = Vec::from_iter(operands.iter().copied().zip(tolerances));
-        self.of_nodes[id.index()] = self.of_node(&self.graph[id], &operands, value)?;
+        if let Some(passed_on) = self.passed_on(&self.graph[id], &operands, value)? {
+            let reads_noise = places.iter().any(|&place| self.is_noise[place]);
+            let (tolerances, is_noise) = self.limited(&self.graph[id], passed_on, value, reads_noise)?;
+            (self.of_nodes[id.index()], self.is_noise[id.index()]) = (Some(tolerances), is_noise);
+        }
         for place in places {
             self.uses_left[place] -= 1;
             if self.uses_left[place] == 0 {
@@ -50,7 +62,8 @@ impl<'a> AbsoluteTolerances<'a> {
         Ok(self.of_nodes[id.index()].as_ref())
     }
 
-    fn of_node(
+    /// What the operands' tolerances, and the node's own sum, make of each element.
+    fn passed_on(
         &self,
         node: &Node,
         operands: &[Operand<'_>],
@@ -91,12 +104,33 @@ impl<'a> AbsoluteTolerances<'a> {
                 }
             },
         };
-        if !is_float || self.is_exponential(node) {
-            return Ok(Some(passed_on));
+        Ok(Some(passed_on))
+    }
+
+    /// The node's tolerances, given what was passed on to it, and whether it is noise.
+    fn limited(
+        &self,
+        node: &Node,
+        passed_on: Tensor,
+        value: &Tensor,
+        reads_noise: bool,
+    ) -> Result<(Tensor, bool), InterpretError> {
+        let (size, tolerance) = (root_mean_square(value), root_mean_square(&passed_on));
+        let only_moves =
+            matches!(node.op, Op::View { .. } | Op::Gather { .. } | Op::Scatter { combine: None, .. });
+        let stays_noise = reads_noise && size < tolerance;
+        if stays_noise || only_moves || !value.dtype().is_float() || self.is_exponential(node) {
+            return Ok((passed_on, stays_noise));
         }
+        let is_sum = matches!(node.op, Op::Contract { .. } | Op::Reduce { op: ReduceOp::Sum, .. });
+        let is_noise = is_sum && size < NOISE_SHARE * tolerance;
         // A GPU may take a subnormal number as 0. Where the estimate is NaN, `min` gives the limit.
-        let (least, limit) = (least_normal(node.ty.dtype), self.rtol * root_mean_square(value));
-        Ok(Some(floats(value.shape(), |at| (get(&passed_on, at) + least).min(limit))?))
+        let (least, limit) = (least_normal(node.ty.dtype), self.rtol * size);
+        let of_element = |at| {
+            let own = get(&passed_on, at);
+            (own + least).min(limit).max(if is_noise { NOISE_SHARE * own } else { 0.0 })
+        };
+        Ok((floats(value.shape(), of_element)?, is_noise))
     }
 
     /// Whether the node is an `exp`, or adds a number to one as a sigmoid does. The error of those is a factor, which

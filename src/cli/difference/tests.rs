@@ -55,6 +55,21 @@ fn sums_that_cancel_may_be_taken_in_another_order() {
 }
 
 #[test]
+fn a_sum_that_is_all_rounding_error_may_be_another_such_error() {
+    let x = noise(&[8, 200]);
+    let centered = "(x - mean(x, 1, keepdims = true))";
+    let [whole, in_parts] = [
+        format!("sum({centered}, 1)"),
+        format!("(sum({centered}[.., ..77], 1) + sum({centered}[.., 77..], 1))"),
+    ];
+    for body in ["NOISE", "NOISE ** 2 + select(iota(8) == 3, 100.0, 0.0)"] {
+        let right = body.replace("NOISE", &whole);
+        assert_eq!(wrong_elements(&x, &right, &body.replace("NOISE", &in_parts)), 0, "{body}");
+        assert_eq!(wrong_elements(&x, &right, &format!("{right} + 0.5")), 8, "{body}");
+    }
+}
+
+#[test]
 fn the_tail_of_a_sigmoid_may_be_off_by_a_factor() {
     let x = noise(&[30, 30]).cast(DType::BF16).unwrap();
     assert_eq!(wrong_elements(&x, "gelu_tanh(x @ x.T - 4)", "gelu_tanh((x @ x.T - 4) * 1.01)"), 0);
