@@ -12,7 +12,7 @@ mod references;
 use std::path::Path;
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Completion, Trial};
+use libtest_mimic::{Completion, Trial};
 use wavefuse::{Graph, Options, Program};
 
 use crate::folder::Folder;
@@ -43,7 +43,7 @@ fn main() -> ExitCode {
             trials.push(Trial::test(format!("examples::{}", page.path), move || Ok(run_page(&page)?)));
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    test_support::runner::run(|_| trials)
 }
 
 fn run_page(page: &Page) -> Result<(), String> {

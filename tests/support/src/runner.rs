@@ -52,10 +52,17 @@ struct CommandLine {
 
 /// Runs the tests that the command line selects.
 pub fn main() -> ExitCode {
+    run(|runs_ignored| {
+        let mut trials = Vec::from_iter(inventory::iter::<Test>().map(|test| test.trial(runs_ignored)));
+        trials.sort_by(|a, b| a.name().cmp(b.name()));
+        trials
+    })
+}
+
+/// As [`main`], for a program that makes its tests at run time. `trials` is told whether ignored ones are to run.
+pub fn run(trials: impl FnOnce(bool) -> Vec<Trial>) -> ExitCode {
     let CommandLine { mut arguments, more_filters } = CommandLine::parse();
-    let runs_ignored = arguments.ignored || arguments.include_ignored;
-    let mut trials = Vec::from_iter(inventory::iter::<Test>().map(|test| test.trial(runs_ignored)));
-    trials.sort_by(|a, b| a.name().cmp(b.name()));
+    let trials = trials(arguments.ignored || arguments.include_ignored);
     if !more_filters.is_empty() {
         // libtest-mimic takes one filter, but any number of names to skip.
         let filters = arguments.filter.take().into_iter().chain(more_filters);
