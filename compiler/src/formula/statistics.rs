@@ -12,8 +12,8 @@ use super::{Formula, FormulaId, Fused, ROW};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Terms {
     /// `(x - centre)^2`, after the sum of `x`. The pivot is the mean, and the sums are of `x - pivot` and of its
-    /// square.
-    Squares,
+    /// square. The graph may have the first too, as the `residual` that corrects its mean.
+    Squares { residual: Option<FormulaId> },
     /// `exp(x - centre)`, after the greatest `x`, which is the pivot. The one sum is of `exp(x - pivot)`.
     Exponentials,
     /// The same but for the elements at the maximum, as `log_softmax` has it. The first sum is the count of those.
@@ -41,7 +41,9 @@ impl OnlineSum {
             let &Formula::Reduce(ReduceOp::Sum, term) = formula(id) else { return None };
             let (terms, difference) = match (op, formula(term)) {
                 (ReduceOp::Sum, Formula::Map(MapOp::Mul, both)) if both[0] == both[1] => {
-                    (Terms::Squares, both[0])
+                    let sum = Formula::Reduce(ReduceOp::Sum, both[0]);
+                    let residual = fused.entries.iter().position(|entry| entry.formula == sum);
+                    (Terms::Squares { residual }, both[0])
                 }
                 (ReduceOp::Max, Formula::Map(MapOp::Exp, operand)) => (Terms::Exponentials, operand[0]),
                 (ReduceOp::Max, Formula::Map(MapOp::Select, _)) => below_max(fused, base, term)?,
@@ -57,7 +59,7 @@ impl OnlineSum {
     /// For each of its sums: the formula that it is, if the graph has one.
     pub fn formulas(&self) -> Vec<Option<FormulaId>> {
         match self.terms {
-            Terms::Squares => vec![None, Some(self.id)],
+            Terms::Squares { residual } => vec![residual, Some(self.id)],
             Terms::Exponentials => vec![Some(self.id)],
             Terms::BelowMax { count } => vec![count, Some(self.id)],
         }

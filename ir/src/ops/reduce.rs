@@ -3,7 +3,7 @@
 use super::formula::Tracer;
 use super::{Built, position_dtype};
 use crate::index::{element_count, flatten};
-use crate::{Builder, DType, Expr, GraphError, NodeId, ReduceOp, Scalar};
+use crate::{Builder, DType, Expr, GraphError, MapOp, NodeId, Op, ReduceOp, Scalar};
 
 /// A way to combine the elements along some axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,8 @@ impl Reduction {
 struct Rows {
     axes: Vec<usize>,
     shape: Vec<Expr>,
+    /// Whether the elements have only 16 bits, though they may have been cast to more.
+    has_halves: bool,
 }
 
 impl Rows {
@@ -87,10 +89,21 @@ impl Rows {
     /// `x` less its mean, and the variance.
     fn centered<'a>(&self, x: Tracer<'a>, correction: i64) -> [Tracer<'a>; 2] {
         let (mean, is_constant) = self.mean(x, 0).exact_for_constant_rows(x, &self.axes);
-        let centered = x - self.spread(mean);
+        let distances = x - self.spread(mean);
         // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
-        let squares = self.sum(centered * centered).unless(is_constant, 0.0);
-        [centered, self.per_element(squares, correction)]
+        let total = |terms| self.sum(terms).unless(is_constant, 0.0);
+        let squares = total(distances * distances);
+        // The mean is a few roundings off, which is nothing beside the steps between 16-bit elements.
+        if self.has_halves {
+            return [distances, self.per_element(squares, correction)];
+        }
+        // In a row that is nearly constant, it can be more than the elements differ by. The distances' own mean is
+        // that error, as in the corrected two-pass algorithm of Chan, Golub and LeVeque.
+        let residual = total(distances);
+        let error = self.per_element(residual, 0);
+        let excess = residual * error;
+        let squares = squares.unless(excess.less(f64::INFINITY), (squares - excess).max(0.0));
+        [distances - self.spread(error), self.per_element(squares, correction)]
     }
 
     fn variance<'a>(&self, x: Tracer<'a>, correction: i64) -> Tracer<'a> {
@@ -229,6 +242,15 @@ impl Builder {
     fn rows(&self, name: &str, x: NodeId, axes: &[i64]) -> Result<Rows, GraphError> {
         let mut axes = self.axes_among(name, x, axes, self.ty(x).rank())?;
         axes.sort();
-        Ok(Rows { axes, shape: self.shape(x) })
+        let mut origin = x;
+        let has_halves = loop {
+            origin = match &self.node(origin).op {
+                _ if matches!(self.ty(origin).dtype, DType::F16 | DType::BF16) => break true,
+                Op::View { source, fill: None, .. } => *source,
+                Op::Map(MapOp::Cast(_), source) => source[0],
+                _ => break false,
+            };
+        };
+        Ok(Rows { axes, shape: self.shape(x), has_halves })
     }
 }

@@ -124,6 +124,28 @@ pub fn constant_rows_have_no_deviation(on: &Rig) {
     }
 }
 
+/// One element is the next float above the others, which is far less than the rounding of their sum.
+pub fn nearly_constant_rows_keep_their_deviation(on: &Rig) {
+    let (usual, step) = (1000.1_f32, f64::from(1000.1_f32.next_up() - 1000.1));
+    for (columns, length) in [("4096", 4096), ("n", 771), ("n", 50_000)] {
+        let text = format!("pub fn f(x: f32[{columns}]) {{ (variance(x), layer_norm(x, eps = 1e-10)) }}");
+        let row = Vec::from_iter((0..length).map(|at| if at == 5 { usual.next_up() } else { usual }));
+        let outputs = on.run(&text, &[Tensor::new(&[length], &row).unwrap()]);
+        let [variance, norm] = [0, 1].map(|number| elements(&outputs[number]));
+        // How far the mean lies above the usual element.
+        let (offset, others) = (step / length as f64, length as f64 - 1.0);
+        let right_variance = offset * offset * others;
+        assert!(
+            (variance[0] - right_variance).abs() < 1e-4 * step * step,
+            "{variance:?} in a row of {length}"
+        );
+        for (found, distance) in [(norm[0], -offset), (norm[5], step - offset)] {
+            let right = distance / (right_variance + 1e-10).sqrt();
+            assert!((found - right).abs() < 1e-2, "{found} for {right} in a row of {length}");
+        }
+    }
+}
+
 /// Added one after another, these terms end about 1e-3 off.
 pub fn long_gemms_do_not_drift(on: &Rig) {
     const DEPTH: usize = 200_000;

@@ -33,6 +33,9 @@ pub fn written_out_halves(on: &Rig) {
         // With no rules, each step rounds as it was written.
         assert_eq!(found == right, !on.is_plain(), "{found:?}");
     }
+    let text = "pub fn f(x: f16[96], gain: f16[96]) { gain * x / sqrt(mean(x * x) + 1e-5) }";
+    let found = on.run(text, &[halves(&[96], &[700.0, 100.0]), halves(&[96], &[2.0])]);
+    assert_eq!(found[0] == halves(&[96], &[2.8, 0.4]), !on.is_plain(), "{found:?}");
 }
 
 /// No sum of these elements is exact, and the last one's overflows.
@@ -46,6 +49,22 @@ pub fn written_out_norm_of_constant_rows(on: &Rig) {
         let x = Tensor::new(&[4, 771], rows.as_flattened()).unwrap().cast(dtype).unwrap();
         let found = on.run(&text, &[x]).remove(0).cast(F64).unwrap();
         assert_eq!(found.as_slice::<f64>().unwrap(), [0.0; 4 * 771], "{text}");
+    }
+    let rows = Vec::from_iter((1..=12).flat_map(|row| [f64::from(row) * 77.7; 768]));
+    let x = Tensor::new(&[12, 768], &rows).unwrap().cast(F32).unwrap();
+    for (mean, variance) in [
+        ("sum(x, -1, keepdims = true) * (1.0 / 768.0)", "mean((x - m) ** 2, -1, keepdims = true)"),
+        ("mean(x, -1, keepdims = true)", "mean(x * x, -1, keepdims = true) - m * m"),
+    ] {
+        let text =
+            format!("pub fn f(x: f32[12, 768]) {{ let m = {mean}; (x - m) / sqrt({variance} + 1e-12) }}");
+        if !on.is_plain() {
+            assert_eq!(
+                on.run(&text, std::slice::from_ref(&x))[0].as_slice::<f32>().unwrap(),
+                [0.0; 12 * 768],
+                "{text}"
+            );
+        }
     }
 }
 

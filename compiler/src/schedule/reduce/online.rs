@@ -20,7 +20,7 @@ impl OnlineSum {
     pub fn pivot(&self, writer: &mut Writer<'_>, head: &[Value]) -> Value {
         let (code, total) = (&mut writer.code, head[0]);
         let dtype = code.type_of(total).dtype;
-        if self.terms == Terms::Squares {
+        if matches!(self.terms, Terms::Squares { .. }) {
             let one = code.constant(Scalar::one(dtype));
             let count = code.binary(Binary::Max, head[1], one);
             return code.quick_div(total, count);
@@ -37,7 +37,9 @@ impl OnlineSum {
     pub fn terms(&self, writer: &mut Writer<'_>, element: Value, pivot: Value) -> Vec<Value> {
         let difference = writer.code.binary(Binary::Sub, element, pivot);
         match self.terms {
-            Terms::Squares => vec![difference, writer.code.binary(Binary::Mul, difference, difference)],
+            Terms::Squares { .. } => {
+                vec![difference, writer.code.binary(Binary::Mul, difference, difference)]
+            }
             Terms::Exponentials => vec![writer.code.exp_beside_one(difference)],
             Terms::BelowMax { .. } => {
                 let code = &mut writer.code;
@@ -58,7 +60,7 @@ impl OnlineSum {
         let from = self.pivot(writer, head);
         let code = &mut writer.code;
         let shift = code.binary(Binary::Sub, from, pivot);
-        if self.terms == Terms::Squares {
+        if matches!(self.terms, Terms::Squares { .. }) {
             let linear = code.multiply_add(head[1], shift, sums[0]);
             let both = code.binary(Binary::Add, sums[0], linear);
             return vec![linear, code.multiply_add(shift, both, sums[1])];

@@ -85,7 +85,7 @@ impl Reduction {
 
     /// 1 if its partial counts the elements, and else 0.
     fn counts(&self) -> usize {
-        usize::from(self.online.is_some_and(|online| online.terms == Terms::Squares))
+        usize::from(self.online.is_some_and(|online| matches!(online.terms, Terms::Squares { .. })))
     }
 
     fn head_length(&self) -> usize {
@@ -117,7 +117,7 @@ impl Reduction {
         }
         let mut head = self.accumulator.normalized(writer, head);
         let Some(online) = self.online else { return head };
-        if online.terms == Terms::Squares {
+        if matches!(online.terms, Terms::Squares { .. }) {
             let width = |value: &Value| writer.code.type_of(*value).width;
             let count = elements.iter().map(width).sum::<usize>() / width(&partial[0]);
             let count = writer.code.constant(Scalar::from_f64(self.dtype, count as f64));
@@ -165,7 +165,7 @@ impl Reduction {
         let centre = writer.value(online.centre, at);
         let mut totals = online.moved(writer, head, sums, centre);
         let zero = writer.constant(Scalar::zero(self.dtype), 1);
-        if online.terms == Terms::Squares {
+        if matches!(online.terms, Terms::Squares { .. }) {
             // The corrections can round to just below 0, which no sum of squares is.
             let is_negative = writer.code.compare(Comparison::Less, totals[1], zero);
             totals[1] = writer.code.select(is_negative, zero, totals[1]);

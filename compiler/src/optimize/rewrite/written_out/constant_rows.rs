@@ -5,7 +5,7 @@
 
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::ops::Built;
-use wavefuse_ir::{Builder, Expr, MapOp, NodeId, Op, ReduceOp};
+use wavefuse_ir::{Builder, Expr, MapOp, Node, NodeId, Op, ReduceOp, Scalar};
 
 use super::row_index;
 
@@ -23,61 +23,91 @@ struct Mean {
     is_constant: NodeId,
 }
 
+/// A sum of `terms` along `axes`, divided by their number.
+struct WrittenMean {
+    terms: NodeId,
+    axes: Vec<usize>,
+    /// The sum, or a view of it.
+    total: NodeId,
+    /// A division by the number, or a multiplication by its reciprocal, and that number or reciprocal.
+    op: MapOp,
+    scale: Op,
+}
+
 impl Statistics {
     pub fn new(x: NodeId) -> Self {
         Self { x, mean: None }
     }
 
-    /// A step of the norm. If it is the mean, or the sum of the squared distances from that, it is made exact for
-    /// constant rows.
+    /// A step of the norm. If it is the mean or the variance, it is made exact for constant rows.
     pub fn exact(&mut self, builder: &mut Builder, step: NodeId) -> Built {
-        if let Some((total, axes)) = self.total_in_mean(builder, step) {
-            return self.exact_mean(builder, step, total, axes);
+        if let Some(written) = self.written_mean(builder, step).filter(|written| written.terms == self.x) {
+            return self.exact_mean(builder, written);
         }
-        match &self.mean {
-            // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
-            Some(mean) if self.sums_squared_distances(builder, step, mean) => builder
-                .formula([step, mean.is_constant], |[squares, is_constant]| squares.unless(is_constant, 0.0)),
-            _ => Ok(step),
-        }
+        let Some(mean) = &self.mean else { return Ok(step) };
+        // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
+        let is_constant = if self.sums_squared_distances(builder, step, mean) {
+            mean.is_constant
+        } else if let Some(spread_mean) = self.mean_in_difference_of_squares(builder, step, mean) {
+            viewed_like(builder, mean.is_constant, spread_mean)?
+        } else {
+            return Ok(step);
+        };
+        builder.formula([step, is_constant], |[variance, is_constant]| variance.unless(is_constant, 0.0))
     }
 
-    /// If a node divides a sum of `x` by the number of its terms: the dividend, which may be a view of the sum, and the
-    /// sum's axes.
-    fn total_in_mean(&self, builder: &Builder, id: NodeId) -> Option<(NodeId, Vec<usize>)> {
+    /// The parts of a node that divides a sum over the rows of `x` by the number of its terms.
+    fn written_mean(&self, builder: &Builder, id: NodeId) -> Option<WrittenMean> {
         let Op::Map(op @ (MapOp::Div | MapOp::Mul), pair) = &builder.node(id).op else { return None };
         let mut orders =
             [[pair[0], pair[1]], [pair[1], pair[0]]].into_iter().take(if op.commutes() { 2 } else { 1 });
         orders.find_map(|[total, scale]| {
-            let axes = summed_axes(builder, unviewed(builder, total), self.x)?;
-            let count = self.row_length(builder, axes);
-            let is_mean = match (op, &builder.node(scale).op) {
+            let Op::Reduce { op: ReduceOp::Sum, source, axes } = &builder.node(unviewed(builder, total)).op
+            else {
+                return None;
+            };
+            (builder.ty(*source).shape == builder.ty(self.x).shape).then_some(())?;
+            let (count, scale) = (self.row_length(builder, axes), builder.node(scale).op.clone());
+            let is_mean = match (op, &scale) {
                 (MapOp::Div, Op::Iota(divisor)) => *divisor == count,
                 (MapOp::Div, Op::Fill(divisor)) => divisor.to_f64() == count.as_constant()? as f64,
                 (MapOp::Mul, Op::Fill(factor)) => {
-                    factor.to_f64().mul_add(count.as_constant()? as f64, -1.0) == 0.0
+                    *factor == Scalar::from_f64(factor.dtype(), 1.0 / count.as_constant()? as f64)
                 }
                 _ => false,
             };
-            is_mean.then(|| (total, axes.to_vec()))
+            is_mean.then(|| WrittenMean { terms: *source, axes: axes.clone(), total, op: *op, scale })
         })
     }
 
-    fn exact_mean(&mut self, builder: &mut Builder, mean: NodeId, total: NodeId, axes: Vec<usize>) -> Built {
-        let (sum, shape) = (unviewed(builder, total), builder.shape(mean));
-        let count = self.row_length(builder, &axes);
+    fn exact_mean(&mut self, builder: &mut Builder, written: WrittenMean) -> Built {
+        let WrittenMean { axes, total, op, scale, .. } = written;
+        let sum = unviewed(builder, total);
+        let scale = builder.add(Node { op: scale, ty: builder.ty(sum).clone() })?;
+        let mean = builder.map(op, &[sum, scale])?;
         let exact = |builder: &mut Builder, part: usize| {
-            builder.formula([self.x, sum], |[x, sum]| {
-                let mean = sum / sum.iota(sum.ty().dtype, |_| count.clone());
+            builder.formula([self.x, mean], |[x, mean]| {
                 <[_; 2]>::from(mean.exact_for_constant_rows(x, &axes))[part]
             })
         };
         let (value, is_constant) = (exact(builder, 0)?, exact(builder, 1)?);
         self.mean = Some(Mean { value, axes, is_constant });
-        match builder.node(total).op.clone() {
-            Op::View { index, .. } => builder.view(value, &shape, None, |_| index),
-            _ => Ok(value),
-        }
+        viewed_like(builder, value, total)
+    }
+
+    /// If a node is the variance as `mean(x * x) - m * m`, whose rounding can make it negative: that `m`.
+    fn mean_in_difference_of_squares(&self, builder: &Builder, id: NodeId, mean: &Mean) -> Option<NodeId> {
+        let Op::Map(MapOp::Sub, terms) = &builder.node(id).op else { return None };
+        let base = |square: NodeId| match &builder.node(square).op {
+            Op::Map(MapOp::Mul, factors) if factors[0] == factors[1] => Some(factors[0]),
+            _ => None,
+        };
+        let (squares, spread_mean) =
+            (self.written_mean(builder, unviewed(builder, terms[0]))?, base(terms[1])?);
+        let is_variance = base(squares.terms) == Some(self.x)
+            && squares.axes == mean.axes
+            && unviewed(builder, spread_mean) == mean.value;
+        is_variance.then_some(spread_mean)
     }
 
     fn row_length(&self, builder: &Builder, axes: &[usize]) -> Expr {
@@ -108,10 +138,10 @@ fn unviewed(builder: &Builder, id: NodeId) -> NodeId {
     }
 }
 
-/// The axes along which a node sums `x`, if it does.
-fn summed_axes(builder: &Builder, id: NodeId, x: NodeId) -> Option<&[usize]> {
-    match &builder.node(id).op {
-        Op::Reduce { op: ReduceOp::Sum, source, axes } if *source == x => Some(axes),
-        _ => None,
+/// `source`, through the same view as `like` if that is one.
+fn viewed_like(builder: &mut Builder, source: NodeId, like: NodeId) -> Built {
+    match builder.node(like).op.clone() {
+        Op::View { index, .. } => builder.view(source, &builder.shape(like), None, |_| index),
+        _ => Ok(source),
     }
 }

@@ -105,7 +105,7 @@ impl<'a> Rows<'a> {
         let (mut pending, mut steps) = (vec![result], BTreeSet::new());
         while let Some(id) = pending.pop() {
             match (&self.graph[id].op, kind) {
-                _ if id == x || self.is_parameter(id) => {}
+                _ if id == x || self.is_parameter(id) || self.is_input(id) => {}
                 // A statistic that the operator library chose is exact already. A softmax would get two sets of
                 // exponentials.
                 (Op::Map(Select, _), Kind::Norm) => {}
@@ -230,9 +230,14 @@ impl<'a> Rows<'a> {
     /// Whether a node is `x` or `x - mean`, alone or times a weight.
     fn is_numerator(&self, id: NodeId, x: NodeId) -> bool {
         let is_plain = |id: NodeId| self.unwidened(id) == Some(x) || self.role(id) == Some((Centered, x));
+        let is_weight = |id: NodeId| self.is_parameter(id) || (id != x && self.is_input(id));
         let is_weighted = matches!(&self.graph[id].op, Op::Map(Mul, pair)
-            if (0..2).any(|side| is_plain(pair[side]) && self.is_parameter(pair[1 - side])));
+            if (0..2).any(|side| is_plain(pair[side]) && is_weight(pair[1 - side])));
         is_plain(id) || is_weighted
+    }
+
+    fn is_input(&self, id: NodeId) -> bool {
+        matches!(self.graph[id].op, Op::Input(_))
     }
 
     fn is_parameter(&self, id: NodeId) -> bool {
