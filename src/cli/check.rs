@@ -60,7 +60,7 @@ pub fn check(Check { execution, tolerance }: &Check) -> Result<(), Failure> {
         return Err(Failure::Usage("`reference` is what a device is held against; name another".into()));
     }
     let found = progress::during("running", || model.run(arguments(&model, &tensors)?))?;
-    let (report, signature, tolerance) = (model.report(), graph.0.signature(), tolerance.for_graph(&graph));
+    let (report, signature, tolerance) = (model.report(), graph.0.signature(), *tolerance);
     let outputs = signature.outputs.iter().zip(tolerance.compare_outputs(&graph.0, &tensors, &found)?);
     let outputs =
         Vec::from_iter(outputs.map(|(output, difference)| Output { name: output.name.clone(), difference }));

@@ -170,9 +170,8 @@ impl Runner {
             }
             let difference = tolerance.compare(found, stored);
             if difference.wrong_elements > 0 {
-                let tolerance = self.tolerance.for_graph(&graph);
                 let origin =
-                    match first_kernel_that_differs(&model, &graph, &self.options, &inputs, tolerance) {
+                    match first_kernel_that_differs(&model, &graph, &self.options, &inputs, self.tolerance) {
                         Ok(Some(culprit)) => culprit.to_string(),
                         Ok(None) => "no kernel differs from the reference interpreter".into(),
                         Err(error) => error.to_string(),

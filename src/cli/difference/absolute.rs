@@ -18,8 +18,9 @@ const NOISE_SHARE: f64 = 1.0 / 256.0;
 pub struct AbsoluteTolerances<'a> {
     graph: &'a Graph,
     bindings: &'a Bindings,
+    /// That of the node whose turn it is.
     rtol: f64,
-    /// In f64, until the node's last user is done. Inputs, constants and their views have none, as they are exact.
+    /// In f64, until the node's last user is done. Inputs, constants, and plain arithmetic on them have none, as they are exact.
     of_nodes: Vec<Option<Tensor>>,
     uses_left: Vec<usize>,
     is_noise: Vec<bool>,
@@ -29,22 +30,24 @@ pub struct AbsoluteTolerances<'a> {
 type Operand<'a> = (&'a Tensor, Option<&'a Tensor>);
 
 impl<'a> AbsoluteTolerances<'a> {
-    pub fn new(graph: &'a Graph, bindings: &'a Bindings, rtol: f64) -> Self {
+    pub fn new(graph: &'a Graph, bindings: &'a Bindings) -> Self {
         let mut uses_left = vec![0; graph.nodes().len()];
         for operand in graph.nodes().flat_map(|(_, node)| node.op.operands()) {
             uses_left[operand.index()] += 1;
         }
         let (of_nodes, is_noise) = (vec![None; uses_left.len()], vec![false; uses_left.len()]);
-        Self { graph, bindings, rtol, of_nodes, uses_left, is_noise }
+        Self { graph, bindings, rtol: 0.0, of_nodes, uses_left, is_noise }
     }
 
-    /// Takes the next node, and gives the tolerance of each of its elements, unless all are exact.
+    /// Takes the next node with its relative tolerance, and gives the tolerance of each of its elements, unless all are exact.
     pub fn advance(
         &mut self,
         id: NodeId,
+        rtol: f64,
         operands: &[&Tensor],
         value: &Tensor,
     ) -> Result<Option<&Tensor>, InterpretError> {
+        self.rtol = rtol;
         let places = Vec::from_iter(self.graph[id].op.operands().iter().map(|operand| operand.index()));
         let tolerances = places.iter().map(|&place| self.of_nodes[place].as_ref());
         let operands = Vec::from_iter(operands.iter().copied().zip(tolerances));
@@ -74,6 +77,12 @@ impl<'a> AbsoluteTolerances<'a> {
         let passed_on = match node.op {
             Op::Input(_) | Op::Const(_) | Op::Fill(_) | Op::Iota(_) | Op::Sort { .. } => return Ok(None),
             _ if value.is_empty() || (is_exact && !is_float) => return Ok(None),
+            // Every device gives the reference's bits for these.
+            Op::Map(MapOp::Add | MapOp::Sub | MapOp::Mul | MapOp::Div | MapOp::Neg | MapOp::Select, _)
+                if is_exact =>
+            {
+                return Ok(None);
+            }
             Op::View { .. } | Op::Gather { .. } | Op::Scatter { combine: None, .. } => {
                 let own = |(_, atol): Operand<'_>, at| atol.map_or(0.0, |atol| get(atol, at));
                 let mut node = node.clone();

@@ -23,7 +23,7 @@ use crate::{DType, Error, Graph, Model, Options, Tensor, TensorView, Weights};
 /// A float may be `atol + rtol * |right|` from the right one. Other elements must be equal.
 #[derive(Args, Clone, Copy, Default)]
 pub struct Tolerance {
-    /// The relative tolerance [default: by the model's narrowest float, from 1e-9 for f64 to 1e-1 for bf16]
+    /// The relative tolerance [default: by the narrowest float that an output comes of, from 1e-9 for f64 to 1e-1 for bf16]
     #[arg(long, value_name = "R", value_parser = non_negative)]
     pub rtol: Option<f64>,
     /// The absolute tolerance [default: for each element, R times the size of the terms that it comes of]
@@ -51,16 +51,20 @@ pub struct Difference {
 }
 
 impl Tolerance {
-    /// With the default for this graph, whose narrowest float limits all that follows from it.
-    pub fn for_graph(self, graph: &Graph) -> Self {
+    /// The relative tolerance of each node. By default the narrowest float that it comes of decides.
+    fn of_each_node(self, graph: &wavefuse_ir::Graph) -> Vec<f64> {
         let of_type = |dtype| match dtype {
             DType::BF16 => 1e-1,
             DType::F16 => 2e-2,
             DType::F32 => 1e-3,
             _ => 1e-9,
         };
-        let default = graph.0.nodes().map(|(_, node)| of_type(node.ty.dtype)).reduce(f64::max);
-        Self { rtol: self.rtol.or(default), ..self }
+        let mut rtols: Vec<f64> = Vec::new();
+        for (_, node) in graph.nodes() {
+            let inherited = node.op.operands().into_iter().map(|operand| rtols[operand.index()]);
+            rtols.push(self.rtol.unwrap_or(inherited.fold(of_type(node.ty.dtype), f64::max)));
+        }
+        rtols
     }
 
     /// Holds a tensor against a stored one of its type and shape. With no graph to go by, `atol` defaults to 0.
@@ -100,17 +104,20 @@ impl Tolerance {
             places.entry(node).or_default().push(place);
         }
 
+        let rtols = self.of_each_node(graph);
         for (precision, activity) in
             [(Precision::Written, "interpreting"), (Precision::F64, "interpreting in f64")]
         {
-            let rtol = self.rtol.filter(|&rtol| rtol > 0.0 && self.atol.is_none());
-            let mut defaults = rtol.map(|rtol| AbsoluteTolerances::new(graph, &bindings, rtol));
+            let has_defaults = self.rtol != Some(0.0) && self.atol.is_none();
+            let mut defaults = has_defaults.then(|| AbsoluteTolerances::new(graph, &bindings));
             let (bar, mut outcome) = (progress::bar(activity, graph.nodes().len()), Ok(()));
             let mut observe = |node: NodeId, operands: &[&Tensor], right: &Tensor| {
-                let advanced = defaults.as_mut().map(|defaults| defaults.advance(node, operands, right));
+                let rtol = rtols[node.index()];
+                let advanced =
+                    defaults.as_mut().map(|defaults| defaults.advance(node, rtol, operands, right));
                 let atols = advanced.transpose()?.flatten();
                 for &place in places.get(&node).into_iter().flatten() {
-                    comparisons[place].hold_against(right, self, atols);
+                    comparisons[place].hold_against(right, Self { rtol: Some(rtol), ..self }, atols);
                 }
                 bar.inc(1);
                 Ok(())
@@ -262,7 +269,7 @@ pub fn first_kernel_that_differs(
     let written = rewritten.nodes().filter_map(|(node, _)| Some((*places.get(homes.get(&node)?)?, node)));
     let written = Vec::from_iter(written);
     let found = Vec::from_iter(written.iter().map(|&(place, node)| (node, &snapshots[place].bytes[..])));
-    let differences = tolerance.for_graph(graph).compare_nodes(rewritten, tensors, &found)?;
+    let differences = tolerance.compare_nodes(rewritten, tensors, &found)?;
     let wrong = written.into_iter().zip(differences).filter(|(_, difference)| difference.wrong_elements > 0);
     Ok(wrong.min_by_key(|&((place, _), _)| place).map(|((place, node), difference)| {
         let snapshot = &snapshots[place];

@@ -11,8 +11,7 @@ fn wrong_elements(x: &Tensor, right: &str, found: &str) -> usize {
     let parse = |body| Graph::parse(&format!("pub fn f(x: {:?}) {{ {body} }}", x.view()), None).unwrap();
     let (graph, tensors) = (parse(right), Weights::from_iter([("x", x.clone())]));
     let found = wavefuse_ir::interpret::interpret(&parse(found).0, &[x.view()]).unwrap();
-    let tolerance = Tolerance::default().for_graph(&graph);
-    tolerance.compare_outputs(&graph.0, &tensors, &found).unwrap()[0].wrong_elements
+    Tolerance::default().compare_outputs(&graph.0, &tensors, &found).unwrap()[0].wrong_elements
 }
 
 #[test]
@@ -32,6 +31,19 @@ fn large_elements_do_not_hide_a_wrong_one() {
     }
     let with_large_row = "(x * select(iota(40) == 7, 1e6, 1.0)[.., None]) @ x";
     assert_eq!(wrong_elements(&x, with_large_row, &format!("{with_large_row} + 0.1")), 39 * 40);
+}
+
+#[test]
+fn plain_arithmetic_that_cancels_is_held_to_its_result() {
+    let (x, right) = (noise(&[40]), "let y = x * 1000; y * y - select(iota(40) == 7, 1e4, y * y)");
+    assert_eq!(wrong_elements(&x, right, &format!("{right} + 0.02")), 39);
+}
+
+#[test]
+fn a_narrow_float_widens_only_the_tolerance_of_what_comes_of_it() {
+    let x = noise(&[40]);
+    assert_eq!(wrong_elements(&x, "(exp(x), x as bf16)", "(exp(x) * 1.01, x as bf16)"), 40);
+    assert_eq!(wrong_elements(&x, "exp(x as bf16 as f32)", "exp(x as bf16 as f32) * 1.01"), 0);
 }
 
 #[test]
