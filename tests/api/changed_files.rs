@@ -122,7 +122,7 @@ fn assert_names<T>(outcome: Result<T, Error>, name: &str) {
 
 #[test]
 fn each_way_to_change_each_kind_of_file_fails_every_later_run() {
-    let changes: [fn(&Path, &[u8]); 5] = [
+    let changes: [fn(&Path, &[u8]); 6] = [
         |path, new| fs::write(path, new).unwrap(),
         |path, _| writable(path).set_len(100).unwrap(),
         |path, new| writable(path).write_all_at(&[7], new.len() as u64 / 3).unwrap(),
@@ -130,6 +130,12 @@ fn each_way_to_change_each_kind_of_file_fails_every_later_run() {
         |path, new| {
             std::thread::sleep(Duration::from_millis(20));
             fs::write(path, new).unwrap();
+            writable(path).set_modified(long_ago()).unwrap();
+        },
+        // The same, where the two files differ in one byte.
+        |path, new| {
+            std::thread::sleep(Duration::from_millis(20));
+            writable(path).write_all_at(&[7], new.len() as u64 / 3 + 301).unwrap();
             writable(path).set_modified(long_ago()).unwrap();
         },
         |path, new| {
@@ -158,6 +164,10 @@ fn a_file_may_be_linked_protected_replaced_and_deleted() {
         let (_folder, path) = stored(kind);
         let (device, other) = (Device::open("cpu").unwrap(), path.with_extension("other"));
         let model = (kind.load)(&device, &path).unwrap();
+        for (from, to) in [(&path, &other), (&other, &path)] {
+            fs::rename(from, to).unwrap();
+            run(&model).unwrap();
+        }
         fs::hard_link(&path, &other).unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o444)).unwrap();
         run(&model).unwrap();

@@ -2,11 +2,13 @@
 
 use std::fs::{File, Metadata};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
-use std::time::SystemTime;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 /// An ONNX model may have a file for each tensor, and a process often only 1,024 descriptors. Files past this
 /// number are watched by their paths, and so no longer once they are renamed.
@@ -14,6 +16,8 @@ const MAX_OPEN_FILES: usize = 128;
 /// Two checkpoints differ almost everywhere, so a few samples tell them apart, and cost little on a cold disk.
 const SAMPLES: u64 = 16;
 const SAMPLE_BYTES: u64 = 256;
+/// A rename moves the ctime a moment before the name and the links, so those are read only after this long.
+const SETTLING_TIME: Duration = Duration::from_millis(10);
 
 /// How many watches hold a descriptor.
 static OPEN_FILES: AtomicUsize = AtomicUsize::new(0);
@@ -27,12 +31,40 @@ pub struct Watch {
     sample_checksum: u32,
     /// The latest ctime at which the samples were seen to be the same.
     sampled_ctime: AtomicI64,
+    /// The file's attributes at that time.
+    attributes: Mutex<Attributes>,
     is_changed: AtomicBool,
+}
+
+/// What a rename, a link, `chmod` or `chown` changes. Each of those moves the ctime and leaves the contents.
+#[derive(PartialEq)]
+struct Attributes {
+    name: Option<PathBuf>,
+    links: u64,
+    mode_and_owners: [u32; 3],
 }
 
 enum Handle {
     Open(File),
     RealPath(PathBuf),
+}
+
+impl Handle {
+    fn metadata(&self) -> io::Result<Metadata> {
+        match self {
+            Handle::Open(file) => file.metadata(),
+            Handle::RealPath(path) => path.metadata(),
+        }
+    }
+
+    fn attributes(&self) -> io::Result<Attributes> {
+        let name = match self {
+            Handle::Open(file) => std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok(),
+            Handle::RealPath(_) => None,
+        };
+        let now = self.metadata()?;
+        Ok(Attributes { name, links: now.nlink(), mode_and_owners: [now.mode(), now.uid(), now.gid()] })
+    }
 }
 
 impl Watch {
@@ -47,7 +79,16 @@ impl Watch {
             Handle::RealPath(path.canonicalize().or_else(|_| std::path::absolute(path))?)
         };
         let (sampled_ctime, is_changed) = (ctime_ns(&original).into(), false.into());
-        Ok(Self { path: path.into(), handle, original, sample_checksum, sampled_ctime, is_changed })
+        let attributes = handle.attributes()?.into();
+        Ok(Self {
+            path: path.into(),
+            handle,
+            original,
+            sample_checksum,
+            sampled_ctime,
+            attributes,
+            is_changed,
+        })
     }
 
     pub fn mark_changed(&self) {
@@ -64,29 +105,36 @@ impl Watch {
     }
 
     fn differs(&self) -> io::Result<bool> {
-        let now = match &self.handle {
-            Handle::Open(file) => file.metadata()?,
-            Handle::RealPath(path) => path.metadata()?,
-        };
+        let now = self.handle.metadata()?;
         if identity(&now) != identity(&self.original) {
             return Ok(false);
         }
         if now.len() != self.original.len() || now.modified()? != self.original.modified()? {
             return Ok(true);
         }
-        // `cp -p` sets the mtime back. It cannot do so with the ctime, but a rename, a new link or `chmod` moves
-        // that too, so only the contents can tell which it was.
-        if ctime_ns(&now) != self.sampled_ctime.load(Relaxed) {
-            let checksum = match &self.handle {
-                Handle::Open(file) => sample_checksum(file, now.len())?,
-                Handle::RealPath(path) => sample_checksum(&File::open(path)?, now.len())?,
-            };
-            if checksum != self.sample_checksum {
-                return Ok(true);
-            }
+        // `cp -p` sets the mtime back. It cannot do so with the ctime.
+        Ok(ctime_ns(&now) != self.sampled_ctime.load(Relaxed) && !self.only_attributes_changed()?)
+    }
+
+    /// Whether other attributes explain a new ctime, while the samples of the contents are the same.
+    fn only_attributes_changed(&self) -> io::Result<bool> {
+        let mut attributes = self.attributes.lock().unwrap_or_else(PoisonError::into_inner);
+        // Another thread may have looked meanwhile.
+        if ctime_ns(&self.handle.metadata()?) == self.sampled_ctime.load(Relaxed) {
+            return Ok(true);
+        }
+        std::thread::sleep(SETTLING_TIME);
+        let (now, latest) = (self.handle.metadata()?, self.handle.attributes()?);
+        let checksum = match &self.handle {
+            Handle::Open(file) => sample_checksum(file, now.len())?,
+            Handle::RealPath(path) => sample_checksum(&File::open(path)?, now.len())?,
+        };
+        let is_explained = latest != *attributes && checksum == self.sample_checksum;
+        if is_explained {
+            *attributes = latest;
             self.sampled_ctime.store(ctime_ns(&now), Relaxed);
         }
-        Ok(false)
+        Ok(is_explained)
     }
 }
 
