@@ -57,6 +57,11 @@ impl Sink {
         Self { descriptor, identity: Identity::of(path), is_device }
     }
 
+    /// Whether it is a descriptor or a device, whose name says nothing of a format.
+    pub fn is_stream(&self) -> bool {
+        self.descriptor.is_some() || self.is_device
+    }
+
     /// Whether it is the descriptor of standard output, by any name.
     pub fn is_standard_output(&self) -> bool {
         self.descriptor == Some(STANDARD_OUTPUT)

@@ -9,7 +9,7 @@ use wavefuse_ir::{Bindings, DType, Parameter, Scalar, Signature, comma_separated
 use super::execution::Execution;
 use super::file_use::Identity;
 use super::{convert, extension, numpy};
-use crate::weights::checkpoint::Checkpoint;
+use crate::weights::checkpoint::{Checkpoint, refuse_gaps};
 use crate::weights::{abridged, held_twice};
 use crate::{Error, Tensor, Weights};
 
@@ -81,6 +81,10 @@ fn read_as_stored(paths: &[PathBuf], signature: &Signature) -> Result<Weights, E
             }
         }
         tensors.merge(file.clone());
+    }
+    // An ONNX model would take the weights of a missing shard from its own initializers.
+    if signature.inputs.iter().any(|input| input.is_weight && !tensors.contains(&input.name)) {
+        refuse_gaps(&Vec::from_iter(files.iter().map(|(path, _)| path.clone())))?;
     }
     Ok(tensors)
 }

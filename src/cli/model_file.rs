@@ -1,5 +1,6 @@
 //! Reads MODEL, and applies `--entry`, `--dim` and the compiler's options to it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -9,6 +10,7 @@ use wavefuse_ir::{Bindings, Signature, comma_separated};
 use super::{Failure, extension, inputs, note};
 use crate::graph::onnx::OnnxFile;
 use crate::weights::abridged;
+use crate::weights::checkpoint::shard_number;
 use crate::{Error, Graph, Options, Program, RuleSet, Weights, integrity};
 
 #[derive(Args)]
@@ -91,7 +93,7 @@ impl ModelFile {
             }
         };
         let tensors = gather(contents.signature())?;
-        if matches!(&contents, Contents::Compiled(program) if !program.0.program.constants.is_empty()) {
+        if matches!(contents, Contents::Compiled(_)) {
             note_unused(&tensors, contents.signature());
         }
         Ok((contents, tensors))
@@ -105,17 +107,19 @@ impl ModelFile {
         let file = OnnxFile::open(&self.path)?;
         let declared = file.model.declared();
         let (sizes, mut tensors) = (self.sizes(&declared)?, gather(&declared)?);
-        let (known, stored_names) = (declared.input_names(), inputs::names_in(stored)?);
-        if !stored.is_empty() && !stored_names.iter().any(|name| known.contains(&**name)) {
-            let names = abridged(declared.inputs.iter().map(|input| format!("`{input}`")).collect());
-            return Err(Error::Input(format!(
-                "no tensor of --weights is one of the model's, which are {names}"
-            ))
-            .into());
+        let (known, mut stored_names) = (declared.input_names(), BTreeSet::new());
+        for path in stored {
+            let own_names = inputs::names_in(std::slice::from_ref(path))?;
+            // A shard may hold nothing but tensors that the export left out.
+            if !own_names.iter().any(|name| known.contains(&**name)) && shard_number(path).is_none() {
+                let names = abridged(declared.inputs.iter().map(|input| format!("`{input}`")).collect());
+                let cause =
+                    format!("no tensor of --weights in this file is one of the model's, which are {names}");
+                return Err(Error::file(path, cause).into());
+            }
+            stored_names.extend(own_names);
         }
-        if file.model.initializers().any(|(name, _)| tensors.contains(name)) {
-            note_unused(&tensors, &declared);
-        }
+        note_unused(&tensors, &declared);
         let mut weights = Weights::new();
         for (name, has_default) in file.model.inputs() {
             if has_default && stored_names.contains(name) {
@@ -123,7 +127,16 @@ impl ModelFile {
                 tensors.remove(name);
             }
         }
-        Ok((Contents::Source(file.with_weights(&weights)?.import(&sizes, &tensors)?), tensors))
+        let graph = file.with_weights(&weights)?.import(&sizes, &tensors)?;
+        let inputs = graph.0.signature().inputs.iter().filter(|input| stored_names.contains(&input.name));
+        let inputs = Vec::from_iter(inputs.map(|input| format!("`{}`", input.name.escape_debug())));
+        if !inputs.is_empty() {
+            note(format_args!(
+                "note: not stored, as these have no initializer and stay inputs: {}",
+                abridged(inputs)
+            ));
+        }
+        Ok((Contents::Source(graph), tensors))
     }
 
     /// The sizes that `--dim` gives to the signature's symbols. An ONNX model was imported with them.

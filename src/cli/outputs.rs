@@ -7,6 +7,7 @@ use std::path::Path;
 use safetensors::tensor::{Metadata, TensorInfo};
 use wavefuse_ir::{Parameter, Signature};
 
+use super::file_use::Sink;
 use super::{extension, numpy};
 use crate::weights::safetensors_dtype;
 use crate::{DType, Error, Tensor, files};
@@ -29,7 +30,13 @@ impl<'a> OutputFile<'a> {
     pub fn new(path: &'a Path, signature: &'a Signature) -> Result<Self, Error> {
         let outputs = &signature.outputs;
         let refuse = |cause: String| Err(Error::file(path, cause));
-        let format = match (&*extension(path), outputs.iter().find(|output| output.ty.dtype == DType::BF16)) {
+        let kind = match extension(path) {
+            none if none.is_empty() && path != Path::new("-") && Sink::of(path).is_stream() => {
+                "safetensors".into()
+            }
+            kind => kind,
+        };
+        let format = match (&*kind, outputs.iter().find(|output| output.ty.dtype == DType::BF16)) {
             ("safetensors", _) if outputs.iter().any(|output| output.name == "__metadata__") => {
                 return refuse("safetensors reserves the name `__metadata__`; use a .npz file".into());
             }

@@ -68,6 +68,10 @@ impl Checkpoint {
                 _ => {}
             }
         }
+        // `model.fp16.safetensors` is a variant of `model.safetensors`, with the same tensors in another type.
+        let all = shards.clone();
+        let main_file = |path: &Path| path.with_extension("").with_extension("safetensors");
+        shards.retain(|path| main_file(path) == *path || !all.contains(&main_file(path)));
         let usual = USUAL_NAMES.iter().map(|name| folder.join(name)).find(|path| path.is_file());
         match (&indexes[..], usual) {
             ([], _) if shards.is_empty() => Err(Error::file(folder, "the folder has no .safetensors file")),
@@ -91,7 +95,7 @@ impl Checkpoint {
     pub fn read(&self) -> Result<Vec<(PathBuf, Weights)>, Error> {
         let mut shards = Vec::new();
         for (path, promised) in &self.shards {
-            let tensors = Weights::open_file(path)?;
+            let mut tensors = Weights::open_file(path)?;
             if let Some((index, name)) =
                 self.index.as_ref().zip(promised.iter().find(|it| !tensors.contains(it)))
             {
@@ -100,20 +104,28 @@ impl Checkpoint {
                     format!("it lacks `{name}`, which {} puts there", index.display()),
                 ));
             }
+            // A shard may still hold an old copy of a tensor that the index puts elsewhere.
+            for name in self.shards.iter().filter(|(other, _)| *other != path).flat_map(|(_, names)| names) {
+                tensors.remove(name);
+            }
             shards.push((path.clone(), tensors));
         }
         Ok(shards)
     }
 }
 
-/// Shards are named as in `model-00001-of-00003.safetensors`, which tells when a download has left one out.
-fn refuse_gaps(shards: &[PathBuf]) -> Result<(), Error> {
+/// The prefix, the number and the count in a name such as `model-00001-of-00003.safetensors`.
+pub(crate) fn shard_number(path: &Path) -> Option<(&str, usize, usize)> {
+    let (start, count) = path.file_stem()?.to_str()?.rsplit_once("-of-")?;
+    let (prefix, number) = start.rsplit_once('-')?;
+    Some((prefix, number.parse().ok()?, count.parse().ok()?))
+}
+
+/// Fails if the names of the shards tell that one is missing, as after a download that was cut short.
+pub(crate) fn refuse_gaps(shards: &[PathBuf]) -> Result<(), Error> {
     let mut series = BTreeMap::<_, (&Path, BTreeSet<_>)>::new();
     for path in shards {
-        if let Some((start, count)) = path.file_stem().and_then(|stem| stem.to_str()?.rsplit_once("-of-"))
-            && let Some((prefix, number)) = start.rsplit_once('-')
-            && let (Ok(number), Ok(count)) = (number.parse::<usize>(), count.parse::<usize>())
-        {
+        if let Some((prefix, number, count)) = shard_number(path) {
             series.entry((prefix, count)).or_insert((path, BTreeSet::new())).1.insert(number);
         }
     }
@@ -121,7 +133,7 @@ fn refuse_gaps(shards: &[PathBuf]) -> Result<(), Error> {
         if numbers.len() < count {
             return Err(Error::file(
                 path,
-                format!("it is one of {count} shards, but its folder has {}", numbers.len()),
+                format!("it is one of {count} shards, but only {} can be found", numbers.len()),
             ));
         }
     }

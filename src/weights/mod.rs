@@ -97,7 +97,6 @@ impl Weights {
         self.tensors.get(name)?.as_ref().ok()
     }
 
-    #[cfg(feature = "onnx")]
     pub(crate) fn remove(&mut self, name: &str) {
         self.tensors.remove(name);
     }

@@ -119,9 +119,45 @@ fn shards_are_found_by_index_folder_or_glob() {
     fs::remove_file(sandbox.0.path().join(INDEX)).unwrap();
     assert!(open("shards").unwrap_err().to_string().contains("`w` is also in"));
     fs::remove_file(sandbox.0.path().join("shards/consolidated.safetensors")).unwrap();
+    // A variant of a shard has its tensors again.
+    let variant = format!("shards/{}", SHARDS[0].replace(".safetensors", ".fp16.safetensors"));
+    sandbox.write(&variant, sandbox.read(&format!("shards/{}", SHARDS[0])));
     check("affine.wf --inputs shards");
     fs::remove_file(sandbox.0.path().join("shards").join(SHARDS[1])).unwrap();
-    assert!(open("shards").unwrap_err().to_string().contains("one of 2 shards, but its folder has 1"));
+    assert!(open("shards").unwrap_err().to_string().contains("one of 2 shards, but only 1 can be found"));
+}
+
+#[test]
+fn the_index_decides_between_two_copies_of_a_tensor() {
+    let sandbox = with_shards();
+    let text = "pub fn stale(w: f32[3, 2], b: f32[2]) -> (w: f32[3, 2], b: f32[2]) { (w * 9, b) }";
+    sandbox.write("stale.wf", text);
+    sandbox.succeeds(&format!(
+        "run stale.wf --inputs weights.npz --device reference --outputs shards/{}",
+        SHARDS[1]
+    ));
+    sandbox.succeeds(&format!("run affine.wf --inputs shards --input x=x.npy {OUTPUTS}"));
+    assert_eq!(sandbox.tensor("y.safetensors", "y"), tensor("f32[2,2] 104 205 110 211"));
+}
+
+#[test]
+fn half_a_checkpoint_is_not_mixed_with_a_models_own_weights() {
+    let sandbox = with_shards();
+    let nodes = "w := f32[3,2]; b := f32[2]; p = MatMul x w; y = Add p b";
+    sandbox.write_model("m.onnx", crate::onnx::graph("x:f32[2,3]", nodes, "y"));
+    let line = format!("run m.onnx --input x=x.npy {OUTPUTS} --inputs shards/{}", SHARDS[0]);
+    sandbox.refuses(&line, "one of 2 shards");
+    sandbox.succeeds(&format!("{line} shards/{}", SHARDS[1]));
+    assert_eq!(sandbox.tensor("y.safetensors", "y"), tensor("f32[2,2] 104 205 110 211"));
+}
+
+#[test]
+fn outputs_go_to_standard_output_as_safetensors() {
+    let (sandbox, line) = (Sandbox::new(), "run affine.wf --inputs weights.npz --input x=x.npy");
+    sandbox.succeeds(&format!("{line} {OUTPUTS}"));
+    let piped =
+        sandbox.command(&format!("{line} --device reference --outputs /dev/stdout")).output().unwrap();
+    assert_eq!(piped.stdout, sandbox.read("y.safetensors"));
 }
 
 #[test]

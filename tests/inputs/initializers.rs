@@ -108,6 +108,11 @@ fn a_tensor_that_cannot_replace_one_is_refused_and_one_that_is_not_used_is_named
     sandbox.write("w.npy", floats("3,", &[1.0; 3]));
     sandbox.refuses(&format!("run m.onnx --inputs short.npz {RUN}"), "initializer `w`: it is f32[3], so");
     sandbox.refuses("compile m.onnx --weights other.npz --emit graph", "no tensor of --weights");
+    sandbox.write("w.npz", npz(&[("w", floats("3,", &[1.0; 3]))]));
+    sandbox.refuses("compile m.onnx --weights w.npz other.npz --emit graph", "other.npz: no tensor of");
+    sandbox.write("x.npz", npz(&[("x", floats("2, 3", &[1.0; 6]))]));
+    sandbox.fails("compile m.onnx --weights x.npz --emit graph", 0, "stay inputs: `x`");
+    sandbox.fails(&format!("run m.onnx --inputs other.npz {RUN}"), 0, "or weight: `fc.weight`");
     sandbox.fails(
         &format!("run m.onnx --inputs other.npz --input w=w.npy {RUN}"),
         0,
