@@ -4,7 +4,7 @@
 //! one wave. This file chooses the tile, and writes what surrounds the [main loop](super::flash_loop).
 //!
 //! ```text
-//!              Q             one step's keys      its values         output
+//!              Q             one step's scores    its values         output
 //!           ┌───────┐        ┌────────────┐       ┌────────┐       ┌────────┐
 //!   wave 0  │16 rows│   →    │ S, then P  │       │        │   →   │   O    │
 //!   wave 1  │       │        │            │   @   │   V    │       │        │
@@ -13,6 +13,9 @@
 //!           └───────┘        └────────────┘                        └────────┘
 //!           registers          registers        shared memory      registers
 //! ```
+//!
+//! K, like V, is in shared memory. This is the usual tile; the example in docs/products.md has a tall one, with 32 rows
+//! for each wave.
 
 use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::target::Matrix;
@@ -31,14 +34,14 @@ use crate::schedule::gemm::{ENOUGH_WORKGROUPS, FusedGemm};
 use crate::schedule::long_depth::{LongDepth, Slot};
 use crate::schedule::{Schedule, Writer};
 
-/// The waves of the usual tile, each with one band of 16 queries. A *tall* tile has twice the queries.
+/// The waves of the usual tile, each with 16 queries. A *tall* tile has twice the queries.
 const WAVES: i64 = 4;
 const USUAL_ROWS: i64 = WAVES * MMA_SIDE;
 /// The most columns of the output that a tile holds in its accumulators. Wider values take several workgroups, each
 /// of which works out the scores again. Dot instructions and FMAs need more registers for their fragments.
 const MAX_COLUMNS: i64 = 128;
 const MAX_COLUMNS_WITHOUT_MATRIX: i64 = 64;
-/// A wave has registers for two bands if a query and a value are each no larger than this.
+/// A wave has registers for its part of two bands if a query and a value are each no larger than this.
 const MAX_HEAD_BYTES_FOR_TWO_BANDS: i64 = 128;
 /// A split takes at least two steps of the most keys.
 const MIN_KEYS_IN_SPLIT: i64 = 128;
@@ -60,12 +63,12 @@ pub(super) fn schedule(attention: Attention<'_>, target: &'static Target) -> Sch
         let usual = |attention| with_tile([WAVES, 1], attention);
         return attention.with_split_kv(&tiles(USUAL_ROWS), MIN_KEYS_IN_SPLIT, usual);
     }
-    // A tall tile halves the reads of keys and values from memory. If each wave takes two bands, and not each band a
+    // A tall tile halves the reads of keys and values from memory. If each wave takes 32 queries, and not each 16 a
     // wave, it halves the reads from shared memory too.
     let has_registers = matches!(mma.matrix, Some(Matrix::Mfma { .. } | Matrix::Mma))
         && head_length.max(width) * (mma.dtype.bytes() as i64) <= MAX_HEAD_BYTES_FOR_TWO_BANDS;
     let tall @ [tall_waves, tall_bands] = if has_registers { [WAVES, 2] } else { [2 * WAVES, 1] };
-    // The epilogue stages at least one band of every wave in shared memory, beside the statistics of all rows.
+    // The epilogue stages at least one band in shared memory, beside the statistics of all rows.
     let result_bytes = attention.fused.entries[attention.gemms[1].formula].dtype.bytes() as i64;
     let statistics_bytes = Statistics::WORDS * DType::F32.bytes() as i64;
     let epilogue_bytes = tall_waves * MMA_SIDE * (width * result_bytes + tall_bands * statistics_bytes);

@@ -1,7 +1,8 @@
 //! The [online softmax](super::online_softmax) of a tile of queries, as one lane sees it.
 //!
 //! The scores and the output are both accumulators of MMAs, so a lane has the same rows of each: one or two in every
-//! *band*, a row of its wave's MMA tiles. The few lanes that share a row agree on its maximum in every step, by
+//! row of its wave's MMA tiles, which is the wave's part of a [band](crate::schedule::gemm::wave_grid).
+//! The few lanes that share a row agree on its maximum in every step, by
 //! shuffles. Each sums only its own exponentials, and those sums are added once, at the end.
 
 use wavefuse_ir::ReduceOp;

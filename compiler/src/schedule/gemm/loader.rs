@@ -1,7 +1,8 @@
 //! Brings one operand of a tiled kernel from memory to its [shared tile](super::shared_tile), a step at a time, and
 //! applies its prologue on the way. The operand is any formula, so one over a view of windows makes an implicit GEMM.
 //!
-//! Lanes always read vectors along the axis that is contiguous in memory, the *inner* axis. An MMA wants vectors
+//! Lanes always read vectors along the axis that is contiguous in memory, the *inner* axis (not attention's `INNER`).
+//! An MMA wants vectors
 //! along the depth. So there are three cases:
 //!
 //! | Inner axis | What a lane moves | The shared tile's rows are |

@@ -2,8 +2,9 @@
 //! [main loop](super::main_loop) over the depth, and hands its accumulators to the [epilogue](super::epilogue).
 //!
 //! Workgroups that run at the same time should share operands in the cache. So they are numbered down a *group* of
-//! a few rows of tiles first, and only then across (threadblock swizzling, or grouped ordering). With groups of
-//! three rows, the workgroups of a result of 6 by 4 tiles are:
+//! a few rows of tiles first, and only then across (threadblock swizzling, or grouped ordering). A result of at most
+//! [`GROUP_ROWS`] tiles across is numbered row by row. In miniature, with groups of three rows, the workgroups of a
+//! result of 6 by 4 tiles are:
 //!
 //! ```text
 //!     0   3   6   9
