@@ -75,7 +75,8 @@ macro_rules! suites {
                 attention: attention_sizes attention_forms causal_attention;
                 decoding: norms_in_gemms fused_scatters attention_of_few_queries;
                 launches: fused_launches;
-                written_out: division_by_a_root written_out_halves written_out_norm_of_constant_rows written_out_launches;
+                written_out: division_by_a_root written_out_halves written_out_norm_of_one_element
+                    written_out_norm_of_constant_rows written_out_launches;
                 contract: written_arithmetic_keeps_its_roundings scales_follow_their_gemm regrouped_gemms_stay_in_range
                     scatter_adds_accumulate_wide products_keep_their_exponent_apart constant_rows_have_no_deviation
                     nearly_constant_rows_keep_their_deviation

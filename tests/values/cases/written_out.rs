@@ -38,6 +38,12 @@ pub fn written_out_halves(on: &Rig) {
     assert_eq!(found[0] == halves(&[96], &[2.8, 0.4]), !on.is_plain(), "{found:?}");
 }
 
+/// Step by step, 99 times the rounded reciprocal of 99 is just under 1.
+pub fn written_out_norm_of_one_element(on: &Rig) {
+    let body = "x * rsqrt(mean(square(x as f32), -1, keepdims = true) + 1e-5) as bf16";
+    on.case("x: bf16[2, 1]", body).given("x", &[99.0, -99.0]).check();
+}
+
 /// No sum of these elements is exact, and the last one's overflows.
 pub fn written_out_norm_of_constant_rows(on: &Rig) {
     let means = ["mean(x, -1, keepdims = true)", "sum(x, -1, keepdims = true) / n"];

@@ -203,7 +203,15 @@ impl Flow<'_> {
         let added = self.upstream(|id| matches!(graph[id].op, Op::Map(Add, _)), is_view);
         // A form that is partly in f32 squares in 16 bits, or applies a statistic in them. The library's do neither.
         let reduced = self.downstream(|id| matches!(graph[id].op, Op::Reduce { .. }), is_arithmetic);
-        let spread = self.nodes(|id, node| is_view(node) && reduced.has(id));
+        // A statistic is applied by way of a broadcast, which rows of one element do without.
+        let reduces_one_element = |id: NodeId| match &graph[id].op {
+            Op::Reduce { source, axes, .. } => {
+                axes.iter().all(|&axis| graph[*source].ty.shape[axis].as_constant() == Some(1))
+            }
+            _ => false,
+        };
+        let of_one_element = self.downstream(reduces_one_element, is_arithmetic);
+        let spread = self.nodes(|id, node| (is_view(node) && reduced.has(id)) || of_one_element.has(id));
         let is_half_step = |id: NodeId| match &graph[id].op {
             Op::Map(Add | Sub | Mul | Div, pair) if is_half(graph[id].ty.dtype) => {
                 pair[0] == pair[1] || spread.has_operand_of(&graph[id])
