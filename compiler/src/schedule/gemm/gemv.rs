@@ -27,10 +27,8 @@ use crate::schedule::combine::Team;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, full_vector, vector_at};
 use crate::schedule::long_depth::{LongDepth, add_sums};
-use crate::schedule::{Schedule, WORKGROUP_LANES, Writer, power_within};
+use crate::schedule::{ENOUGH_LANES, Schedule, WORKGROUP_LANES, Writer, power_within};
 
-/// The lanes that keep the memory of the largest chips busy.
-const ENOUGH_LANES: f64 = 131_072.0;
 /// Teams are gathered into workgroups of this many lanes, if there are that many.
 const SMALL_WORKGROUP_LANES: i64 = 128;
 /// What a symbolic extent is taken to be.
@@ -135,7 +133,7 @@ impl GemvConfig {
         } else {
             (power_within(teams.min(COALESCED_ELEMENTS / width), wave), 1)
         };
-        let wanted_team = (ENOUGH_LANES / teams).max(least_team as f64).min(team_loads);
+        let wanted_team = (ENOUGH_LANES as f64 / teams).max(least_team as f64).min(team_loads);
         let mut team_lanes = power_within(wanted_team, WORKGROUP_LANES / team_stride);
 
         // The unrolling.

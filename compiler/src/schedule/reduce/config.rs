@@ -7,8 +7,8 @@ use super::row_block::RowBlock;
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::schedule::index::fitting_width;
 use crate::schedule::{
-    Launch, MAX_UNROLL, MAX_UNROLLED_INSTRUCTIONS, WORKGROUP_LANES, power_above, power_below, unroll_limit,
-    vector_width,
+    ENOUGH_LANES, Launch, MAX_UNROLL, MAX_UNROLLED_INSTRUCTIONS, WORKGROUP_LANES, power_above, power_below,
+    unroll_limit, vector_width,
 };
 
 /// The largest workgroup that GPUs have.
@@ -24,7 +24,6 @@ const LANES_ACROSS: i64 = 16;
 /// In a block of rows, arithmetic decides the time. A lane then takes so many vectors, which make up for combining its
 /// totals with its team's, unless that leaves fewer lanes than fill a large GPU.
 const BUSY_VECTORS: i64 = 32;
-const ENOUGH_LANES: i64 = 1 << 17;
 const MIN_BLOCK_TEAM_LANES: i64 = 4;
 /// The most vectors that a lane has in flight in a deep kernel.
 const MAX_DEEP_UNROLL: i64 = 16;
