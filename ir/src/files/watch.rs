@@ -1,4 +1,4 @@
-//! Tells whether a file still holds what it did, from its metadata.
+//! Tells whether a file still holds what it did, from its metadata and a few samples of its contents.
 
 use std::fs::{File, Metadata};
 use std::io;

@@ -18,9 +18,10 @@ const NOISE_SHARE: f64 = 1.0 / 256.0;
 pub struct AbsoluteTolerances<'a> {
     graph: &'a Graph,
     bindings: &'a Bindings,
-    /// That of the node whose turn it is.
+    /// The relative tolerance of the node that is being interpreted.
     rtol: f64,
-    /// In f64, until the node's last user is done. Inputs, constants, and plain arithmetic on them have none, as they are exact.
+    /// Each node's absolute tolerances, in f64, kept until its last user is done. Inputs, constants, and plain
+    /// arithmetic on them have none, as they are exact.
     of_nodes: Vec<Option<Tensor>>,
     uses_left: Vec<usize>,
     is_noise: Vec<bool>,
@@ -125,6 +126,7 @@ impl<'a> AbsoluteTolerances<'a> {
         reads_noise: bool,
     ) -> Result<(Tensor, bool), InterpretError> {
         let (size, tolerance) = (root_mean_square(value), root_mean_square(&passed_on));
+        // An element that is only moved keeps its tolerance, whatever its new neighbours are.
         let only_moves =
             matches!(node.op, Op::View { .. } | Op::Gather { .. } | Op::Scatter { combine: None, .. });
         let stays_noise = reads_noise && size < tolerance;
@@ -163,13 +165,8 @@ impl<'a> AbsoluteTolerances<'a> {
                 let element = get(value, at);
                 if element.is_finite() { atol.max(self.rtol * element.abs()) } else { 0.0 }
             }
-            Some(atol) => {
-                if atol == 0.0 {
-                    0.0
-                } else {
-                    f64::INFINITY
-                }
-            }
+            Some(0.0) => 0.0,
+            Some(_) => f64::INFINITY,
         }
     }
 
@@ -242,7 +239,7 @@ fn least_normal(dtype: DType) -> f64 {
     }
 }
 
-/// That of the finite elements, with the others counted as 0.
+/// Infinite and NaN elements count as 0.
 fn root_mean_square(tensor: &Tensor) -> f64 {
     let finite =
         (0..tensor.len()).map(|position| get(tensor, position)).filter(|element| element.is_finite());
