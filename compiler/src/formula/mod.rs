@@ -8,6 +8,7 @@ pub mod masks;
 pub mod patch;
 pub mod permuted;
 mod precision;
+mod queries;
 mod runs;
 pub mod sharing;
 mod siblings;
@@ -20,6 +21,8 @@ mod trace_line;
 mod trace_rows;
 pub mod vectors;
 mod visit;
+mod visit_reduce;
+mod walk;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -235,186 +238,5 @@ impl Fused {
             *expr = expr.with_symbols(values);
         }
         fused
-    }
-
-    /// The operands of each contraction over the depth, and its own formula.
-    pub fn contractions(&self) -> impl Iterator<Item = [FormulaId; 3]> {
-        self.entries.iter().enumerate().filter_map(|(id, entry)| match entry.formula {
-            Formula::Contract { left, right } if !entry.uses(DEPTH) => Some([left, right, id]),
-            _ => None,
-        })
-    }
-
-    /// The operands of every contraction, an attention's scores included.
-    pub fn operands_of_contractions(&self) -> impl Iterator<Item = FormulaId> {
-        let contractions =
-            self.entries.iter().filter(|entry| matches!(entry.formula, Formula::Contract { .. }));
-        contractions.flat_map(|entry| entry.formula.operands())
-    }
-
-    /// The first of [`Self::contractions`], if the domain has one.
-    pub fn contraction(&self) -> Option<[FormulaId; 3]> {
-        self.contractions().next()
-    }
-
-    /// A contraction's operands, without a cast of both to the type in which they are summed anyway.
-    pub fn narrowed(&self, operands: [FormulaId; 2]) -> [FormulaId; 2] {
-        let dtype = |id: FormulaId| self.entries[id].dtype;
-        match operands.map(|id| &self.entries[id].formula) {
-            [Formula::Map(MapOp::Cast(to), left), Formula::Map(MapOp::Cast(_), right)]
-                if dtype(left[0]) == dtype(right[0]) && dtype(left[0]).widened() == *to =>
-            {
-                [left[0], right[0]]
-            }
-            _ => operands,
-        }
-    }
-
-    /// Whether its kernels only serve sizes that are too large for 32-bit indices. Few runs have those and every
-    /// compile pays for them, so a schedule should write few and small kernels.
-    pub fn is_fallback(&self) -> bool {
-        self.index_width == IndexWidth::Fallback
-    }
-
-    pub fn has_one_row(&self) -> bool {
-        self.extents[ROW].as_constant() == Some(1)
-    }
-
-    /// Whether a reduction is evaluated on the way to `roots`, outside any contraction.
-    pub fn reduces(&self, roots: &[FormulaId]) -> bool {
-        !self.walk(roots, &mut |entry| !matches!(entry.formula, Formula::Reduce(..)))
-    }
-
-    /// Whether it reduces along both axes.
-    pub fn has_column_totals(&self) -> bool {
-        self.entries.iter().any(|entry| matches!(entry.formula, Formula::ColumnTotal(..)))
-    }
-
-    /// Whether an output follows from a [`Formula::ColumnTotal`], and so has one element for each column.
-    pub fn is_column_total(&self, write: &Write) -> bool {
-        !self.walk(&[write.value], &mut |entry| !matches!(entry.formula, Formula::ColumnTotal(..)))
-    }
-
-    /// Whether it is a GEMV whose prologue holds reductions, such as a norm's.
-    pub fn has_statistics(&self) -> bool {
-        self.domain == Domain::Contract && self.reduces(&Vec::from_iter(self.operands_of_contractions()))
-    }
-
-    /// The read that a scatter can update in place: its output starts as a plain copy of that read, and neither its
-    /// indices nor its updates load from it.
-    pub fn updated_read(&self) -> Option<usize> {
-        let Domain::Scatter { index, update, .. } = self.domain else { return None };
-        let Write { ty, offset: position, value, .. } = &self.writes[0];
-        let Formula::Load { read, offset } = &self.entries[*value].formula else { return None };
-        let is_other =
-            &mut |entry: &Entry| !matches!(entry.formula, Formula::Load { read: own, .. } if own == *read);
-        let is_whole = offset == position && self.reads[*read].elements() == ty.elements();
-        (is_whole && self.walk(&[index, update], is_other)).then_some(*read)
-    }
-
-    /// Each read and write of a map that have the same size, where the read is only loaded at the position that is
-    /// being written. The two can be the same memory, if no position is written twice.
-    pub fn element_wise_pairs(&self) -> Vec<(usize, usize)> {
-        let mut pairs = Vec::new();
-        for (number, write) in self.writes.iter().enumerate().filter(|_| self.domain == Domain::Map) {
-            let mut is_paired = Vec::from_iter(
-                self.reads
-                    .iter()
-                    .map(|ty| ty.dtype == write.ty.dtype && ty.elements() == write.ty.elements()),
-            );
-            for entry in &self.entries {
-                if let Formula::Load { read, offset } = &entry.formula {
-                    is_paired[*read] &= *offset == write.offset;
-                }
-            }
-            pairs.extend((0..self.reads.len()).filter(|&read| is_paired[read]).map(|read| (read, number)));
-        }
-        pairs
-    }
-
-    /// The operand of the domain's scan or sort, and its own formula.
-    pub fn line(&self) -> [FormulaId; 2] {
-        let line = self.entries.iter().enumerate().find_map(|(id, entry)| match entry.formula {
-            Formula::Line(source) => Some([source, id]),
-            _ => None,
-        });
-        line.expect("the domain has a scan or sort")
-    }
-
-    /// The buffer and offset of each load that depends on all of `variables`.
-    pub fn loads_using<'a>(
-        &'a self,
-        variables: &'a [usize],
-    ) -> impl Iterator<Item = (&'a TensorType, &'a Expr)> {
-        self.entries.iter().filter_map(move |entry| match &entry.formula {
-            Formula::Load { read, offset } if variables.iter().all(|&variable| entry.uses(variable)) => {
-                Some((&self.reads[*read], offset))
-            }
-            _ => None,
-        })
-    }
-
-    /// Calls `visit` for each formula that is evaluated on the way to `roots`, as often as code is written
-    /// for it: what stands inside a padded view or a gather is written again there. It does not enter a
-    /// contraction, and stops early when `visit` gives false.
-    pub fn walk(&self, roots: &[FormulaId], visit: &mut impl FnMut(&Entry) -> bool) -> bool {
-        let mut is_seen = vec![false; self.entries.len()];
-        let mut pending = roots.to_vec();
-        while let Some(id) = pending.pop() {
-            if std::mem::replace(&mut is_seen[id], true) {
-                continue;
-            }
-            let entry = &self.entries[id];
-            let goes_on = visit(entry)
-                && match entry.formula {
-                    Formula::Padded { inside, .. } => self.walk(&[inside], visit),
-                    Formula::Gather { index, source, .. } => {
-                        pending.push(index);
-                        self.walk(&[source], visit)
-                    }
-                    Formula::Contract { .. } => true,
-                    _ => {
-                        pending.extend(entry.formula.operands());
-                        true
-                    }
-                };
-            if !goes_on {
-                return false;
-            }
-        }
-        true
-    }
-
-    /// The formulas of the outputs.
-    pub fn roots(&self) -> Vec<FormulaId> {
-        self.writes.iter().map(|write| write.value).collect()
-    }
-
-    /// About how many instructions it takes to evaluate `roots` once.
-    pub fn instructions(&self, roots: &[FormulaId]) -> usize {
-        let mut total = 0;
-        self.walk(roots, &mut |entry| {
-            total += entry.instructions();
-            true
-        });
-        total
-    }
-}
-
-impl Entry {
-    /// About how many instructions one element of it takes, apart from its operands.
-    pub fn instructions(&self) -> usize {
-        use MapOp::*;
-        let slowdown = if self.dtype.bytes() == 8 { 3 } else { 1 };
-        match &self.formula {
-            Formula::Constant(_) | Formula::Contract { .. } => 0,
-            Formula::Map(Pow | Sin | Cos | Rem, _) => 60 * slowdown,
-            Formula::Map(Exp | Expm1 | Log | Log1p | Atan | Tanh | Erf, _) => 15 * slowdown,
-            Formula::Map(Div | Sqrt | Rsqrt, _) => 8 * slowdown,
-            Formula::Gather { .. } | Formula::Line(_) => 6,
-            Formula::Load { .. } | Formula::Padded { .. } => 2,
-            Formula::Index(_) | Formula::Map(..) | Formula::MultiplyAdd(_) => 1,
-            Formula::Reduce(..) | Formula::ColumnTotal(..) => 1,
-        }
     }
 }

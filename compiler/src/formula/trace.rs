@@ -3,7 +3,8 @@
 use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
-use super::visit::{MAX_INSTRUCTIONS, Tracer, is_tiny, pick};
+use super::visit::{MAX_INSTRUCTIONS, Tracer, pick};
+use super::visit_reduce::is_tiny;
 use super::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Write};
 use crate::permissions::Permissions;
 

@@ -1,22 +1,18 @@
 //! Writes kernels. An instruction that is already visible is not written again, and a scalar operand
 //! beside a vector is repeated to its width.
 
+mod blocks;
+mod shared;
+
+use blocks::Block;
+pub use blocks::OpenLoop;
 use rustc_hash::FxHashMap;
 use wavefuse_ir::{DType, Scalar, Target};
 
 use super::{
-    Address, Atomic, Binary, BufferArgument, Carried, Comparison, Instruction, Kernel, Memory, Merged,
-    SharedArray, Statement, Type, Unary, Value,
+    Address, Atomic, Binary, BufferArgument, Comparison, Instruction, Kernel, Memory, Statement, Type, Unary,
+    Value,
 };
-
-/// An open block, and the number that tells it from every other block of the kernel.
-#[derive(Debug, Default)]
-struct Block {
-    number: usize,
-    statements: Vec<Statement>,
-    /// The flags that its end raises, each with its condition.
-    flags: Vec<(Memory, Value)>,
-}
 
 /// A kernel under construction.
 #[derive(Debug)]
@@ -282,40 +278,6 @@ impl KernelBuilder {
         self.define(self.type_of(operand), Instruction::Atomic(op, address, operand))
     }
 
-    /// Declares an array in shared memory.
-    pub fn shared(&mut self, dtype: DType, length: usize) -> Memory {
-        self.kernel.shared.push(SharedArray { dtype, length, start_bytes: self.shared_end });
-        self.shared_end += (length * dtype.bytes()).next_multiple_of(16);
-        Memory::Shared(self.kernel.shared.len() - 1)
-    }
-
-    /// An array in the place of one that is at least as large, and that no lane uses any more.
-    pub fn shared_over(&mut self, old: Memory, dtype: DType, length: usize) -> Memory {
-        let Memory::Shared(old) = old else { unreachable!("only shared arrays have a place") };
-        let start_bytes = self.kernel.shared[old].start_bytes;
-        self.kernel.shared.push(SharedArray { dtype, length, start_bytes });
-        Memory::Shared(self.kernel.shared.len() - 1)
-    }
-
-    /// The shared memory that further arrays can have.
-    pub fn spare_shared_bytes(&self) -> usize {
-        (self.target.shared_bytes as usize).saturating_sub(self.shared_end)
-    }
-
-    /// Lets later arrays take the place of those so far, with no barrier. No lane that uses a later one may have
-    /// used an earlier one.
-    pub fn forget_shared(&mut self) {
-        self.shared_end = 0;
-    }
-
-    /// Waits until the workgroup is done with its shared arrays, whose place later ones then take. Gives
-    /// the bytes that those can have at no further cost.
-    pub fn release_shared(&mut self) -> usize {
-        self.barrier();
-        self.shared_end = 0;
-        self.kernel.shared_bytes()
-    }
-
     /// Reads `width` elements, in the type that memory holds.
     pub fn load(&mut self, address: Address, width: usize) -> Value {
         self.define(Type { dtype: self.dtype_of(address.memory), width }, Instruction::Load(address))
@@ -330,94 +292,4 @@ impl KernelBuilder {
     pub fn barrier(&mut self) {
         self.push(Statement::Barrier);
     }
-
-    /// Stores 1 to an array of one u32 if `condition` holds. That waits for the end of the block, as no back end
-    /// moves a load above a branch, and one branch then serves all the block's conditions.
-    pub fn raise_flag(&mut self, flag: Memory, condition: Value) {
-        self.open.last_mut().expect("the outermost block stays open").flags.push((flag, condition));
-    }
-
-    /// Stores the block's flags so far, so that what their conditions are made of need not stay in registers.
-    pub fn store_flags(&mut self) {
-        let mut flags = std::mem::take(&mut self.open.last_mut().expect("a block is open").flags);
-        while let Some((memory, mut condition)) = flags.pop() {
-            for (_, other) in Vec::from_iter(flags.extract_if(.., |(other, _)| *other == memory)) {
-                condition = self.binary(Binary::Or, condition, other);
-            }
-            self.begin_if();
-            let (offset, raised) = (self.integer(DType::U32, 0), self.integer(DType::U32, 1));
-            self.store(Address { memory, offset, displacement: 0, alignment_bytes: 4 }, raised);
-            self.end_if(condition, &[]);
-        }
-    }
-
-    fn close_block(&mut self) -> Vec<Statement> {
-        self.store_flags();
-        self.open.pop().expect("a block is open").statements
-    }
-
-    /// Opens the body of an `If`, which [`Self::end_if`] closes.
-    pub fn begin_if(&mut self) {
-        self.blocks_opened += 1;
-        self.open.push(Block { number: self.blocks_opened, ..Block::default() });
-    }
-
-    /// Closes the body of an `If`. Each pair is a value from the body and one from before it, of one type.
-    pub fn end_if(&mut self, condition: Value, alternatives: &[(Value, Value)]) -> Vec<Value> {
-        let body = self.close_block();
-        let merge = |&(then, otherwise)| Merged { then, otherwise, result: self.fresh(self.type_of(then)) };
-        let merged: Vec<Merged> = alternatives.iter().map(merge).collect();
-        let results = merged.iter().map(|merged| merged.result).collect();
-        self.push(Statement::If { condition, body, merged });
-        results
-    }
-
-    /// As [`Self::end_if`], for values that are zero if the body does not run.
-    pub fn end_if_or_zeros(&mut self, condition: Value, values: &[Value]) -> Vec<Value> {
-        let body = self.open.pop().expect("a block is open");
-        let with_zero = |&value: &Value| {
-            let ty = self.type_of(value);
-            (value, self.define(ty, Instruction::Constant(Scalar::zero(ty.dtype))))
-        };
-        let alternatives: Vec<_> = values.iter().map(with_zero).collect();
-        self.open.push(body);
-        self.end_if(condition, &alternatives)
-    }
-
-    /// Opens the body of a loop over `0..count` that carries values from `initial`.
-    pub fn begin_loop(&mut self, count: Value, initial: &[Value]) -> OpenLoop {
-        self.begin_if();
-        self.open_loops += 1;
-        let counter = self.fresh(self.type_of(count));
-        let current = initial.iter().map(|&value| self.fresh(self.type_of(value))).collect();
-        OpenLoop { counter, current, count, initial: initial.to_vec() }
-    }
-
-    /// Closes the body of a loop, which hands `next` on, and gives the values after the last round.
-    pub fn end_loop(&mut self, open: OpenLoop, next: &[Value]) -> Vec<Value> {
-        let OpenLoop { counter, current, count, initial } = open;
-        self.open_loops -= 1;
-        let body = self.close_block();
-        let carry = |k: usize| Carried {
-            initial: initial[k],
-            current: current[k],
-            next: next[k],
-            result: self.fresh(self.type_of(initial[k])),
-        };
-        let carried: Vec<Carried> = (0..initial.len()).map(carry).collect();
-        let results = carried.iter().map(|carried| carried.result).collect();
-        self.push(Statement::Loop { counter, count, body, carried });
-        results
-    }
-}
-
-/// A loop whose body is being written.
-#[derive(Debug)]
-pub struct OpenLoop {
-    /// The number of this round.
-    pub counter: Value,
-    /// What the round before handed on.
-    pub current: Vec<Value>,
-    count: Value,
-    initial: Vec<Value>,
 }
