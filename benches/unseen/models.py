@@ -13,8 +13,8 @@ from case import DEVICE, Bound
 from torch import Tensor, nn
 
 Shape = Sequence[str | int]
-# Token ids are drawn below this, which every vocabulary here holds.
-TOKENS = 30000
+# The inputs of these names are drawn below these, which every vocabulary and every set of classes here holds.
+INDEX_ENDS = {"ids": 30000, "labels": 1000}
 
 
 class Network(nn.Module):  # type: ignore[misc]
@@ -31,7 +31,7 @@ class Network(nn.Module):  # type: ignore[misc]
 @dataclass
 class Model:
     build: Callable[[], Any]
-    # `ids` and `mask` are integers, and the others f16. Each name in a shape is a free size of the export.
+    # `ids`, `labels` and `mask` are integers, and the others f16. Each name in a shape is a free size of the export.
     shapes: dict[str, Shape]
     sizes: dict[str, int]
     call: Callable[..., Tensor] = lambda model, *inputs: model(*inputs)
@@ -48,8 +48,8 @@ class Model:
         sizes, tensors = self.sizes | ({"batch": batch} if batch else {}), {}
         for name, symbols in self.shapes.items():
             shape = [sizes[it] if isinstance(it, str) else it for it in symbols]
-            if name == "ids":
-                tensors[name] = torch.randint(TOKENS, shape, device=DEVICE)
+            if name in INDEX_ENDS:
+                tensors[name] = torch.randint(INDEX_ENDS[name], shape, device=DEVICE)
             elif name == "mask":
                 lengths = torch.randint(shape[1] // 2, shape[1] + 1, (shape[0], 1), device=DEVICE)
                 tensors[name] = (torch.arange(shape[1], device=DEVICE) < lengths).long()
@@ -62,9 +62,10 @@ class Model:
         torch.manual_seed(0)
         with torch.device(DEVICE):
             network = Network(self.build(), self.call).to(DEVICE).eval().requires_grad_(False)
-        # Biases start as zeros and gains as ones, which an exporter would merge or drop.
+        # Biases start as zeros and gains as ones, which an exporter would merge or drop. Some last layers start as
+        # zeros too, and would hide every error before them.
         for parameter in network.parameters():
-            if parameter.squeeze().dim() <= 1:
+            if parameter.squeeze().dim() <= 1 or not parameter.any():
                 parameter += 0.05 * torch.randn_like(parameter)
         # With the statistics that batch norms start with, a deep network's values would fade to nothing.
         if norms := [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]:
@@ -110,8 +111,8 @@ def classifier(build: Callable[[], Any], batch: int, side: int) -> Model:
     return Model(build, {"pixels": ["batch", 3, side, side]}, {"batch": batch})
 
 
-def torchvision(name: str, batch: int) -> Model:
-    return classifier(lambda: library("torchvision.models").get_model(name), batch, 224)
+def torchvision(name: str, batch: int, **settings: Any) -> Model:
+    return classifier(lambda: library("torchvision.models").get_model(name, **settings), batch, 224)
 
 
 def timm(name: str, batch: int, side: int = 224) -> Model:
@@ -159,6 +160,19 @@ MODELS = {
     "efficientnet_v2": torchvision("efficientnet_v2_s", 64),
     "shufflenet": torchvision("shufflenet_v2_x1_5", 256),
     "inception_v3": timm("inception_v3", 64, 299),
+    "vgg": torchvision("vgg16_bn", 64),
+    "mnasnet": torchvision("mnasnet1_3", 192),
+    "googlenet": torchvision("googlenet", 128, init_weights=True, aux_logits=False),
+    "lraspp": Model(
+        lambda: library("torchvision.models").get_model("lraspp_mobilenet_v3_large", weights_backbone=None),
+        {"pixels": ["batch", 3, 520, 520]},
+        {"batch": 32},
+        lambda model, pixels: model(pixels)["out"],
+    ),
+    "res2net": timm("res2net50_26w_4s", 64),
+    "ghostnet": timm("ghostnet_100", 256),
+    "beit": timm("beit_base_patch16_224", 48),
+    "pvt": timm("pvt_v2_b1", 96),
     "vit": timm("vit_base_patch16_224", 64),
     "swin": timm("swin_tiny_patch4_window7_224", 64),
     "mobilevit": timm("mobilevit_s", 64, 256),
@@ -170,6 +184,15 @@ MODELS = {
     "llama": text_model(decoder("Llama", 2048, 5632, 16, 4, layers=6), 4, 2048),
     "qwen2": text_model(decoder("Qwen2", 896, 4864, 14, 2, layers=12), 8, 1000),
     "t5_encoder": text_model(transformer("T5EncoderModel", "T5Config"), 32, 512),
+    "electra": text_model(transformer("ElectraModel", "ElectraConfig"), 96, 300),
+    "gemma": text_model(decoder("Gemma", 2048, 8192, 8, 1, layers=4), 4, 1500),
+    "phi": text_model(decoder("Phi", 2560, 10240, 32, 32, layers=4), 6, 768),
+    "wav2vec2": Model(
+        transformer("Wav2Vec2Model", "Wav2Vec2Config", num_hidden_layers=6),
+        {"samples": ["batch", 160000]},
+        {"batch": 12},
+        lambda model, samples: model(samples).last_hidden_state,
+    ),
     "whisper_encoder": Model(
         transformer("WhisperModel", "WhisperConfig"),
         {"features": ["batch", 80, 3000]},
@@ -187,6 +210,18 @@ MODELS = {
         {"pixels": ["batch", 3, "height", "width"]},
         {"batch": 2, "height": 512, "width": 384},
         lambda model, pixels: model.quant_conv(model.encoder(pixels)),
+    ),
+    "tiny_decoder": Model(
+        lambda: library("diffusers").AutoencoderTiny(),
+        {"latents": ["batch", 4, "height", "width"]},
+        {"batch": 4, "height": 64, "width": 96},
+        lambda model, latents: model.decoder(latents),
+    ),
+    "dit": Model(
+        lambda: library("diffusers").DiTTransformer2DModel(num_layers=8),
+        {"latents": ["batch", 4, 32, 32], "time": ["batch"], "labels": ["batch"]},
+        {"batch": 32},
+        lambda model, *inputs: model(*inputs).sample,
     ),
     "sd_unet": Model(
         lambda: library("diffusers").UNet2DConditionModel(cross_attention_dim=768),
