@@ -23,17 +23,21 @@ from pathlib import Path
 import chart
 import torch
 from safetensors.torch import load_file, save_file
+from timing import (
+    FailedError,
+    copy_bytes_per_us,
+    errors,
+    listed,
+    median_us,
+    take_turns_to_autotune,
+)
 from torch import Tensor
-from triton.testing import do_bench
 from workloads import KERNELS, OTHERS, WORKLOADS, model_arguments
 
 # For each rounding: the norm of the error over the norm of the result. One rounding to bf16 gives about 0.002.
 # For positions it is the share that differ, as near ties may go either way.
 TOLERANCES = {torch.bfloat16: 3e-3, torch.float16: 4e-4, torch.float32: 5e-6, torch.int64: 5e-5}
-
-
-class WrongError(Exception):
-    """A side failed, or its outputs are beyond the tolerance."""
+DURATION_MS = 200
 
 
 @dataclass(frozen=True)
@@ -49,33 +53,13 @@ class Row:
         return [f"{self.ours_us:.1f}", *peer, *floor, f"{self.error:.1e}"]
 
 
-def median_us(work: Callable[[], object]) -> float:
-    return 1000 * float(do_bench(work, rep=200, return_mode="median"))
-
-
-def copy_bytes_per_us() -> float:
-    source = torch.randn(1 << 29, device="cuda", dtype=torch.bfloat16)
-    destination = torch.empty_like(source)
-    return float(2 * source.nbytes / median_us(lambda: destination.copy_(source)))
-
-
-def listed(outputs: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
-    return list(outputs) if isinstance(outputs, tuple) else [outputs]
-
-
 def check(what: str, found: Sequence[Tensor], wanted: Sequence[Tensor], roundings: int) -> float:
     """The largest relative error among the outputs."""
-    errors = []
-    for output, right in zip(found, wanted, strict=True):
-        if output.shape != right.shape:
-            raise WrongError(f"{what}: the shape is {output.shape}, not {right.shape}")
-        if output.is_floating_point():
-            errors.append(float((output.double() - right.double()).norm() / right.double().norm()))
-        else:
-            errors.append(float((output != right).double().mean()))
-        if not errors[-1] <= roundings * TOLERANCES[output.dtype]:
-            raise WrongError(f"{what}: relative error {errors[-1]:.2e}")
-    return max(errors)
+    found_errors = list(errors(found, wanted))
+    for output, error in zip(found, found_errors, strict=True):
+        if not error <= roundings * TOLERANCES[output.dtype]:
+            raise FailedError(f"{what}: relative error {error:.2e}")
+    return max(found_errors)
 
 
 def run_wavefuse(options: argparse.Namespace, name: str, inputs: dict[str, Tensor]) -> tuple[float, list[Tensor]]:
@@ -89,7 +73,7 @@ def run_wavefuse(options: argparse.Namespace, name: str, inputs: dict[str, Tenso
         files = ["--inputs", str(given), "--outputs", str(results), "--report", str(report)]
         command = [options.wavefuse, "bench", *model, "--device", "cuda", *sizes, *files, *shlex.split(options.flags)]
         if subprocess.run(command, check=False, stdout=subprocess.DEVNULL).returncode:
-            raise WrongError("wavefuse failed")
+            raise FailedError("wavefuse failed")
         outputs = load_file(results, device="cuda")
         return json.loads(report.read_text())["time_us"], [outputs[key] for key in workload.outputs]
 
@@ -122,7 +106,7 @@ def measure(options: argparse.Namespace, name: str, bytes_per_us: float) -> Row:
     theirs = listed(compiled(*inputs))
     check("torch.compile against f64", theirs, exact, workload.roundings)
     check("wavefuse against torch.compile", ours, theirs, math.ceil(1.5 * workload.roundings))
-    return Row(ours_us, median_us(lambda: compiled(*inputs)), floor_us, error)
+    return Row(ours_us, median_us(lambda: compiled(*inputs), DURATION_MS), floor_us, error)
 
 
 def parse_options() -> argparse.Namespace:
@@ -135,9 +119,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--flags", default="", help="more of its options, such as --flags='--rules none'")
     parser.add_argument("--programs", type=Path, help="a folder with a NAME.wfp to run in place of each graph")
     parser.add_argument("--chart", type=Path, help="the SVG file to write")
-    parser.add_argument(
-        "--jobs", type=int, default=1, help="compile so many peers at once; their autotuning then shares the GPU"
-    )
+    parser.add_argument("--jobs", type=int, default=1, help="compile so many peers at once")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
@@ -151,7 +133,8 @@ def main() -> None:
     options = parse_options()
     if options.jobs > 1 and not options.quick:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
-        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(options.jobs, context, take_turns_to_autotune, (context.RLock(),)) as pool:
             list(pool.map(fill_peer_cache, options.names))
 
     bytes_per_us, gpu = copy_bytes_per_us(), torch.cuda.get_device_name()
@@ -162,7 +145,7 @@ def main() -> None:
     for name in options.names:
         try:
             row = measure(options, name, bytes_per_us)
-        except WrongError as error:
+        except FailedError as error:
             failures.append(f"{name}: {error}")
             continue
         print(f"| `{name}` | {' | '.join(row.cells())} |", flush=True)

@@ -21,13 +21,14 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
+from timing import median_us
 from torch import Tensor
-from triton.testing import do_bench
 
 # Our error may be so many times that of PyTorch's own kernels in the same type.
 MAX_ERROR_RATIO = 2
 # torch.compile's is not under test: it need only show that the peer did the same work.
 MAX_PEER_ERROR = 0.05
+DURATION_MS = 200
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def measure(options: argparse.Namespace, name: str) -> bool:
         torch.cuda.synchronize()
         first_call_s = time.perf_counter() - start
         errors.append(max(error(compiled(), exact) for _ in range(3)))
-        theirs_us = 1000 * do_bench(compiled, rep=200, return_mode="median")
+        theirs_us = median_us(compiled, DURATION_MS)
         peer = [f"{theirs_us:.0f}", f"{theirs_us / report['time_us']:.2f}", f"{first_call_s:.1f}"]
     cells = [f"{report['time_us']:.0f}", *peer[:2], str(report["launches"]), f"{compile_s:.1f}", peer[2]]
     print(f"| `{name}` | {' | '.join(cells)} | {', '.join(f'{it:.1e}' for it in errors)} |", flush=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import torch
+from timing import DEVICE
 from torch import Tensor
 
 T = TypeVar("T")
@@ -18,7 +19,6 @@ DTYPES = {
     "f64": torch.float64, "f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16,
     "i64": torch.int64, "i32": torch.int32, "i8": torch.int8, "u8": torch.uint8, "bool": torch.bool,
 }  # fmt: skip
-DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
 
 # From a shape to values, which are then cast to the input's type.
 Maker = Callable[[list[int]], Tensor]
@@ -196,7 +196,8 @@ def family(kernels: int) -> Callable[[Family], Family]:
     """Adds a function to FAMILIES, under its module's name and its own."""
 
     def add(function: Family) -> Family:
-        FAMILIES[f"{function.__module__}.{function.__name__}"] = function, kernels
+        module = function.__module__.removeprefix("unseen.")
+        FAMILIES[f"{module}.{function.__name__}"] = function, kernels
         return function
 
     return add

@@ -1,9 +1,11 @@
 """GEMMs with their epilogues, and attention."""
 
 import torch
-from case import DEVICE, Bound, Draw, Kernel, family, normal, size_of
+from timing import DEVICE
 from torch import Tensor
 from torch.nn import functional
+
+from unseen.case import Bound, Draw, Kernel, family, normal, size_of
 
 
 @family(5)

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from case import Bound, Draw, Kernel, family, normal, size_of
 from torch import Tensor
 from torch.nn import functional
+
+from unseen.case import Bound, Draw, Kernel, family, normal, size_of
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """Gathers, scatters, sorts and selections."""
 
 import torch
-from case import Bound, Draw, Kernel, below, family, size_of, zipf
 from torch import Tensor
+
+from unseen.case import Bound, Draw, Kernel, below, family, size_of, zipf
 
 
 @family(3)

@@ -3,9 +3,10 @@
 import math
 
 import torch
-from case import Draw, Kernel, below, chance, family, size_of, uniform
 from torch import Tensor
 from torch.nn import functional
+
+from unseen.case import Draw, Kernel, below, chance, family, size_of, uniform
 
 
 @family(3)

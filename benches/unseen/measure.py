@@ -17,14 +17,22 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from case import DEVICE, Bound, Case
-from ours import Batch, FailedError, Variant
-from peer import LIKE_FOR_LIKE, Limits, listed, median_us, take_turns_to_autotune
 from safetensors.torch import save_file
+from timing import (
+    DEVICE,
+    FailedError,
+    errors,
+    listed,
+    median_us,
+    take_turns_to_autotune,
+)
 from torch import Tensor
 
-# The norm of the error over the norm of the result: about three roundings to the type. For integers it is the share
-# that differ, as near ties may go either way.
+from unseen.case import Bound, Case
+from unseen.ours import Batch, Variant
+from unseen.peer import LIKE_FOR_LIKE, Limits
+
+# About three roundings to the type. Some integers may differ, as near ties may go either way.
 TOLERANCES = {torch.bfloat16: 6e-3, torch.float16: 8e-4, torch.float32: 1e-5, torch.float64: 1e-13}
 INTEGER_TOLERANCE = 5e-5
 # Where eager PyTorch's error is above that, as in a deep model, ours may be so many times its own.
@@ -55,16 +63,6 @@ class Row:
     # By the variant's label: what `wavefuse bench` reported, with `compile_ms` from the first run.
     reports: dict[str, Any] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
-
-
-def errors(found: Sequence[Tensor], exact: Sequence[Tensor]) -> Iterator[float]:
-    for output, right in zip(found, exact, strict=True):
-        if output.shape != right.shape:
-            raise FailedError(f"the shape is {list(output.shape)}, not {list(right.shape)}")
-        if output.is_floating_point():
-            yield float((output.double() - right.double()).norm() / right.double().norm())
-        else:
-            yield float((output != right).double().mean())
 
 
 def check(found: Sequence[Tensor], exact: Sequence[Tensor], eager: Sequence[Tensor]) -> None:

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from case import DEVICE, Bound
+from timing import DEVICE
 from torch import Tensor, nn
+
+from unseen.case import Bound
 
 Shape = Sequence[str | int]
 # The inputs of these names are drawn below these, which every vocabulary and every set of classes here holds.

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from case import DEVICE, Case
 from safetensors.torch import load_file
+from timing import DEVICE, FailedError
 from torch import Tensor
 
-
-class FailedError(Exception):
-    """A side failed, or its outputs are beyond the tolerance."""
+from unseen.case import Case
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 import math
 
 import torch
-from case import Bound, Draw, Kernel, below, chance, family, size_of
-from images import Layout
 from torch import Tensor
 from torch.nn import functional
+
+from unseen.case import Bound, Draw, Kernel, below, chance, family, size_of
+from unseen.images import Layout
 
 
 @family(8)

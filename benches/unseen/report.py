@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 
-from case import Bound
-from measure import Row
-from peer import LIKE_FOR_LIKE
+from unseen.case import Bound
+from unseen.measure import Row
+from unseen.peer import LIKE_FOR_LIKE
 
 # A launch with less than this share of the time is left out of a profile.
 LEAST_SHARE = 0.015

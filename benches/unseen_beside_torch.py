@@ -11,11 +11,11 @@ import re
 import shlex
 from pathlib import Path
 
-import report
-from case import Case, generate
-from measure import Settings, measure
-from models import MODELS
-from ours import Variant
+from unseen import report
+from unseen.case import Case, generate
+from unseen.measure import Settings, measure
+from unseen.models import MODELS
+from unseen.ours import Variant
 
 FAMILY_MODULES = "maps", "reductions", "images", "indexing", "gemms"
 
@@ -33,13 +33,13 @@ def parser() -> argparse.ArgumentParser:
     option("--duration", type=int, default=50, help="the milliseconds for which each side is timed")
     option("--scale", type=float, default=1, help="shrink the kernels by this factor, to try the script on a CPU")
     option("--processes", type=int, default=os.cpu_count(), help="how many compile at once")
-    option("--batch", type=Path, default="target/release/examples/batch", help="the program of batch.rs")
+    option("--batch", type=Path, default="target/release/examples/batch", help="the program of unseen/batch.rs")
     return parser
 
 
 def cases(options: argparse.Namespace) -> list[Case]:
     for module in FAMILY_MODULES:
-        importlib.import_module(module)
+        importlib.import_module(f"unseen.{module}")
     every: list[Case] = [*MODELS.values(), *generate(options.seed, options.scale)]
     return [case for case in every if re.search(options.only, case.name)]
 
