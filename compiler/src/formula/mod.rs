@@ -5,6 +5,7 @@
 //! offsets of loads. Equal layers give equal values of this type, and so share their kernels.
 
 pub mod masks;
+mod outline;
 pub mod patch;
 pub mod permuted;
 mod precision;
@@ -180,6 +181,20 @@ impl Formula {
             }
             Formula::Gather { index, source, .. } => vec![*index, *source],
             Formula::Contract { left, right } => vec![*left, *right],
+        }
+    }
+
+    fn operands_mut(&mut self) -> Vec<&mut FormulaId> {
+        match self {
+            Formula::Constant(_) | Formula::Index(_) | Formula::Load { .. } => Vec::new(),
+            Formula::Map(_, operands) => operands.iter_mut().collect(),
+            Formula::MultiplyAdd(operands) => operands.iter_mut().collect(),
+            Formula::Padded { inside: source, .. }
+            | Formula::Reduce(_, source)
+            | Formula::ColumnTotal(_, source)
+            | Formula::Line(source) => vec![source],
+            Formula::Gather { index, source, .. } => vec![index, source],
+            Formula::Contract { left, right } => vec![left, right],
         }
     }
 

@@ -1,12 +1,14 @@
 //! Ends fusion: puts the groups in order, notes why each boundary between them remains, and adds the copies to outputs.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
 
 use super::dependencies::GroupId;
 use super::roles::Role;
-use super::{Fuser, Fusion};
+use super::{Fuser, Fusion, Group};
+use crate::formula::Domain;
 
 impl<'a> Fuser<'a> {
     /// The groups in order. If they `may_recompute`, some work is given to several.
@@ -42,7 +44,29 @@ impl<'a> Fuser<'a> {
                 ));
             }
         }
-        let groups = order.iter().filter_map(|index| self.groups.remove(index)).collect();
+        let mut groups = Vec::from_iter(order.iter().filter_map(|index| self.groups.remove(index)));
+        order_alike(&mut groups);
         Fusion { graph: self.graph, groups, outputs: self.roles.outputs, copies, refusals }
+    }
+}
+
+/// Gives each group's formulas the order of the first group with the same outline, so that they can share kernels.
+fn order_alike(groups: &mut [Group]) {
+    let mut firsts = FxHashMap::default();
+    for number in 0..groups.len() {
+        let (earlier, [group, ..]) = groups.split_at_mut(number) else { unreachable!("the group is there") };
+        // A scatter's domain names formulas too, which would have to follow.
+        if matches!(group.fused.domain, Domain::Scatter { .. }) {
+            continue;
+        }
+        let (outline, numbering) = group.fused.outline();
+        match firsts.entry(outline) {
+            Entry::Vacant(entry) => _ = entry.insert((number, numbering)),
+            Entry::Occupied(entry) => {
+                let (first, of_first) = entry.get();
+                let reads = group.fused.take_order(&numbering, &earlier[*first].fused, of_first);
+                group.reads = reads.into_iter().map(|read| group.reads[read]).collect();
+            }
+        }
     }
 }

@@ -115,6 +115,18 @@ fn layers_share_their_kernels() {
 }
 
 #[test]
+fn layers_share_their_kernels_whatever_the_order_of_their_operands() {
+    let kernels = |body: &str| {
+        let parameters = "a: f32[m, 64], b: f32[m, 64]";
+        let text = emit(&format!("pub fn f({parameters}) {{ {body} }}"), "gfx1152", Stage::Kernels);
+        text.matches("\nkernel ").count()
+    };
+    // The graph puts the older operand first, and the constant is younger than `exp(a)` but older than `exp(b)`.
+    let first = "sum(exp(a) * 3.0, 1)";
+    assert_eq!(kernels(&format!("({first}, sum(exp(b) * 3.0, 1))")), kernels(first));
+}
+
+#[test]
 fn a_chain_of_shuffles_keeps_its_indices_small() {
     let body = "for _ in 0..16 { x = x.permute(2, 0, 1).reshape(6, 10, 7); } x";
     let text = emit(&format!("pub fn f(mut x: i32[6, 10, 7]) {{ {body} }}"), "cpu", Stage::Kernels);

@@ -6,6 +6,7 @@ pub mod cascades;
 pub mod contract;
 pub mod decoding;
 pub mod elementwise;
+pub mod equal_layers;
 pub mod examples;
 pub mod free_sizes;
 pub mod gemms;
