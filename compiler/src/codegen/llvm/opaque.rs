@@ -28,11 +28,15 @@ pub fn hidden<'c>(
     Ok(call.try_as_basic_value().unwrap_basic())
 }
 
+/// It means what `~{memory}` does, and gives the same code. But LLVM looks for a register named `memory` among all of
+/// AMD's thousands, which takes a tenth of the time for a GEMM. Here it has a choice, and takes `m` for memory.
+const CLOBBERS_MEMORY: &str = "~{}m";
+
 /// Something that may store anywhere, so that no load moves past it.
 pub fn possible_store<'c>(module: &Module<'c>, builder: &Builder<'c>) -> Result<(), BuilderError> {
     let context = module.get_context();
     let signature = context.void_type().fn_type(&[], false);
     let empty =
-        context.create_inline_asm(signature, String::new(), "~{memory}".into(), true, false, None, false);
+        context.create_inline_asm(signature, String::new(), CLOBBERS_MEMORY.into(), true, false, None, false);
     builder.build_indirect_call(signature, empty, &[], "").map(drop)
 }
