@@ -93,6 +93,9 @@ impl Checkpoint {
 
     /// Each shard's path and tensors.
     pub fn read(&self) -> Result<Vec<(PathBuf, Weights)>, Error> {
+        let homes = BTreeMap::from_iter(
+            self.shards.iter().flat_map(|(path, names)| names.iter().map(move |name| (name.as_str(), path))),
+        );
         let mut shards = Vec::new();
         for (path, promised) in &self.shards {
             let mut tensors = Weights::open_file(path)?;
@@ -105,8 +108,9 @@ impl Checkpoint {
                 ));
             }
             // A shard may still hold an old copy of a tensor that the index puts elsewhere.
-            for name in self.shards.iter().filter(|(other, _)| *other != path).flat_map(|(_, names)| names) {
-                tensors.remove(name);
+            let is_old = |name: &&str| homes.get(name).is_some_and(|&home| home != path);
+            for name in Vec::from_iter(tensors.names().filter(is_old).map(String::from)) {
+                tensors.remove(&name);
             }
             shards.push((path.clone(), tensors));
         }
