@@ -47,6 +47,15 @@ fn a_fixed_size_tunes_both_programs() {
     assert!(sandbox.read("mine.json").starts_with(b"{\n") && !sandbox.0.path().join(CACHED).exists());
 }
 
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+#[test]
+fn a_right_candidate_is_not_refused_where_the_result_is_rounding_noise() {
+    let sandbox = Sandbox::new();
+    sandbox.write("f.wf", "pub fn f(x: f32[8, 3000]) { sum(x - mean(x, -1, keepdims = true), -1) }");
+    let printed = sandbox.succeeds("tune f.wf --device emu:gfx1152");
+    assert!(printed.matches("us  wavefuse").count() > 1 && !printed.contains("refused"), "{printed}");
+}
+
 #[test]
 fn processes_that_start_together_give_the_same_bits() {
     let sandbox = Sandbox::new();

@@ -4,9 +4,11 @@
 //! testbed with buffers of its own, and the ranking goes into the table.
 
 mod budget;
+mod comparison;
 mod first_run;
 mod key;
 mod race;
+mod referee;
 mod router;
 mod samples;
 mod store;

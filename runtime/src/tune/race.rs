@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::budget::Budget;
-use super::samples::{Recipe, Tolerance};
+use super::referee::Referee;
 use super::table::Thoroughness;
 use super::testbed::{Testbed, Track, Trial};
 use crate::error::Result;
@@ -94,15 +94,16 @@ pub fn race(
     let thoroughness = budget.thoroughness();
     let mut testbed = Testbed::new(site, track)?;
     let plan = Plan::for_candidate(site, &candidates[0])?;
-    let expected = first_trial(site, &mut testbed, &plan)?;
-    let (mut runners, mut refused) = (vec![Runner::new(site, &candidates[0], plan, &expected)], Vec::new());
+    let mut referee = Referee::new(site, &mut testbed, &plan)?;
+    let mut runners = vec![Runner::new(site, &candidates[0], plan, &referee.expected)];
+    let mut refused = Vec::new();
     for (number, candidate) in candidates.iter().enumerate().skip(1) {
         // There must be time for its trial and then one round, if it is as fast as the default.
         let round: Duration = runners.iter().map(|runner| runner.first_run[0]).sum();
         if !budget.allows(round + 2 * runners[0].first_run[0]) {
             break;
         }
-        match check(site, &mut testbed, candidate, &expected, budget) {
+        match check(site, &mut testbed, candidate, &mut referee, &runners[0].plan, budget) {
             Ok(runner) => runners.push(runner),
             Err(why) => refused.push((candidate.name.clone(), why)),
         }
@@ -166,27 +167,13 @@ pub fn race(
         .collect())
 }
 
-/// Fills the testbed with data on which the default kernel gives numbers and no fault, and runs that kernel.
-fn first_trial(site: &Site<'_>, testbed: &mut Testbed<'_>, plan: &Plan) -> Result<Trial> {
-    let mut run = |recipe| testbed.fill_inputs(site, recipe).and_then(|()| testbed.run(plan));
-    let mut recipe = Recipe::new(site);
-    let mut trial = run(recipe)?;
-    if trial.has_faulted {
-        recipe.has_zero_indices = true;
-        trial = run(recipe)?;
-    }
-    if !trial.samples.iter().all(|sample| sample.is_telling()) {
-        trial = run(Recipe { is_positive: true, ..recipe })?;
-    }
-    Ok(trial)
-}
-
 /// Runs a candidate once, and compares its results with the default's. The error says why it is refused.
 fn check(
     site: &Site<'_>,
     testbed: &mut Testbed<'_>,
     candidate: &Candidate<'_>,
-    expected: &Trial,
+    referee: &mut Referee,
+    default: &Plan,
     budget: &mut Budget,
 ) -> std::result::Result<Runner, String> {
     let plan = Plan::for_candidate(site, candidate).map_err(|error| error.to_string())?;
@@ -195,12 +182,8 @@ fn check(
     if provider != OURS && !site.is_on_cpu() {
         budget.note_call(provider, found.queueing);
     }
-    if found.has_faulted != expected.has_faulted {
-        return Err("it disagrees on whether an index is out of range".into());
-    }
-    let tolerance = Tolerance::new(site);
-    match expected.samples.iter().zip(&found.samples).find_map(|(a, b)| a.difference(b, tolerance)) {
-        Some(difference) => Err(difference),
+    match referee.objection(site, testbed, default, &found).map_err(|error| error.to_string())? {
+        Some(objection) => Err(objection),
         None => Ok(Runner::new(site, candidate, plan, &found)),
     }
 }

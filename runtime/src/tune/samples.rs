@@ -1,4 +1,4 @@
-//! The data that candidates are tried on, and the comparison of their results.
+//! The data that candidates are tried on.
 //!
 //! A GEMM's floats have so few bits that their sums are exact in any order. So right candidates agree even where the
 //! epilogue rounds or compares, and the comparison need forgive no outlier. The time of other kernels may depend on
@@ -14,8 +14,6 @@ use crate::plan::Site;
 const PERIOD: u64 = 65_537;
 /// Indices repeat later, or all that they point to would stay in the cache.
 const PERIOD_OF_INDICES: u64 = 1_048_583;
-/// Of the integers that a kernel makes from rounded floats, as an argmax does, one in so many may differ.
-const ELEMENTS_PER_OUTLIER: usize = 64;
 
 /// How to fill a step's inputs.
 #[derive(Clone, Copy)]
@@ -26,6 +24,8 @@ pub struct Recipe {
     pub is_positive: bool,
     /// For a kernel that works out its indices, so that their ranges have led to a fault. Every axis has a 0.
     pub has_zero_indices: bool,
+    /// With a seed, about half of the floats get another last bit.
+    pub nudge: Option<u64>,
 }
 
 impl Recipe {
@@ -34,6 +34,7 @@ impl Recipe {
             depth: site.gemm_extents().map(|[.., depth]| depth),
             is_positive: false,
             has_zero_indices: false,
+            nudge: None,
         }
     }
 
@@ -41,13 +42,15 @@ impl Recipe {
     /// the whole numbers that it holds, where the program tells.
     pub fn period(&self, input: usize, dtype: DType, range: Option<Range<i64>>, count: u64) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(input as u64);
+        let mut nudges = self.nudge.map(|seed| fastrand::Rng::with_seed(!(seed << 32 | input as u64)));
         let count = count.min(if range.is_some() { PERIOD_OF_INDICES } else { PERIOD });
         let integers = if dtype.is_float() { range.unwrap_or(0..0) } else { self.integers(dtype, range) };
         let mut bytes = Vec::with_capacity(count as usize * dtype.bytes());
         for _ in 0..count {
             let bits = match dtype.is_float() {
                 true if integers.is_empty() => {
-                    Scalar::from_f64(dtype, self.float(input, dtype, &mut random)).bits()
+                    let last_bit = nudges.as_mut().map_or(0, |nudges| nudges.u64(0..2));
+                    Scalar::from_f64(dtype, self.float(input, dtype, &mut random)).bits() ^ last_bit
                 }
                 true => Scalar::from_f64(dtype, random.i64(integers.clone()) as f64).bits(),
                 false => random.i64(integers.clone()) as u64,
@@ -83,100 +86,14 @@ impl Recipe {
     }
 }
 
-/// How far the results of right candidates may be apart.
-#[derive(Clone, Copy)]
-pub struct Tolerance {
-    /// That of the type to which a route may round on the way.
-    relative: f64,
-    /// Whether integers may come from floats that are rounded.
-    has_outliers: bool,
-}
-
-impl Tolerance {
-    pub fn new(site: &Site<'_>) -> Self {
-        if let Some(shape) = site.routed.subject.gemm_shape() {
-            return Self { relative: allowance(shape.dtype), has_outliers: false };
-        }
-        let reads = site.routed.reads.iter().map(|id| site.code.executable.buffers[id.0].ty.dtype);
-        let relative = reads.map(allowance).fold(0.0, f64::max);
-        Self { relative, has_outliers: relative > 0.0 }
-    }
-}
-
-fn allowance(dtype: DType) -> f64 {
-    match dtype {
-        DType::BF16 => 2_f64.powi(-5),
-        DType::F16 => 2_f64.powi(-8),
-        DType::F32 => 2_f64.powi(-14),
-        DType::F64 => 2_f64.powi(-40),
-        _ => 0.0,
-    }
-}
-
-/// Some or all of an output's elements.
-pub struct Sample {
-    pub dtype: DType,
-    pub bytes: Vec<u8>,
-}
-
-impl Sample {
-    fn values(&self) -> impl Iterator<Item = f64> {
-        self.bytes.chunks(self.dtype.bytes()).map(|element| {
-            let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            Scalar::from_bits(self.dtype, bits).to_f64()
-        })
-    }
-
-    /// Whether its first elements are numbers, which can show a difference.
-    pub fn is_telling(&self) -> bool {
-        self.values().take(256).all(f64::is_finite)
-    }
-
-    /// The first element of `found` that is further from this one's than rounding explains, in words.
-    pub fn difference(&self, found: &Sample, tolerance: Tolerance) -> Option<String> {
-        if self.bytes == found.bytes {
-            return None;
-        }
-        let allowance = allowance(self.dtype).max(tolerance.relative);
-        let sizes = self.values().filter(|value| value.is_finite());
-        let (count, total) =
-            sizes.fold((0.0, 0.0), |(count, total), value| (count + 1.0, total + value.abs()));
-        let typical = total / f64::max(count, 1.0);
-        let agree = |&(a, b): &(f64, f64)| {
-            a == b
-                || (a.is_nan() && b.is_nan())
-                || (a.is_finite() && (a - b).abs() <= allowance * (a.abs() + typical))
-        };
-        let has_outliers = tolerance.has_outliers && !self.dtype.is_float();
-        let forgiven =
-            if has_outliers { self.bytes.len() / self.dtype.bytes() / ELEMENTS_PER_OUTLIER } else { 0 };
-        let (expected, found) =
-            self.values().zip(found.values()).filter(|pair| !agree(pair)).nth(forgiven)?;
-        Some(format!("it gave {} where {} is right", found as f32, expected as f32))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn rounding_is_forgiven_and_nothing_else() {
-        let sample = |last: f32| Sample {
-            dtype: DType::F32,
-            bytes: bytemuck::cast_slice(&[1.0, f32::NAN, -3.0, last]).into(),
-        };
-        let differs = |found, operands| {
-            let tolerance = Tolerance { relative: allowance(operands), has_outliers: true };
-            sample(2.0).difference(&sample(found), tolerance).is_some()
-        };
-        assert!(!differs(2.00001, DType::F32) && !differs(2.002, DType::F16));
-        assert!([2.002, 0.0, f32::NAN, f32::INFINITY].into_iter().all(|found| differs(found, DType::F32)));
-    }
+    use crate::tune::comparison::Sample;
 
     #[test]
     fn indices_spread_over_their_range_as_far_as_their_type_goes() {
-        let recipe = Recipe { depth: None, is_positive: false, has_zero_indices: false };
+        let recipe = Recipe { depth: None, is_positive: false, has_zero_indices: false, nudge: None };
         let bounds = |dtype, range| {
             let sample = Sample { dtype, bytes: recipe.period(0, dtype, Some(range), 10_000) };
             [f64::min, f64::max].map(|pick| sample.values().reduce(pick).unwrap())
@@ -190,7 +107,7 @@ mod tests {
 
     #[test]
     fn sums_are_the_same_in_any_order() {
-        let recipe = Recipe { depth: Some(8192), is_positive: false, has_zero_indices: false };
+        let recipe = Recipe { depth: Some(8192), is_positive: false, has_zero_indices: false, nudge: None };
         let [left, right] = [0, 1].map(|input| {
             bytemuck::pod_collect_to_vec::<u8, f32>(&recipe.period(input, DType::F32, None, 8192))
         });

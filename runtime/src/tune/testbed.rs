@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use wavefuse_ir::DType;
 use wavefuse_ir::program::BufferId;
 
-use super::samples::{Recipe, Sample};
+use super::comparison::Sample;
+use super::samples::Recipe;
 use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
 use crate::memory::Staging;
