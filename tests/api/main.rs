@@ -3,6 +3,7 @@
 #[macro_use]
 extern crate test_macros;
 
+mod captures;
 mod changed_files;
 mod embedding;
 mod fallback;

@@ -25,8 +25,8 @@ fn none_is_destroyed_once_hip_fails() {
 #[test]
 fn none_is_made_without_room_or_while_hip_memset_fails() {
     for (library, _) in LIBRARIES {
-        // Any thread's capture has `hipMemset` fail. The memory is just too little for hipBLASLt's 33 MiB.
-        for setting in ["fail=hipMemset", "memory=33280KiB"] {
+        // Any thread's capture has one of these calls fail. The memory is just too little for hipBLASLt's 33 MiB.
+        for setting in ["fail=hipStreamIsCapturing", "fail=hipMemset", "memory=33280KiB"] {
             let (run, routes) =
                 tried(library).run_model("", &[("WAVEFUSE_EMULATED_GPUS", &format!("{CHIP}:{setting}"))]);
             assert_eq!((&*routes[&3], run.products().len()), ("ours", 0), "{library} with {setting}");

@@ -9,10 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { NON_BLOCKING = 1, THREAD_LOCAL = 1, TO_DEVICE = 1, TO_HOST = 2, NO_TIMING = 2 };
+enum { NON_BLOCKING = 1, GLOBAL = 0, THREAD_LOCAL = 1, RELAXED = 2, TO_DEVICE = 1, TO_HOST = 2, NO_TIMING = 2 };
 
 static void *library;
-static uint64_t memory, stream, graph;
+static uint64_t memory, stream, other_stream, graph;
 
 // Every argument is a whole number or a pointer, so it goes in a register whatever its declared type.
 static int call(const char *name, const uint64_t *a) {
@@ -24,7 +24,7 @@ static int call(const char *name, const uint64_t *a) {
 #define SHOW(name, ...) printf("%s(%s): %d\n", #name, #__VA_ARGS__, call(#name, (uint64_t[5]){__VA_ARGS__}))
 
 static void *allocate(void *unused) {
-    uint64_t more;
+    uint64_t more = 0;
     SHOW(hipMalloc, AT(&more), 64);
     SHOW(hipFree, more);
     return unused;
@@ -40,10 +40,30 @@ static void *synchronize(void *unused) {
     return unused;
 }
 
+static void *wait_for_other_stream(void *unused) {
+    SHOW(hipStreamSynchronize, other_stream);
+    return unused;
+}
+
+static void *meddle_when_relaxed(void *unused) {
+    int mode = RELAXED;
+    SHOW(hipThreadExchangeStreamCaptureMode, AT(&mode));
+    printf("the thread's mode was %d\n", mode);
+    return wait_for_other_stream(allocate(unused));
+}
+
+static void *ask(void *unused) {
+    int status = -1;
+    SHOW(hipStreamIsCapturing, 0, AT(&status));
+    SHOW(hipStreamIsCapturing, stream, AT(&status));
+    printf("the stream's capture is %d\n", status);
+    return unused;
+}
+
 // Has `meddle` run during a capture, and then shows what has become of the stream.
-static void capture_beside(void *(*meddle)(void *), int on_another_thread) {
+static void capture_beside(int mode, void *(*meddle)(void *), int on_another_thread) {
     pthread_t thread;
-    SHOW(hipStreamBeginCapture, stream, THREAD_LOCAL);
+    SHOW(hipStreamBeginCapture, stream, mode);
     if (on_another_thread) {
         pthread_create(&thread, NULL, meddle, NULL);
         pthread_join(thread, NULL);
@@ -107,10 +127,19 @@ int main(int count, char **arguments) {
     memory_rules();
     event_rules();
     SHOW(hipStreamBeginCapture, 0, THREAD_LOCAL);
-    capture_beside(allocate, 1);
-    capture_beside(clear, 1);
-    capture_beside(synchronize, 1);
-    capture_beside(clear, 0);
+    SHOW(hipStreamCreateWithFlags, AT(&other_stream), NON_BLOCKING);
+    capture_beside(THREAD_LOCAL, allocate, 1);
+    capture_beside(THREAD_LOCAL, clear, 1);
+    capture_beside(THREAD_LOCAL, synchronize, 1);
+    capture_beside(THREAD_LOCAL, clear, 0);
+    capture_beside(THREAD_LOCAL, wait_for_other_stream, 0);
+    capture_beside(GLOBAL, allocate, 1);
+    capture_beside(GLOBAL, wait_for_other_stream, 1);
+    capture_beside(GLOBAL, meddle_when_relaxed, 1);
+    capture_beside(GLOBAL, ask, 1);
+    // This one is blocking.
+    SHOW(hipStreamCreateWithFlags, AT(&stream), 0);
+    capture_beside(GLOBAL, ask, 1);
     SHOW(hipGraphCreate, AT(&graph), 1);
     SHOW(hipGraphCreate, AT(&graph), 0);
     SHOW(hipGraphDestroy, graph);

@@ -1,7 +1,8 @@
 //! HIP's functions that capture a stream's work as a graph, and what other calls may not do meanwhile.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use super::graphs::new_graph;
@@ -10,17 +11,24 @@ use super::{Handle, Output, Status, call, current_device, output, require};
 use crate::device::lock;
 use crate::stream::Command;
 
+/// The first and the last mode of capture. The thread-local one lies between.
 const GLOBAL: i32 = 0;
-const THREAD_LOCAL: i32 = 1;
 const RELAXED: i32 = 2;
 
 /// By the handle of the stream.
 static CAPTURES: Mutex<BTreeMap<Handle, Capture>> = Mutex::new(BTreeMap::new());
 
+thread_local! {
+    /// Which captures forbid this thread to allocate, free and wait.
+    static THREAD_MODE: Cell<i32> = const { Cell::new(GLOBAL) };
+}
+
 struct Capture {
     ordinal: i32,
     thread: ThreadId,
     mode: i32,
+    /// Whether the null stream waits for its stream.
+    is_blocking: bool,
     /// Nothing once a forbidden call has spoiled it.
     commands: Option<Vec<Command>>,
     /// As in HIP, a spoiled capture outlasts its end: the stream refuses work until another one begins.
@@ -37,14 +45,14 @@ pub fn capture(stream: Handle, command: Command) -> Result<Option<Command>, Stat
     Ok(None)
 }
 
-/// For calls that allocate or free: they fail, and spoil the captures that forbid them.
+/// For calls that allocate, free or wait: they fail, and spoil the captures that forbid them.
 pub fn refuse_while_capturing() -> Result<(), Status> {
     let (ordinal, thread) = (current_device()?.ordinal, thread::current().id());
-    spoil(Status::StreamCaptureUnsupported, |_, capture| match capture.mode {
+    spoil(Status::StreamCaptureUnsupported, |_, capture| match (THREAD_MODE.get(), capture.mode) {
         _ if capture.has_ended => false,
-        GLOBAL => capture.ordinal == ordinal || capture.thread == thread,
-        THREAD_LOCAL => capture.thread == thread,
-        _ => false,
+        (RELAXED, _) | (_, RELAXED) => false,
+        (GLOBAL, GLOBAL) => capture.ordinal == ordinal || capture.thread == thread,
+        _ => capture.thread == thread,
     })
 }
 
@@ -55,7 +63,8 @@ pub fn refuse_beside_any_capture(status: Status) -> Result<(), Status> {
 }
 
 pub fn refuse_to_wait_for(stream: Handle) -> Result<(), Status> {
-    spoil(Status::StreamCaptureUnsupported, |handle, _| handle == stream)
+    spoil(Status::StreamCaptureUnsupported, |handle, _| handle == stream)?;
+    if stream == 0 { Ok(()) } else { refuse_while_capturing() }
 }
 
 fn spoil(status: Status, applies: impl Fn(Handle, &Capture) -> bool) -> Result<(), Status> {
@@ -72,16 +81,45 @@ pub fn abandon_capture(stream: Handle) {
 
 pub extern "C" fn stream_begin_capture(handle: Handle, mode: i32) -> i32 {
     call("hipStreamBeginCapture", || {
-        let ordinal = stream(handle)?.0.ordinal;
+        let (device, stream) = stream(handle)?;
+        let (ordinal, is_blocking) = (device.ordinal, Arc::ptr_eq(&stream, &device.default_stream));
         require(handle != 0, Status::StreamCaptureUnsupported)?;
         require((GLOBAL..=RELAXED).contains(&mode), Status::InvalidValue)?;
         let mut captures = lock(&CAPTURES);
         require(captures.get(&handle).is_none_or(|capture| capture.has_ended), Status::IllegalState)?;
         let thread = thread::current().id();
-        captures
-            .insert(handle, Capture { ordinal, thread, mode, commands: Some(Vec::new()), has_ended: false });
+        captures.insert(
+            handle,
+            Capture { ordinal, thread, mode, is_blocking, commands: Some(Vec::new()), has_ended: false },
+        );
         Ok(())
     })
+}
+
+/// It is in no log of calls and is never made to fail, as it only swaps a variable of the thread.
+pub extern "C" fn thread_exchange_stream_capture_mode(mode: Option<&mut i32>) -> i32 {
+    let Some(mode) = mode.filter(|mode| (GLOBAL..=RELAXED).contains(&**mode)) else {
+        return Status::InvalidValue as i32;
+    };
+    *mode = THREAD_MODE.replace(*mode);
+    Status::Success as i32
+}
+
+pub extern "C" fn stream_is_capturing(handle: Handle, status: Output<i32>) -> i32 {
+    const NONE: i32 = 0;
+    const ACTIVE: i32 = 1;
+    const INVALIDATED: i32 = 2;
+    let look_up = || {
+        let (ordinal, captures) = (stream(handle)?.0.ordinal, lock(&CAPTURES));
+        let blocks = |capture: &Capture| {
+            capture.ordinal == ordinal && capture.is_blocking && capture.commands.is_some()
+        };
+        require(handle != 0 || !captures.values().any(blocks), Status::StreamCaptureImplicit)?;
+        Ok(captures
+            .get(&handle)
+            .map_or(NONE, |capture| if capture.commands.is_some() { ACTIVE } else { INVALIDATED }))
+    };
+    call("hipStreamIsCapturing", || output(status, look_up))
 }
 
 pub extern "C" fn stream_end_capture(handle: Handle, graph: Output<Handle>) -> i32 {

@@ -19,6 +19,7 @@ pub mod table;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use modules::FUNCTIONS;
 pub use status::Status;
 
 use crate::Live;
@@ -34,8 +35,9 @@ thread_local! {
 
 /// The function of this name, in any letter case, if it can fail.
 pub fn function_named(name: &str) -> Option<&'static str> {
-    let can_fail =
-        |known: &&str| !known.contains("Error") && !["emulatorReach", "emulatorBufferBytes"].contains(known);
+    const INFALLIBLE: [&str; 3] =
+        ["hipThreadExchangeStreamCaptureMode", "emulatorReach", "emulatorBufferBytes"];
+    let can_fail = |known: &&str| !known.contains("Error") && !INFALLIBLE.contains(known);
     table::NAMES.iter().copied().filter(can_fail).find(|known| known.eq_ignore_ascii_case(name))
 }
 

@@ -18,7 +18,7 @@ const FIRST_WITH_GENERICS: i32 = 60_400_000;
 
 /// The handles of each module's functions.
 pub static MODULES: Handles<Arc<[Handle]>> = Handles::new();
-static FUNCTIONS: Handles<Arc<Kernel>> = Handles::new();
+pub static FUNCTIONS: Handles<Arc<Kernel>> = Handles::new();
 
 /// # Safety
 /// `image` must hold at least four bytes, and a whole file if those are ELF's magic number.

@@ -61,6 +61,8 @@ table! {
     hipEventDestroy = streams::event_destroy,
     hipStreamBeginCapture = captures::stream_begin_capture,
     hipStreamEndCapture = captures::stream_end_capture,
+    hipStreamIsCapturing = captures::stream_is_capturing,
+    hipThreadExchangeStreamCaptureMode = captures::thread_exchange_stream_capture_mode,
     hipGraphCreate = graphs::graph_create,
     hipGraphAddKernelNode = graphs::graph_add_kernel_node,
     hipGraphInstantiate = graphs::graph_instantiate,

@@ -23,7 +23,7 @@ macro_rules! constants {
 
         #[cfg(feature = "hip-sys")]
         const _: () = {
-            use hip_sys::hiprt::{hipError_t::*, hipMemcpyKind::*, *};
+            use hip_sys::hiprt::{hipError_t::*, hipMemcpyKind::*, hipStreamCaptureMode::*, *};
             $(assert!($name as i64 == $in_hip as i64, concat!("hip-sys has another ", stringify!($in_hip)));)*
         };
     };
@@ -35,6 +35,7 @@ constants! {
     DEVICE_TO_HOST: i32 = 2, hipMemcpyDeviceToHost;
     DEVICE_TO_DEVICE: i32 = 3, hipMemcpyDeviceToDevice;
     STREAM_NON_BLOCKING: u32 = 1, hipStreamNonBlocking;
+    CAPTURE_RELAXED: i32 = 2, hipStreamCaptureModeRelaxed;
     REGISTER_MAPPED: u32 = 2, hipHostRegisterMapped;
     /// Lets the GPU cache the memory. Older HIPs accept it and ignore it.
     REGISTER_COARSE: u32 = 8, hipExtHostRegisterCoarseGrained;
@@ -108,6 +109,8 @@ functions! {
     hipStreamCreateWithFlags(*mut u64, u32) -> i32;
     hipStreamSynchronize(u64) -> i32;
     hipStreamDestroy(u64) -> i32;
+    hipStreamIsCapturing(u64, *mut i32) -> i32;
+    hipThreadExchangeStreamCaptureMode(*mut i32) -> i32;
     hipEventCreateWithFlags(*mut u64, u32) -> i32;
     hipEventRecord(u64, u64) -> i32;
     hipEventElapsedTime(*mut f32, u64, u64) -> i32;

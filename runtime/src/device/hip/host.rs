@@ -38,7 +38,9 @@ impl HostMemory for Context {
         let mut address = 0;
         self.activate()?;
         // SAFETY: HIP fills the local.
-        let status = unsafe { (self.api.hipHostMalloc)(&mut address, bytes, api::HOST_MALLOC_COARSE) };
+        let status = self.beside_captures(|| unsafe {
+            (self.api.hipHostMalloc)(&mut address, bytes, api::HOST_MALLOC_COARSE)
+        });
         match self.check("hipHostMalloc", status) {
             Err(_) if status == api::OUT_OF_MEMORY => {
                 Err(RuntimeError::OutOfMemory { requested_bytes: bytes as u64, free_bytes: None })

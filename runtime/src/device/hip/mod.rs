@@ -1,6 +1,7 @@
 //! AMD GPUs, through HIP's C interface: the machine's own library, or anything else that has its symbols.
 
 pub(crate) mod api;
+mod captures;
 mod description;
 mod host;
 mod launches;
@@ -46,7 +47,10 @@ struct Context {
 /// Calls a HIP function on the context's device. It is as unsafe as that function.
 macro_rules! call {
     ($context:expr, $name:ident($($argument:expr),*)) => {
-        $context.activate().and_then(|()| $context.check(stringify!($name), ($context.api.$name)($($argument),*)))
+        $context.activate().and_then(|()| {
+            let status = $context.beside_captures(|| ($context.api.$name)($($argument),*));
+            $context.check(stringify!($name), status)
+        })
     };
 }
 
@@ -77,7 +81,8 @@ impl Context {
         let context = self.clone();
         Resource::new(handle, move || {
             // SAFETY: the handle is HIP's, and a release that fails has not released it.
-            let release = || context.check("a release", unsafe { release(handle) });
+            let release =
+                || context.check("a release", context.beside_captures(|| unsafe { release(handle) }));
             // Nobody is left to hear of a failure.
             _ = insist(|| context.activate().and_then(|()| release()));
             drop(kept);
@@ -132,16 +137,6 @@ impl Hip {
         self.context.activate()
     }
 
-    /// Calls `hipMemset`, which fails while any stream of the process is being captured, and waits for it.
-    ///
-    /// # Safety
-    /// The device must have so many bytes there, which nothing else uses.
-    pub(crate) unsafe fn zero_as_libraries_do(&self, to: u64, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { call!(self.context, hipMemset(to, 0, bytes))? };
-        self.wait_for_null_stream()
-    }
-
     pub(crate) fn wait_for_null_stream(&self) -> Result<()> {
         // SAFETY: every device has that stream.
         unsafe { self.settle(&Resource::unowned(0)) }
@@ -167,7 +162,8 @@ impl Device for Hip {
         let (context, mut address) = (&self.context, 0);
         context.activate()?;
         // SAFETY: HIP fills the local.
-        let status = unsafe { (context.api.hipMalloc)(&mut address, bytes as usize) };
+        let status =
+            context.beside_captures(|| unsafe { (context.api.hipMalloc)(&mut address, bytes as usize) });
         let checked = context.check("hipMalloc", status);
         if status == api::OUT_OF_MEMORY {
             let free_bytes = self.free_and_total_bytes().map(|[free, _]| free);
