@@ -16,6 +16,10 @@ macro_rules! counters {
             pub fn entries(&self) -> Vec<(&'static str, u64)> {
                 vec![$((stringify!($name), self.$name)),*]
             }
+
+            pub(crate) fn map(self, change: impl Fn(u64) -> u64) -> Counters {
+                Counters { $($name: change(self.$name)),* }
+            }
         }
 
         impl AddAssign for Counters {

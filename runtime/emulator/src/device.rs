@@ -8,7 +8,7 @@ use crate::chip::Chip;
 use crate::dispatch::{Launch, Outcome};
 use crate::memory::{AddressSpace, MEMORY, Origin, Region};
 use crate::stream::Stream;
-use crate::{Counters, Fault, Profile, Settings, pages, views};
+use crate::{Counters, Fault, Profile, ProfileFormat, Settings, pages, views};
 
 /// HIP has no way to unplug a device, so they live as long as the process.
 static DEVICES: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
@@ -106,13 +106,14 @@ impl Device {
     pub fn run(&self, launch: &Launch) -> Result<Counters, Box<Fault>> {
         let (settings, mut memory) = (self.settings(), self.memory());
         let launch = views::separate(launch, &mut memory);
-        let is_profiled = settings.prints_profiles || lock(&self.profiles).is_some();
-        let Outcome { counters, profile, fault } =
-            launch.run(&memory, settings.instruction_limit, is_profiled);
+        let is_profiled = settings.printed_profile.is_some() || lock(&self.profiles).is_some();
+        let Outcome { counters, profile, fault } = launch.run(&memory, &settings, is_profiled);
         *lock(&self.counters) += counters;
         if let Some(profile) = profile {
-            if settings.prints_profiles {
-                eprintln!("{profile}");
+            match settings.printed_profile {
+                Some(ProfileFormat::Text) => eprintln!("{profile}"),
+                Some(ProfileFormat::Json) => eprintln!("{}", serde_json::json!(profile)),
+                None => {}
             }
             if let Some(profiles) = &mut *lock(&self.profiles) {
                 profiles.push(profile);

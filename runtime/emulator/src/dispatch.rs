@@ -10,9 +10,10 @@ use crate::global::GlobalMemory;
 use crate::memory::{AddressSpace, POISON};
 use crate::profile::Tally;
 use crate::races::{self, Race};
+use crate::sample::Sample;
 use crate::startup::Startup;
 use crate::workgroup::Workgroup;
-use crate::{Counters, Fault, Profile};
+use crate::{Counters, Fault, Profile, Settings};
 
 /// Where a kernel finds its dispatch packet and its arguments. No allocation can be at these addresses.
 pub const PACKET_ADDRESS: u64 = 3 << 48;
@@ -46,7 +47,7 @@ impl Launch {
     }
 
     /// Of several workgroups at fault, the first in the grid is reported, whatever the threads' timing.
-    pub fn run(&self, allocations: &AddressSpace, instruction_limit: u64, is_profiled: bool) -> Outcome {
+    pub fn run(&self, allocations: &AddressSpace, settings: &Settings, is_profiled: bool) -> Outcome {
         static CORES: LazyLock<usize> =
             LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
         // LLVM may fetch the last arguments with a wider load than they need.
@@ -58,11 +59,13 @@ impl Launch {
         let startup = Startup::new(self);
 
         let [x, y, _] = self.grid.map(u64::from);
-        let (count, next) = (self.workgroups(), AtomicU64::new(0));
+        let (sample, next) = (Sample::of(self.workgroups(), settings.sampled_workgroups), AtomicU64::new(0));
+        let (count, instruction_limit) = (sample.count, settings.instruction_limit);
         let work = || {
             let mut workgroup = Workgroup::new(self, &startup, &global, instruction_limit, is_profiled);
-            let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let fault = indices.take_while(|&index| index < count).find_map(|index| {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let fault = numbers.take_while(|&number| number < count).find_map(|number| {
+                let index = sample.index_in_grid(number);
                 let position = [index % x, index / x % y, index / x / y].map(|coordinate| coordinate as u32);
                 Some((index, workgroup.run(position).err()?))
             });
@@ -102,7 +105,8 @@ impl Launch {
                 cause,
             ))
         });
-        Outcome { counters, profile: tally.map(|tally| tally.into_profile(self, &counters)), fault }
+        let counters = counters.map(|count| sample.scale(count));
+        Outcome { counters, profile: tally.map(|tally| tally.into_profile(self, &counters, sample)), fault }
     }
 
     /// HSA's `hsa_kernel_dispatch_packet_t`.

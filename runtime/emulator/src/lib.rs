@@ -29,12 +29,14 @@ mod handles;
 mod hip;
 mod hsa;
 mod instructions;
+mod main_loop;
 mod memory;
 mod occupancy;
 mod operations;
 mod pages;
 mod profile;
 mod races;
+mod sample;
 mod scoreboard;
 mod settings;
 mod shared;
@@ -57,7 +59,7 @@ pub use hip::table;
 pub use hsa::table as hsa_table;
 pub use occupancy::Occupancy;
 pub use profile::{IssueCycles, Load, Profile};
-pub use settings::Settings;
+pub use settings::{ProfileFormat, Settings};
 
 use chip::Chip;
 use device::{Device, lock};
@@ -77,7 +79,8 @@ pub enum Error {
     /// The text after a chip's name is not one of the [`Settings`].
     #[error(
         "`{0}` is no setting of the emulator; they are written as hip=6.3, memory=512MiB, pinned=1GiB, \
-         addresses=distinct, read-only=refused, instructions=1000, profile=on, fail=hipMalloc and fail=hipMalloc@2"
+         addresses=distinct, read-only=refused, instructions=1000, profile=on, profile=json, sample=4, \
+         fail=hipMalloc and fail=hipMalloc@2"
     )]
     UnknownSetting(String),
     /// The name is not that of a HIP function that can fail.
@@ -164,6 +167,12 @@ pub fn profile<T>(ordinal: i32, work: impl FnOnce() -> T) -> Result<(T, Vec<Prof
     *lock(profiles) = Some(Vec::new());
     let outcome = work();
     Ok((outcome, lock(profiles).take().unwrap_or_default()))
+}
+
+/// The issue cycles of one trip through the main loop of a function that `hipModuleGetFunction` gave, read from its
+/// code. That is the innermost loop with the most matrix cycles. Nothing if it has no such loop, or is no function.
+pub fn main_loop(function: *const c_void) -> Option<IssueCycles> {
+    main_loop::issue_cycles(hip::FUNCTIONS.get(function.addr()).ok()?.1.program())
 }
 
 fn device(ordinal: i32) -> Result<&'static Device, Error> {

@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use crate::Counters;
 use crate::dispatch::Launch;
-use crate::instructions::{Traffic, Unit};
+use crate::instructions::{Issue, Traffic, Unit};
 use crate::occupancy::Occupancy;
+use crate::sample::Sample;
 
 /// The counts of one launch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -35,7 +36,7 @@ pub struct Profile {
 
 /// Cycles at each unit's peak rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
+#[repr(C)]
 pub struct IssueCycles {
     /// Scalar arithmetic and loads, branches and waits.
     pub scalar: u64,
@@ -47,6 +48,19 @@ pub struct IssueCycles {
     pub memory: u64,
     /// Shared memory, without its bank conflicts.
     pub shared: u64,
+}
+
+impl IssueCycles {
+    pub(crate) fn add(&mut self, issue: Issue, executions: u64) {
+        let unit = match issue.unit {
+            Unit::Scalar => &mut self.scalar,
+            Unit::Vector => &mut self.vector,
+            Unit::Matrix => &mut self.matrix,
+            Unit::Memory => &mut self.memory,
+            Unit::Shared => &mut self.shared,
+        };
+        *unit += executions * u64::from(issue.cycles);
+    }
 }
 
 /// One load instruction.
@@ -120,20 +134,13 @@ impl Tally {
         self.lines.asked_bytes += other.lines.asked_bytes;
     }
 
-    pub fn into_profile(self, launch: &Launch, counters: &Counters) -> Profile {
+    pub fn into_profile(self, launch: &Launch, counters: &Counters, sample: Sample) -> Profile {
         let program = launch.kernel.program();
         let (mut cycles, mut loads, mut global) =
             (IssueCycles::default(), Vec::new(), InstructionTally::default());
         for (position, tally) in self.instructions.iter().enumerate() {
-            let (issue, line) = (program.issues[position], &program.lines[position]);
-            let unit = match issue.unit {
-                Unit::Scalar => &mut cycles.scalar,
-                Unit::Vector => &mut cycles.vector,
-                Unit::Matrix => &mut cycles.matrix,
-                Unit::Memory => &mut cycles.memory,
-                Unit::Shared => &mut cycles.shared,
-            };
-            *unit += tally.executions * u64::from(issue.cycles);
+            let (line, executions) = (&program.lines[position], sample.scale(tally.executions));
+            cycles.add(program.issues[position], executions);
             let traffic = program.footprints[position].starts.as_ref().map(|&(traffic, _)| traffic);
             if tally.waits == 0 || traffic == Some(Traffic::Scalar) {
                 continue;
@@ -141,7 +148,7 @@ impl Tally {
             loads.push(Load {
                 instruction: line.text.clone(),
                 offset_bytes: line.offset,
-                executions: tally.executions,
+                executions,
                 cycles_to_wait: tally.cycles_to_wait as f64 / tally.waits as f64,
             });
             if traffic == Some(Traffic::Vector) {
@@ -159,7 +166,7 @@ impl Tally {
             prefetch_cycles: ratio(global.cycles_to_wait, global.waits),
             loads,
             bank_conflict_cycles: counters.shared_bank_conflicts,
-            cache_lines: lines,
+            cache_lines: sample.scale(lines),
             cache_line_use: ratio(asked_bytes, lines * line_bytes),
         }
     }

@@ -1,5 +1,7 @@
 //! How a virtual GPU and its HIP behave where real machines differ, and the text that chooses it.
 
+use std::num::NonZero;
+
 use crate::calls::Failure;
 use crate::chip::Chip;
 use crate::hip::{self, Status};
@@ -24,8 +26,20 @@ pub struct Settings {
     pub refuses_read_only: bool,
     /// `instructions=1000`. How many a wave may execute before it counts as a runaway loop; 2^30 by default.
     pub instruction_limit: u64,
-    /// `profile=on`. Each launch prints its [`Profile`](crate::Profile) on standard error.
-    pub prints_profiles: bool,
+    /// `profile=on` or `profile=json`. Each launch prints its [`Profile`](crate::Profile) on standard error.
+    pub printed_profile: Option<ProfileFormat>,
+    /// `sample=4`. Only so many workgroups of each launch run, and the counts are scaled to the whole grid. It is
+    /// for profiles at sizes that would take long. What the other workgroups would write is left as it was.
+    pub sampled_workgroups: Option<NonZero<u64>>,
+}
+
+/// How a profile is printed. Either way it takes one line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProfileFormat {
+    /// All but the single loads, for people.
+    Text,
+    /// All of it, for programs.
+    Json,
 }
 
 impl Settings {
@@ -37,7 +51,8 @@ impl Settings {
             distinct_addresses: false,
             refuses_read_only: false,
             instruction_limit: 1 << 30,
-            prints_profiles: false,
+            printed_profile: None,
+            sampled_workgroups: None,
         }
     }
 
@@ -50,7 +65,9 @@ impl Settings {
             ("addresses", "distinct") => self.distinct_addresses = true,
             ("read-only", "refused") => self.refuses_read_only = true,
             ("instructions", value) => self.instruction_limit = value.parse().ok()?,
-            ("profile", "on") => self.prints_profiles = true,
+            ("profile", "on") => self.printed_profile = Some(ProfileFormat::Text),
+            ("profile", "json") => self.printed_profile = Some(ProfileFormat::Json),
+            ("sample", value) => self.sampled_workgroups = Some(value.parse().ok()?),
             ("fail", value) => failures.push(failure(value)?),
             _ => return None,
         }

@@ -7,6 +7,10 @@
 use crate::Cause;
 use crate::memory::POISON;
 
+/// On a chip, a read beyond a workgroup's shared memory gives zeros (CDNA 3's manual, "Out-of-Range behavior"). That
+/// is nearly always a mistake, but Tensile's kernels clear their accumulators by reading here (its `ldsOOB`).
+const ZEROS_ADDRESS: usize = 0xf0_0000;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Touch {
     Read,
@@ -32,6 +36,8 @@ pub struct SharedMemory {
     marks: Vec<Marks>,
     /// Whether any wave has written since the last barrier.
     is_changing: bool,
+    /// What a read at [`ZEROS_ADDRESS`] finds.
+    zeros: [u8; 64],
 }
 
 impl SharedMemory {
@@ -40,6 +46,7 @@ impl SharedMemory {
             bytes: vec![POISON; bytes],
             marks: vec![Marks::default(); bytes.div_ceil(64)],
             is_changing: false,
+            zeros: [0; 64],
         }
     }
 
@@ -90,6 +97,9 @@ impl SharedMemory {
     ) -> Result<*mut u8, Cause> {
         let start = address as u32 as usize;
         let Some(current) = self.bytes.get(start..start + bytes) else {
+            if (start, touch) == (ZEROS_ADDRESS, Touch::Read) {
+                return Ok(self.zeros.as_mut_ptr());
+            }
             return Err(Cause::OutsideShared { address: start as u64, bytes, size: self.bytes.len() });
         };
         self.is_changing |= touch != Touch::Read;

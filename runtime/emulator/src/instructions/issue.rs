@@ -96,10 +96,15 @@ fn matrix_cycles(context: &Context, mnemonic: &str, operands: &str) -> Option<u3
             // CDNA 4 doubles the rate of the instructions that it doubles in depth.
             let doubling =
                 |usual_depth: u32| if depth << u32::from(is_32_wide) > usual_depth { 2 } else { 1 };
+            // The instructions that multiply several blocks, such as `4x4x4_16b_f16`, have kept CDNA 2's rate.
+            let has_blocks = has("b_");
             if has("f64") {
-                (words / 2, if context.chip.isa == "gfx950" { 16 } else { 32 })
+                let rate = if context.chip.isa == "gfx950" { 16 } else { 32 };
+                (words / 2, if mnemonic.contains("_4x4") { rate / 2 } else { rate })
             } else if has("f32") {
                 (words, 32)
+            } else if is_from_cdna3 && has_blocks {
+                (words, 128)
             } else if !is_from_cdna3 {
                 (words, if has("bf16") && !has("1k") { 64 } else { 128 })
             } else {

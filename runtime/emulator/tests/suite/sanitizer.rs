@@ -2,7 +2,7 @@
 
 use wavefuse_emulator::{Cause, Fault};
 
-use emulator_test_support::{FAMILIES, Geometry, Gpu, assemble, compile, linear};
+use emulator_test_support::{FAMILIES, Geometry, Gpu, assemble, compile, linear, run_on_registers};
 
 /// Lane `i` of the grid copies word `i`.
 const COPY: &str = "
@@ -153,6 +153,14 @@ fn shared_and_scratch_memory_have_bounds() {
         (scratch.lane, scratch.cause),
         (16, Cause::OutsideScratch { address: 16, bytes: 1, size: 16 })
     );
+}
+
+#[test]
+fn shared_memory_gives_zeros_where_tensile_reads_them() {
+    let read = "v_mov_b32 v2, 0xf00000\nds_read_b32 v4, v2\ns_waitcnt lgkmcnt(0)";
+    assert_eq!(run_on_registers("gfx90a", 64, "", read, &[vec![7; 64]]), [vec![0; 64]]);
+    let write = run_assembly("", "v_mov_b32 v2, 0xf00000\nds_store_b32 v2, v0").unwrap_err();
+    assert_eq!(write.cause, Cause::OutsideShared { address: 0xf0_0000, bytes: 4, size: 64 });
 }
 
 #[test]
