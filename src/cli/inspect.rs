@@ -214,13 +214,20 @@ fn code_text(Code { isa, cpu_features, code_bytes, kernels, memory, fusion, .. }
             [it.vector_registers, it.scalar_registers, it.shared_bytes, it.scratch_bytes].map(cell);
         [name.clone(), lanes.to_string(), vector, scalar, shared, scratch]
     });
+    let spilling =
+        Vec::from_iter(kernels.iter().filter(|it| it.resources.scratch_bytes > Some(0)).map(|it| &it.name));
+    let spills = match &spilling[..] {
+        _ if kernels.iter().all(|it| it.resources.scratch_bytes.is_none()) => String::new(),
+        [] => "  no kernel spills\n".into(),
+        names => format!("  these spill: {}\n", comma_separated(names)),
+    };
     let needs =
         if cpu_features.is_empty() { String::new() } else { format!(" for {}", cpu_features.join(" ")) };
     let fusion = fusion
         .as_ref()
         .map_or("  unknown: that needs the graph, and the build that compiled it\n".into(), fusion_text);
     format!(
-        "\nKernels for {isa}: {code_bytes} bytes of code{needs}\n{}\nMemory plan for {isa}\n{memory}\nFusion for {isa}\n{fusion}",
+        "\nKernels for {isa}: {code_bytes} bytes of code{needs}\n{}{spills}\nMemory plan for {isa}\n{memory}\nFusion for {isa}\n{fusion}",
         table(header, rows)
     )
 }

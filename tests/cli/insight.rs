@@ -68,6 +68,26 @@ fn inspect_gives_the_registers_and_shared_memory_that_the_assembly_declares() {
 }
 
 #[test]
+#[cfg(feature = "llvm")]
+fn inspect_names_the_kernels_that_spill() {
+    let sandbox = Sandbox::new();
+    sandbox.write("twice.wf", "pub fn twice(x: f32[64]) { x + x }");
+    assert!(!sandbox.succeeds("inspect twice.wf --target sm_90").contains("spill"));
+    sandbox.succeeds("compile twice.wf --target gfx1152 -o twice.wfp");
+    assert!(sandbox.succeeds("inspect twice.wfp").contains("  no kernel spills\n"));
+
+    // In the code object's metadata, a small number is the one byte that follows its key.
+    let mut file = ProgramFile::read(&(Arc::new(sandbox.read("twice.wfp")) as _)).unwrap();
+    let (executable, key) = (&mut file.program.executables[0], b".private_segment_fixed_size");
+    let module = &mut executable.modules[0];
+    let start = module.windows(key.len()).position(|bytes| bytes == key).unwrap();
+    module[start + key.len()] = 16;
+    let line = format!("  these spill: {}\n", executable.kernels[0].name);
+    sandbox.write("twice.wfp", file.to_bytes());
+    assert!(sandbox.succeeds("inspect twice.wfp").contains(&line));
+}
+
+#[test]
 fn check_passes_a_right_program_and_names_the_first_wrong_kernel() {
     let emulated = cfg!(all(feature = "llvm", feature = "emulator"));
     let rigs = [("cpu", "cpu"), ("emu:mi300a", "gfx942")];
