@@ -71,3 +71,21 @@ def gemm(
         lefts += step
         rights += step * columns
     tl.store(product + row[:, None] * columns + column[None, :], sums)
+
+
+def gemv(
+    x: tl.tensor,
+    weight: tl.tensor,
+    product: tl.tensor,
+    depth: tl.constexpr,
+    stages: tl.constexpr,
+    rows: tl.constexpr,
+    step: tl.constexpr,
+) -> None:
+    """Some rows of the weight times a vector. The lanes join their sums only once, after the loop."""
+    row, term = tl.program_id(0) * rows + tl.arange(0, rows), tl.arange(0, step)
+    sums = tl.zeros((rows, step), tl.float32)
+    for start in tl.range(0, depth, step, num_stages=stages):
+        weights = tl.load(weight + row[:, None] * depth + (start + term)[None, :])
+        sums += weights.to(tl.float32) * tl.load(x + (start + term)[None, :]).to(tl.float32)
+    tl.store(product + row, tl.sum(sums, axis=1))
