@@ -20,7 +20,7 @@
 
 use wavefuse_ir::{DType, Expr};
 
-use crate::kernel::{Binary, Memory};
+use crate::kernel::{Binary, Memory, Value};
 use crate::schedule::Writer;
 use crate::schedule::index::{VECTOR_BYTES, full_vector, vector_at};
 
@@ -96,16 +96,32 @@ impl SharedTile {
                 Keys::Sliding => vec![key % row_vectors.min(BANK_ROW_VECTORS)],
                 Keys::Plain | Keys::Paired => vec![key.clone()],
             };
-            let mut place = writer.index(&(&vector % BANK_ROW_VECTORS));
-            for key in keys {
-                let key = writer.index(&(key % BANK_ROW_VECTORS));
-                place = writer.code.binary(Binary::Xor, place, key);
-            }
+            let place = exclusive_or(writer, [&vector].into_iter().chain(&keys));
             vector = bank_row * BANK_ROW_VECTORS + writer.bind(place, &BANK_ROW_VECTORS.into());
         }
         let within_vector = vector_at(&(column % elements / width), width);
         (stage * (self.rows * pitch) + vector) * elements + within_vector
     }
+}
+
+/// The XOR of some numbers' places in a bank row. Their constant bits go in last, so that the fragments of a step share
+/// at most eight addresses in registers, where each would otherwise have its own.
+fn exclusive_or<'e>(writer: &mut Writer<'_>, numbers: impl Iterator<Item = &'e Expr>) -> Value {
+    let (mut terms, mut constant_bits) = (Vec::new(), 0);
+    for place in numbers.map(|number| number % BANK_ROW_VECTORS) {
+        let (constant, varying) = (place.constant_term(), &place - place.constant_term());
+        let may_be_set = |bit: i64| varying.high() >= bit && !varying.is_multiple_of(2 * bit);
+        let mut bits = (0..BANK_ROW_VECTORS.ilog2()).map(|power| 1 << power);
+        let is_disjoint =
+            varying.low() >= 0 && constant >= 0 && bits.all(|bit| constant & bit == 0 || !may_be_set(bit));
+        constant_bits ^= if is_disjoint { constant } else { 0 };
+        terms.push(writer.index(if is_disjoint { &varying } else { &place }));
+    }
+    terms.extend((constant_bits != 0).then(|| writer.index(&constant_bits.into())));
+    terms
+        .into_iter()
+        .reduce(|all, term| writer.code.binary(Binary::Xor, all, term))
+        .expect("there is a number")
 }
 
 fn is_swizzled(row_vectors: i64) -> bool {
