@@ -134,9 +134,7 @@ impl Fused {
             Formula::Map(MapOp::Cast(_), only) => self.position(only[0])?,
             _ => return None,
         };
-        // Expressions saturate at the ends of i64, so they must stay well inside.
-        let is_moderate = position.low() > i64::MIN / 4 && position.high() < i64::MAX / 4;
-        (is_moderate && (entry.dtype == DType::I64 || position.fits_i32())).then_some(position)
+        is_exact_position(&position, entry.dtype).then_some(position)
     }
 
     /// The bound on the keys at which a margin is not negative.
@@ -151,6 +149,13 @@ impl Fused {
             _ => is_bound(&end).then_some(KeyBound::End(end)),
         }
     }
+}
+
+/// Whether an i32 or an i64 holds every value of an expression, so that comparing expressions compares those integers.
+pub fn is_exact_position(position: &Expr, dtype: DType) -> bool {
+    // Expressions saturate at the ends of i64, so they must stay well inside.
+    let is_moderate = position.low() > i64::MIN / 4 && position.high() < i64::MAX / 4;
+    is_moderate && (dtype == DType::I64 || position.fits_i32())
 }
 
 /// Whether an expression is proved not to fall from one row to the next.

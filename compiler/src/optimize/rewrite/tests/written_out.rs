@@ -147,6 +147,20 @@ fn a_form_ends_before_the_arithmetic_that_follows_it() {
 }
 
 #[test]
+fn a_test_of_positions_goes_only_if_it_always_holds() {
+    for (test, whole_maps) in [(">= 0", 1), ("> 0", 3)] {
+        let body = format!("x + select((arange(n)[.., None] {test}) & (mask != 0), 0.0, -10000.0)");
+        let before = graph("x: f32[n, 7], mask: i32[7]", &body);
+        let after = rewrite(&before, RuleSet::Accurate);
+        assert_exact(&before, &after);
+        let whole = &after[after.outputs()[0]].ty.shape;
+        let maps =
+            after.nodes().filter(|(_, node)| matches!(node.op, Op::Map(..)) && node.ty.shape == *whole);
+        assert_eq!(maps.count(), whole_maps, "{after}");
+    }
+}
+
+#[test]
 fn work_on_a_broadcast_is_done_before_it() {
     let before = graph("x: f32[n, 7], mask: i32[7]", "x + (1 - broadcast(mask, n, 7) as f32) * -10000");
     let after = rewrite(&before, RuleSet::Accurate);

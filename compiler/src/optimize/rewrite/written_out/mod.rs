@@ -9,6 +9,7 @@
 //! extraction by cost would never take it.
 
 mod constant_rows;
+mod decided;
 mod gelu;
 mod log_softmax;
 mod rows;
@@ -161,10 +162,10 @@ impl Rebuilt {
     }
 
     fn add(&mut self, op: Op, ty: TensorType) -> Built {
-        match self.before_broadcast(&op, &ty) {
-            Some(broadcast) => {
+        match decided::simplified(&mut self.builder, &op, &ty).or_else(|| self.before_broadcast(&op, &ty)) {
+            Some(simpler) => {
                 self.is_changed = true;
-                broadcast
+                simpler
             }
             None => self.builder.add(Node { op, ty }),
         }
