@@ -28,6 +28,8 @@ pub struct Metadata {
     pub workgroup_size: [u32; 3],
     #[serde(rename = ".group_segment_fixed_size")]
     pub shared_bytes: u32,
+    #[serde(rename = ".vgpr_count")]
+    pub vector_registers: u32,
     #[serde(rename = ".private_segment_fixed_size")]
     scratch_bytes: u32,
     #[serde(rename = ".vgpr_spill_count")]

@@ -1,6 +1,7 @@
 //! The code that LLVM makes for GPUs: its instructions, its modules, and its values on the emulator.
 #![cfg(feature = "llvm")]
 
+mod attention;
 mod cases;
 mod code_object;
 mod every_instruction;

@@ -2,6 +2,7 @@
 
 pub mod attention;
 pub mod attention_masks;
+pub mod attention_steps;
 pub mod cascades;
 pub mod contract;
 pub mod decoding;

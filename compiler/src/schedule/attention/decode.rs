@@ -250,7 +250,8 @@ impl DecodeConfig {
             splits.branch(writer, |writer, is_split| {
                 if is_split {
                     let vector = ResultVector { at: at.clone(), exists: None, sums: vec![sums] };
-                    splits.store(writer, attention, split, (statistics, vector));
+                    splits.store_sums(writer, attention, split, &vector);
+                    splits.store_statistics(writer, attention, split, (statistics, &at));
                 } else {
                     attention.finish(writer, (statistics, sums), at.clone());
                 }

@@ -49,10 +49,18 @@ pub(super) struct Flash<'a> {
 impl<'a> Flash<'a> {
     /// The kernel whose tile has this shape, if the chip has room for it.
     pub fn new(attention: &'a Attention<'a>, shape: Shape, may_split: bool, target: &Target) -> Option<Self> {
-        let tile = Tile::fit(attention, shape, may_split, target)?;
-        let mut flash = Self { attention, tile, splits: Splits::none(), summary: None };
-        if may_split {
-            flash.splits = Splits::to_fill(attention, &flash.tiles(), target);
+        let fitted = |may_split: bool| {
+            let tile = Tile::fit(attention, shape, may_split, target)?;
+            let flash = Self { attention, tile, splits: Splits::none(), summary: None };
+            Some((Splits::to_fill(attention, &flash.tiles(), target), flash))
+        };
+        let (splits, mut flash) = fitted(false)?;
+        // Splits stage their sums in f32, which may leave room only for a smaller tile.
+        if may_split
+            && splits.may_be_several()
+            && let Some((splits, smaller)) = fitted(true)
+        {
+            flash = Self { splits, ..smaller };
         }
         if shape.slices == 1 && shape.steps != Steps::Short {
             flash.summary = MaskSummary::new(attention, flash.splits.scratch(attention).len(), target);
@@ -95,7 +103,11 @@ impl<'a> Flash<'a> {
             let spare_bytes = writer.code.release_shared() as i64;
             splits.branch(writer, |writer, is_split| {
                 writer.code.forget_shared();
-                self.epilogue(writer, tile, is_split.then_some(&split), state.clone(), spare_bytes);
+                if is_split {
+                    self.store_split(writer, tile, &split, state.clone(), spare_bytes)
+                } else {
+                    self.epilogue(writer, tile, state.clone(), spare_bytes)
+                }
             });
         });
         let before = summary.as_ref().map(|summary| summary.launch(target, &scratch));
@@ -112,14 +124,27 @@ impl<'a> Flash<'a> {
         let (heads, [down, _]) = (&self.attention.fused.extents[BATCH], self.tiles_of_head());
         let wanted = writer.code.target().compute_units() * SECTION_TILES_PER_UNIT;
         let most_heads = (wanted / down.maximum(1)).maximum(1);
-        let later_sections = (heads - 1 - batch) / &most_heads;
-        let end = writer.named(&(heads - later_sections * &most_heads), &(heads + 1));
-        let first = writer.named(&(&end - &most_heads).maximum(0), heads);
-        let section_heads = writer.named(&(end - &first), &(&most_heads + 1));
-        let in_section = writer.named(&((batch - &first) * &down + row), &(&most_heads * &down));
-        let from_last_row = writer.named(&(&in_section / &section_heads), &down);
-        let head = first + in_section - &from_last_row * section_heads;
-        [writer.named(&head, heads), writer.named(&(&down - 1 - from_last_row), &down)]
+        let first_heads = (heads - 1).maximum(0) % &most_heads + 1;
+        // Both kinds of section are worked out, as a divisor that the host does not know would be slow. On AMD it would
+        // also move the main loop's counter to vector registers.
+        let later_head = writer.named(&(batch - &first_heads).maximum(0), heads);
+        let later_start = writer.named(&(&later_head / &most_heads * &most_heads), heads);
+        let sections = [
+            (0.into(), batch.clone(), &first_heads),
+            (&later_start + &first_heads, later_head - later_start, &most_heads),
+        ];
+        let [of_first, of_later] = sections.map(|(start, place, section_heads): (Expr, Expr, _)| {
+            let in_section = writer.named(&(place * &down + row), &(heads * &down));
+            let from_last_row = &in_section / section_heads;
+            [start + &in_section % section_heads, &down - 1 - from_last_row].map(|it| writer.index(&it))
+        });
+        let is_first = writer.is_below(batch, &first_heads);
+        [(0, heads), (1, &down)].map(|(part, extent)| {
+            let Some(is_first) = is_first else { return writer.bind(of_first[part], extent) };
+            let both = [of_first[part], of_later[part]].map(|it| writer.code.convert(it, DType::I64));
+            let taken = writer.code.select(is_first, both[0], both[1]);
+            writer.bind(taken, extent)
+        })
     }
 
     /// The rows of the tile in which this lane has sums, band by band.
@@ -153,59 +178,91 @@ impl<'a> Flash<'a> {
             corrections.push(Normalizer::by(exp_relative(writer, softmax, own.max, whole.max)));
             joined.push(whole);
         }
+        writer.code.release_shared();
         state.normalize(writer, mma, &corrections);
         joined
     }
 
-    /// Normalises the output and stores it. One `split` of several stores the output as it is, and the statistics.
+    /// Stores one split's output as it is, and its statistics.
+    fn store_split(
+        &self,
+        writer: &mut Writer<'_>,
+        tile: [&Expr; 3],
+        split: &Expr,
+        mut state: TileSoftmax,
+        spare_bytes: i64,
+    ) {
+        let Self { attention, tile: Tile { mma, grid, .. }, splits, .. } = self;
+        let ([batch, tile_row, tile_column], [height, _]) = (tile, grid.extents());
+        let statistics = self.join_slices(writer, &mut state);
+        let is_first_slice = writer.is_below(&grid.own_slice(writer), &1.into());
+        for (row, statistics) in self.own_rows(writer).iter().zip(statistics) {
+            let (row, exists) = writer.clamp(&(tile_row * height + row), &attention.fused.extents[ROW]);
+            let column = tile_column + &mma.segments(&writer.lane)[0].column;
+            let (at, writes) = (
+                point([(BATCH, batch), (ROW, &row), (COLUMN, &column)]),
+                writer.both(is_first_slice, exists),
+            );
+            writer
+                .when(writes, |writer| splits.store_statistics(writer, attention, split, (statistics, &at)));
+        }
+        let accumulators = vec![(self.tile.staged_dtype(attention, true), &state.output[..])];
+        Epilogue { mma: *mma, grid: *grid, tile, accumulators, spare_bytes }.write(
+            writer,
+            |writer, vectors| {
+                for (_, vector) in vectors {
+                    splits.store_sums(writer, attention, split, &vector);
+                }
+            },
+        );
+    }
+
+    /// Normalises the output, and stores what the fused work makes of it.
     fn epilogue(
         &self,
         writer: &mut Writer<'_>,
         tile: [&Expr; 3],
-        split: Option<&Expr>,
         mut state: TileSoftmax,
-        spare_bytes: i64,
+        mut spare_bytes: i64,
     ) {
         let Self { attention, tile: Tile { mma, grid, .. }, .. } = *self;
         let ([batch, tile_row, _], [height, _]) = (tile, grid.extents());
         let rows =
             Vec::from_iter(self.own_rows(writer).into_iter().zip(self.join_slices(writer, &mut state)));
-        // The staging gives a lane other rows than it had, so their statistics go through shared memory too.
-        let shared = writer.code.shared(DType::F32, (Statistics::WORDS * height) as usize);
-        let is_first_slice = writer.is_below(&grid.own_slice(writer), &1.into());
-        writer.when(is_first_slice, |writer| {
-            for (row, statistics) in &rows {
-                statistics.store(writer, shared, &(row * Statistics::WORDS));
-            }
-        });
-        if split.is_none() {
-            let mut normalizers = Vec::new();
-            for (row, statistics) in &rows {
-                let (row, _) = writer.clamp(&(tile_row * height + row), &attention.fused.extents[ROW]);
-                normalizers.push(statistics.finish(
-                    writer,
-                    attention.softmax,
-                    &point([(BATCH, batch), (ROW, &row)]),
-                ));
-            }
-            state.normalize(writer, mma, &normalizers);
+        // The staging gives a lane other rows than it had, so if their statistics are used, they go through shared memory too.
+        let mut shared = None;
+        if attention.has_epilogue_of_statistics() {
+            let array = *shared.insert(writer.code.shared(DType::F32, (Statistics::WORDS * height) as usize));
+            spare_bytes -= Statistics::BYTES * height;
+            let is_first_slice = writer.is_below(&grid.own_slice(writer), &1.into());
+            writer.when(is_first_slice, |writer| {
+                for (row, statistics) in &rows {
+                    statistics.store(writer, array, &(row * Statistics::WORDS));
+                }
+            });
         }
-        let spare_bytes = spare_bytes.min(writer.code.spare_shared_bytes() as i64);
-        let accumulators = vec![(self.tile.staged_dtype(attention, split.is_some()), &state.output[..])];
+        let mut normalizers = Vec::new();
+        for (row, statistics) in &rows {
+            let (row, _) = writer.clamp(&(tile_row * height + row), &attention.fused.extents[ROW]);
+            normalizers.push(statistics.finish(
+                writer,
+                attention.softmax,
+                &point([(BATCH, batch), (ROW, &row)]),
+            ));
+        }
+        state.normalize(writer, mma, &normalizers);
+        let accumulators = vec![(self.tile.staged_dtype(attention, false), &state.output[..])];
         Epilogue { mma, grid, tile, accumulators, spare_bytes }.write(writer, |writer, vectors| {
-            let mut finished = Vec::new();
-            for (row, vector) in vectors {
-                let statistics = Statistics::load(writer, shared, &(row * Statistics::WORDS));
-                match split {
-                    Some(split) => self.splits.store(writer, attention, split, (statistics, vector)),
-                    None => {
-                        // The fused work that follows may use the row's maximum or sum, which this provides.
-                        statistics.finish(writer, attention.softmax, &vector.at);
-                        finished.push(vector);
-                    }
+            if let Some(shared) = shared {
+                for (row, vector) in &vectors {
+                    // This provides the row's maximum and sum to the formulas.
+                    let statistics = Statistics::load(writer, shared, &(row * Statistics::WORDS));
+                    statistics.finish(writer, attention.softmax, &vector.at);
                 }
             }
-            attention.output().apply_epilogue(writer, finished);
+            attention
+                .output()
+                .apply_epilogue(writer, vectors.into_iter().map(|(_, vector)| vector).collect());
         });
     }
 }

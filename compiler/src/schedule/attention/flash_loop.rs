@@ -10,6 +10,8 @@
 use wavefuse_ir::Expr;
 
 use super::flash::Flash;
+use super::fragments::RightOperand;
+use super::lazy_softmax::LazySoftmax;
 use super::tile::Tile;
 use super::tile_logits::TileLogits;
 use super::tile_softmax::TileSoftmax;
@@ -20,7 +22,6 @@ use crate::schedule::gemm::loader::{OperandTile, Span, TileLoader, can_copy_dire
 use crate::schedule::gemm::mma::{Fragment, MMA_SIDE, Side};
 use crate::schedule::gemm::pipeline::Pipeline;
 use crate::schedule::gemm::shared_tile::SharedTile;
-use crate::schedule::gemm::wave_grid::WaveGrid;
 use crate::schedule::long_depth::{LongDepth, Slot};
 
 /// A tile's queries.
@@ -64,8 +65,7 @@ impl Flash<'_> {
             mma.matrix.is_none().then(|| SharedTile::new(writer, mma.dtype, [1, height, step_keys], false));
 
         let start = TileSoftmax::new(writer, mma, grid.mma_tiles);
-        let in_loop =
-            if self.tile.corrects_lazily(writer.code.target()) { start.lazy() } else { start.clone() };
+        let lazy = self.tile.corrects_lazily(self.attention).then(|| LazySoftmax::new(start.clone()));
         let mut add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
             let along_keys = span(DEPTH, first, step_keys);
             let operands = vec![
@@ -73,24 +73,43 @@ impl Flash<'_> {
                     is_chained: true,
                     ..operand(key, Side::Right, along_keys.clone(), head.clone())
                 },
-                operand(value, Side::Right, span(COLUMN, column, width), along_keys),
+                OperandTile {
+                    is_chained: mma.chains_values(),
+                    ..operand(value, Side::Right, span(COLUMN, column, width), along_keys)
+                },
             ];
             let pipeline = Pipeline::new(writer, operands, mma, lanes, is_async, stages);
             let (keys, values) = (&pipeline.loaders[0], &pipeline.loaders[1]);
-            let end = pipeline.run(writer, steps, in_loop.values(), |writer, [step, stage], carried| {
+            let initial = lazy.as_ref().map_or_else(|| start.values(), LazySoftmax::values);
+            let end = pipeline.run(writer, steps, initial, |writer, [step, stage], carried| {
                 let scores = self.scores(writer, &queries, (keys, stage));
                 let logits = logits.of_step(writer, scores, &((first + step) * step_keys));
-                let mut state = in_loop.with_values(carried);
-                let weights = state.update(writer, mma, softmax, &logits);
-                state.output = self.add_values(
-                    writer,
-                    state.output,
-                    (&weights, shared_weights.as_ref()),
-                    (values, stage),
-                );
-                state.values()
+                let add_values = |writer: &mut Writer<'_>, output: &mut Vec<Value>, weights: &[Value]| {
+                    self.add_values(writer, output, (weights, shared_weights.as_ref()), (values, stage));
+                    if stages == 1 && steps.high() > 1 {
+                        // The next step's tiles take the place of these.
+                        writer.code.barrier();
+                    }
+                };
+                match &lazy {
+                    Some(lazy) => {
+                        let mut lazy = lazy.with_values(carried);
+                        let weights = lazy.update(writer, mma, softmax, logits);
+                        add_values(writer, &mut lazy.state.output, &weights);
+                        lazy.values()
+                    }
+                    None => {
+                        let (mut state, logits) = (start.with_values(carried), logits.scaled(writer));
+                        let weights = state.update(writer, mma, softmax, &logits);
+                        add_values(writer, &mut state.output, &weights);
+                        state.values()
+                    }
+                }
             });
-            in_loop.with_values(end).settled(writer, mma, softmax).values()
+            match &lazy {
+                Some(lazy) => lazy.with_values(end).settled(writer, mma, softmax).values(),
+                None => end,
+            }
         };
         let merge = |writer: &mut Writer<'_>, both: [&[Value]; 2]| {
             TileSoftmax::join(writer, mma, softmax, both.map(|values| start.with_values(values.to_vec())))
@@ -113,7 +132,7 @@ impl Flash<'_> {
     /// Brings the queries to shared memory. If they stay there, the first step's barrier waits for them. If the tile
     /// keeps their fragments in registers, they leave that memory to the keys.
     fn load_queries(&self, writer: &mut Writer<'_>, queries: OperandTile) -> Queries {
-        let Tile { mma, grid, head_length, keeps_queries, is_async, .. } = self.tile;
+        let Tile { query_mma: mma, grid, head_length, keeps_queries, is_async, .. } = self.tile;
         let (lanes, only) = (grid.lanes(writer.code.target().wave_width), &Expr::from(0));
         let is_copied =
             is_async && !keeps_queries && can_copy_directly(writer.fused, queries.formula, [ROW, INNER], mma);
@@ -142,22 +161,40 @@ impl Flash<'_> {
         queries: &Queries,
         (keys, stage): (&TileLoader, &Expr),
     ) -> Vec<Value> {
-        let Tile { mma, grid, head_length, wave_keys, .. } = self.tile;
-        let mma_tiles = [grid.mma_tiles[0], wave_keys / MMA_SIDE];
-        // In the scores, the slices lie side by side.
-        let of_keys = WaveGrid { waves: [1, grid.slices], slices: 1, mma_tiles };
-        let zeros = vec![mma.zeros(writer); of_keys.mma_tiles_per_wave() as usize];
-        mma.for_each_round(writer, head_length / mma.depth(), zeros, |writer, round, scores| {
-            let depth = round * mma.depth();
-            let left = match round.as_constant().and_then(|round| queries.kept.get(round as usize)) {
+        let Tile { mma, query_mma, grid, head_length, wave_keys, .. } = self.tile;
+        let (start, tiles) =
+            ([stage.clone(), grid.own_slice(writer) * wave_keys, 0.into()], wave_keys / MMA_SIDE);
+        let keys = RightOperand { mma, loader: keys, start, tiles: tiles as usize };
+        let mut scores = vec![mma.zeros(writer); (grid.mma_tiles[0] * tiles) as usize];
+        let read = |writer: &mut Writer<'_>, depth: Expr| {
+            queries.loader.fragments(writer, &grid, [&0.into(), &depth])
+        };
+        if mma.matrix.is_some() {
+            let rounds = Vec::from_iter((0..head_length / mma.depth()).map(Expr::from));
+            let left = |writer: &mut Writer<'_>, round: usize| match queries.kept.get(round) {
                 Some(kept) => kept.clone(),
-                None => queries.loader.fragments(writer, &grid, [&0.into(), &depth]),
+                None => read(writer, &rounds[round] * mma.depth()),
             };
-            if self.tile.is_crowded(writer.code.target()) {
-                writer.code.push(Statement::Boundary);
-            }
-            let right = keys.fragments(writer, &of_keys, [stage, &depth]);
-            mma.multiply_all(writer, [&left, &right], scores);
+            keys.multiply(writer, &rounds, left, &mut scores);
+            return scores;
+        }
+        // A round is a lot of code, so they stay a loop. A fragment of narrow queries lasts for several.
+        let parts = query_mma.depth() / mma.depth();
+        writer.repeat(&(head_length / query_mma.depth()).into(), scores, |writer, number, mut scores| {
+            let stored = read(writer, &number * query_mma.depth());
+            let left = |writer: &mut Writer<'_>, part: usize| match parts {
+                1 => stored.clone(),
+                _ => {
+                    stored.iter().map(|band| widened_part(writer, band, part, mma.depth() as usize)).collect()
+                }
+            };
+            keys.multiply(
+                writer,
+                &Vec::from_iter((0..parts).map(|part| &number * parts + part)),
+                left,
+                &mut scores,
+            );
+            scores
         })
     }
 
@@ -166,39 +203,47 @@ impl Flash<'_> {
     fn add_values(
         &self,
         writer: &mut Writer<'_>,
-        output: Vec<Value>,
+        output: &mut Vec<Value>,
         (weights, shared): (&[Value], Option<&SharedTile>),
         (values, stage): (&TileLoader, &Expr),
-    ) -> Vec<Value> {
+    ) {
         let Tile { mma, grid, wave_keys, .. } = self.tile;
-        let (bands, first_key) = (grid.mma_tiles[0], grid.own_slice(writer) * wave_keys);
-        let across = weights.len() / bands as usize;
-        let mut chained = Vec::new();
-        match shared {
-            None => chained.extend(weights.chunks(across).map(|band| mma.chain(writer, band))),
-            Some(shared) => {
-                for (weights, band) in weights.chunks(across).zip(0..) {
-                    for (&weights, number) in weights.iter().zip(0..) {
-                        let row = grid.first_line(writer, Side::Left, band);
-                        mma.store(writer, shared, &[0.into(), row, &first_key + number * MMA_SIDE], weights);
-                    }
-                }
-                writer.code.barrier();
+        let ([bands, tiles], first_key) = (grid.mma_tiles, grid.own_slice(writer) * wave_keys);
+        let start = [stage.clone(), 0.into(), first_key.clone()];
+        let values = RightOperand { mma, loader: values, start, tiles: tiles as usize };
+        let (by_band, rounds) = (weights.chunks(weights.len() / bands as usize), wave_keys / mma.depth());
+        let Some(shared) = shared else {
+            let chained = Vec::from_iter(by_band.map(|band| mma.chain(writer, band)));
+            let left =
+                |_: &mut Writer<'_>, round: usize| chained.iter().map(|band| band[round].clone()).collect();
+            return values.multiply(writer, &Vec::from_iter((0..rounds).map(Expr::from)), left, output);
+        };
+        let rows = Vec::from_iter((0..bands).map(|band| grid.first_line(writer, Side::Left, band)));
+        for (weights, row) in by_band.zip(&rows) {
+            for (&weights, number) in weights.iter().zip(0..) {
+                mma.store(writer, shared, &[0.into(), row.clone(), &first_key + number * MMA_SIDE], weights);
             }
         }
-        let rounds = across as i64 * MMA_SIDE / mma.depth();
-        mma.for_each_round(writer, rounds, output, |writer, round, output| {
-            let depth = &first_key + round * mma.depth();
-            let left = |band: i64| match shared {
-                None => chained[band as usize][round.constant_term() as usize].clone(),
-                Some(shared) => {
-                    let row = grid.first_line(writer, Side::Left, band);
-                    mma.fragment(writer, (shared, false), Side::Left, [&0.into(), &row, &depth])
-                }
+        writer.code.barrier();
+        *output = writer.repeat(&rounds.into(), output.clone(), |writer, round, mut output| {
+            let depth = &first_key + &round * mma.depth();
+            let left = |writer: &mut Writer<'_>, _| {
+                let read = |row| mma.fragment(writer, (shared, false), Side::Left, [&0.into(), row, &depth]);
+                rows.iter().map(read).collect()
             };
-            let left = Vec::from_iter((0..bands).map(left));
-            let right = values.fragments(writer, &grid, [stage, &depth]);
-            mma.multiply_all(writer, [&left, &right], output);
-        })
+            values.multiply(writer, &[round], left, &mut output);
+            output
+        });
     }
+}
+
+/// Of each vector of a fragment, the `part` that has so many elements, widened.
+fn widened_part(writer: &mut Writer<'_>, fragment: &Fragment, part: usize, elements: usize) -> Fragment {
+    let mut widened = Fragment::new();
+    for &stored in fragment {
+        let whole = writer.code.widen(stored);
+        let own = &writer.code.elements(whole)[part * elements..][..elements];
+        widened.push(writer.code.build(own));
+    }
+    widened
 }

@@ -11,12 +11,11 @@
 //!
 //! A tile's name has its queries and the keys of a step, which depend on the head's size.
 
-use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{Expr, Target};
 
 use super::Attention;
 use super::flash::Flash;
-use super::tile::{STEP_COST_IN_KEYS, Shape, Steps, Tile, WAVES};
+use super::tile::{MAX_WAVE_KEYS, STEP_COST_IN_KEYS, Shape, Steps, Tile, WAVES};
 use crate::formula::{COLUMN, DEPTH, INNER};
 use crate::schedule::cost::LaunchCost;
 use crate::schedule::gemm::mma::MMA_SIDE;
@@ -57,7 +56,7 @@ pub(super) fn candidates<'a>(
         let (name, cost) = (flash.tile.name(), cost(&flash, target));
         Candidate::new(name, Form::Flash(Box::new(flash))).costing(cost)
     };
-    let usual = flash(USUAL, true).or_else(|| flash(USUAL, false)).expect("fusion found that it fits");
+    let usual = flash(USUAL, true).expect("fusion found that it fits");
     if fused.is_fallback() {
         return vec![candidate(usual)];
     }
@@ -81,35 +80,47 @@ pub(super) fn candidates<'a>(
     }
 
     // A tile with fewer columns than the usual one would work out the scores more often.
-    let other = |shape| flash(shape, false).filter(|other| other.tile.grid.extents()[1] >= usual_width);
-    let has_registers = matches!(mma.matrix, Some(Matrix::Mfma { .. })) || target.paces_loads();
+    let has_two_waves =
+        |flash: &Flash<'_>| flash.tile.leaves_two_waves(attention, flash.splits.may_be_several(), target);
+    let usual_has_two_waves = has_two_waves(&usual);
+    let is_no_worse = |other: &Flash<'_>| {
+        other.tile.grid.extents()[1] >= usual_width && (has_two_waves(other) || !usual_has_two_waves)
+    };
+    let other = |shape| flash(shape, false).filter(is_no_worse);
     let two_bands = Shape { bands: 2, ..USUAL };
-    let has_two_bands = has_registers && other(two_bands).is_some();
+    let has_two_bands = other(two_bands).is_some();
     let mut shapes = vec![USUAL];
     if has_two_bands {
         shapes.push(two_bands);
-        // One wave fewer may leave fewer rows idle in a head's last tile.
+        // One wave fewer may leave fewer rows idle in a head's last tile. Without asynchronous copies, each of the
+        // others would need more registers for its loads.
         let [shorter, taller] =
             [WAVES - 1, WAVES].map(|waves| 2 * waves * MMA_SIDE).map(|height| rows.div_ceil(height) * height);
-        shapes.extend(shorter.is_below(&taller).then_some(Shape { waves: WAVES - 1, ..two_bands }));
+        shapes.extend(
+            (is_async && shorter.is_below(&taller)).then_some(Shape { waves: WAVES - 1, ..two_bands }),
+        );
     }
     let steps = if keys.as_constant().is_some() { Steps::Long } else { Steps::Short };
     // Under a mask, long steps would put more keys into the edges, and skip fewer.
-    let skips_keys = usual.summary.is_some() || attention.positions.has_bounds();
+    let skips_keys = usual.summary.is_some() || (is_async && attention.positions.has_bounds());
     if mma.matrix.is_some() && !(steps == Steps::Long && skips_keys) {
         shapes.extend(shapes.clone().into_iter().map(|shape| Shape { steps, ..shape }));
     }
     candidates.push(candidate(usual).when(rows - least_rows));
-    for flash in shapes[1..].iter().filter_map(|&shape| other(shape)) {
+    let is_as_named =
+        |flash: &Flash<'_>| flash.tile.steps != Steps::Long || flash.tile.wave_keys > MAX_WAVE_KEYS;
+    for flash in
+        shapes[1..].iter().filter_map(|&shape| other(shape)).filter(|flash| is_async || is_as_named(flash))
+    {
         let [height, _] = flash.tile.grid.extents();
         let least_rows = if height > usual_height { usual_height + 1 } else { least_rows };
         let steps = flash.tile.steps;
         let spare_keys = if steps == Steps::Short { Expr::from(MAX_SHORT_KEYS) - keys } else { 0.into() };
         let candidate = candidate(flash).when(rows - least_rows).when(spare_keys);
-        // Steps of other lengths are only known to gain with asynchronous copies.
-        candidates.push(if is_async || steps == Steps::Usual { candidate } else { candidate.wide() });
+        // Short steps are only known to gain with asynchronous copies.
+        candidates.push(if is_async || steps != Steps::Short { candidate } else { candidate.wide() });
     }
-    if let Some(flash) = mma.matrix.and_then(|_| other(Shape { waves: 2 * WAVES, ..USUAL })) {
+    if let Some(flash) = other(Shape { waves: 2 * WAVES, ..USUAL }) {
         let more_waves = candidate(flash).when(rows - usual_height - 1);
         candidates.push(if has_two_bands { more_waves.wide() } else { more_waves });
     }

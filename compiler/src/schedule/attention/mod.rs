@@ -8,7 +8,7 @@
 //! |---|---|
 //! | [`BATCH`](crate::formula::BATCH) | The batch and the heads of the keys |
 //! | [`ROW`] | The queries, of all heads that [share those keys](Fused::with_packed_heads) |
-//! | [`DEPTH`](crate::formula::DEPTH) | The keys and values, over which the second GEMM sums |
+//! | [`DEPTH`] | The keys and values, over which the second GEMM sums |
 //! | [`INNER`](crate::formula::INNER) | The head dimension of a query and a key, over which the first GEMM sums |
 //! | [`COLUMN`](crate::formula::COLUMN) | The head dimension of a value |
 //!
@@ -17,7 +17,8 @@
 //! | [`forms`] | List the kernels that can suit the sizes |
 //! | [`tile`], [`flash`], [`flash_loop`] | Fit a tile to the chip, and write its kernel and its loop over the keys |
 //! | [`key_range`], [`mask_summary`], [`tile_logits`] | Find the keys that masks leave to a tile, and apply the masks to those |
-//! | [`online_softmax`], [`tile_softmax`] | The softmax of one row, and of a lane's part of a tile |
+//! | [`fragments`] | Pace the reads of shared memory in that loop |
+//! | [`online_softmax`], [`tile_softmax`], [`lazy_softmax`] | The softmax of one row, and of a lane's part of a tile |
 //! | [`decode`] | The kernel for one query |
 //! | [`split_kv`] | Share the keys among workgroups |
 //!
@@ -27,7 +28,9 @@ mod decode;
 mod flash;
 mod flash_loop;
 mod forms;
+mod fragments;
 mod key_range;
+mod lazy_softmax;
 mod mask_summary;
 mod online_softmax;
 mod split_kv;
@@ -44,7 +47,7 @@ use wavefuse_ir::{DType, Expr, Scalar, Target};
 use super::gemm::FusedGemm;
 use super::gemm::output::{GemmOutput, ResultVector};
 use crate::formula::masks::Test;
-use crate::formula::{Formula, FormulaId, Fused, ROW, Softmax};
+use crate::formula::{DEPTH, Formula, FormulaId, Fused, ROW, Softmax};
 use crate::kernel::{Binary, Unary, Value};
 use crate::schedule::{Schedule, Search, Writer};
 
@@ -113,6 +116,19 @@ impl<'a> Attention<'a> {
 
     fn output(&self) -> GemmOutput<'a> {
         GemmOutput::for_widths(std::slice::from_ref(self.fused), 1).remove(0)
+    }
+
+    /// Whether a logit and its tests read memory at each key, as a mask or a bias does.
+    fn loads_along_keys(&self, (logit, tests): (FormulaId, &[Test])) -> bool {
+        let roots = Vec::from_iter(tests.iter().map(|test| test.formula).chain([logit]));
+        !self
+            .fused
+            .walk(&roots, &mut |entry| !(entry.uses(DEPTH) && matches!(entry.formula, Formula::Load { .. })))
+    }
+
+    /// Whether the fused work that follows the second GEMM uses a row's maximum or sum.
+    fn has_epilogue_of_statistics(&self) -> bool {
+        !self.fused.walk(&self.fused.roots(), &mut |entry| !matches!(entry.formula, Formula::Reduce(..)))
     }
 
     /// The value of `logit` for the `scores` at a point, and `-inf` for the keys that fail one of the `tests`.

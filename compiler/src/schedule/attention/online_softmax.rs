@@ -85,6 +85,7 @@ fn corrected_sum(
 impl Statistics {
     /// The f32 values that it takes in memory.
     pub const WORDS: i64 = 2;
+    pub const BYTES: i64 = Self::WORDS * size_of::<f32>() as i64;
 
     /// The statistics of no keys.
     pub fn empty(writer: &mut Writer<'_>) -> Self {

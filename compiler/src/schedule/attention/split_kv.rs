@@ -116,21 +116,28 @@ impl Splits {
     }
 
     /// Leaves one split's part of a vector of the result for the second launch.
-    pub fn store(
+    pub fn store_sums(
         &self,
         writer: &mut Writer<'_>,
         attention: &Attention<'_>,
         split: &Expr,
-        (statistics, ResultVector { at, exists, sums }): (Statistics, ResultVector),
+        vector: &ResultVector,
     ) {
-        let [of_sums, of_statistics] = self.offsets(attention, split, &at);
-        writer.when(exists, |writer| {
-            writer.store(writer.scratch(SUMS), &of_sums, sums[0]);
-            let is_first = writer.is_below(&element_of(&at[COLUMN], 0), &1.into());
-            writer.when(is_first, |writer| {
-                statistics.store(writer, writer.scratch(STATISTICS), &of_statistics)
-            });
-        });
+        let [offset, _] = self.offsets(attention, split, &vector.at);
+        writer.when(vector.exists, |writer| writer.store(writer.scratch(SUMS), &offset, vector.sums[0]));
+    }
+
+    /// Leaves one split's statistics of the row at a point, if the point is in the first column.
+    pub fn store_statistics(
+        &self,
+        writer: &mut Writer<'_>,
+        attention: &Attention<'_>,
+        split: &Expr,
+        (statistics, at): (Statistics, &[Expr]),
+    ) {
+        let [_, offset] = self.offsets(attention, split, at);
+        let is_first = writer.is_below(&element_of(&at[COLUMN], 0), &1.into());
+        writer.when(is_first, |writer| statistics.store(writer, writer.scratch(STATISTICS), &offset));
     }
 
     /// The second launch, in which each lane joins one vector of the result. It has no workgroups with one split.

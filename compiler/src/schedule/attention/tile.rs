@@ -8,7 +8,7 @@ use wavefuse_ir::{DType, Target};
 
 use super::Attention;
 use super::online_softmax::Statistics;
-use crate::formula::{COLUMN, DEPTH, INNER};
+use crate::formula::{COLUMN, DEPTH, INNER, Softmax};
 use crate::schedule::gemm::FusedGemm;
 use crate::schedule::gemm::loader::can_copy_directly;
 use crate::schedule::gemm::mma::{MMA_SIDE, WaveMma};
@@ -19,11 +19,11 @@ use crate::schedule::power_below;
 
 /// The waves of a workgroup, one for each SIMD unit of a compute unit.
 pub(super) const WAVES: i64 = 4;
-/// The keys and values of one step, where they pass through registers. Two stages of this size leave room for a second
-/// workgroup in AMD's 64 KiB of shared memory. Asynchronous copies need no registers, and take twice as much.
+/// The keys and values of one step, which leave room for four workgroups in AMD's 64 KiB of shared memory. Asynchronous
+/// copies need no registers, and take twice as much. So does a tile whose registers leave room for few workgroups anyway.
 const STEP_BYTES: i64 = 16 << 10;
 /// The most keys that a wave takes in a step. Without a matrix instruction their weights need shared memory too.
-const MAX_WAVE_KEYS: i64 = 64;
+pub(super) const MAX_WAVE_KEYS: i64 = 64;
 const MAX_WAVE_KEYS_WITHOUT_MATRIX: i64 = 32;
 /// What a step costs beside its keys, as a number of keys: a barrier, shuffles, and the correction of the output.
 pub(super) const STEP_COST_IN_KEYS: i64 = 12;
@@ -33,8 +33,6 @@ const TILE_REGISTERS: [i64; 2] = [176, 64];
 const TILE_REGISTERS_IF_PACED: [i64; 2] = [192, 160];
 /// A tile leaves so many more free for the exponentials of a long step, or for a loop over the blocks of a long depth.
 const RESERVED_REGISTERS: i64 = 16;
-/// Dot instructions and FMAs read a vector of each line, so their fragments leave room for this many columns only.
-const MAX_COLUMNS_WITHOUT_MATRIX: i64 = 64;
 /// Further stages of asynchronous copies are only taken within this, so that shared memory has room for as many
 /// workgroups as the registers have.
 const SHARED_BYTES_PER_WAVE: i64 = 27 << 10;
@@ -42,8 +40,8 @@ const DOUBLE_BUFFERED: i64 = 2;
 const MAX_STAGES: i64 = 3;
 /// A loop of no more steps leaves its queries in shared memory, as one that waits for memory does. They then arrive together with the first keys.
 const FEW_STEPS: i64 = 2;
-/// With fewer columns, the branch around their correction costs as much as it saves.
-const MIN_LAZY_COLUMNS: i64 = 96;
+/// A lane's first step always corrects, so a lazy softmax gains only from so many steps on.
+const MIN_LAZY_STEPS: i64 = 3;
 const WORD_BYTES: i64 = 4;
 
 /// How the waves share the queries and keys.
@@ -71,6 +69,8 @@ pub(super) enum Steps {
 #[derive(Clone, Copy)]
 pub(super) struct Tile {
     pub mma: WaveMma,
+    /// What reads the queries. Where FMAs need f32, they stay in 16 bits until then, as they would fill shared memory.
+    pub query_mma: WaveMma,
     /// How the waves share the tile of the output.
     pub grid: WaveGrid,
     /// The length of a query and a key, padded to whole fragments.
@@ -89,22 +89,37 @@ impl Tile {
     /// The tile of this shape with the most columns, and then the most keys in a step, if any fits. Values that are
     /// wider than a tile take several workgroups, each of which works out the scores again.
     pub fn fit(attention: &Attention<'_>, shape: Shape, may_split: bool, target: &Target) -> Option<Self> {
+        let mut tiles = Self::all(attention, shape, target).into_iter().filter(|tile| {
+            tile.registers(target) <= tile.register_limit(attention, target)
+                && tile.shared_bytes(attention, may_split) <= target.shared_bytes.into()
+        });
+        let first = tiles.next()?;
+        // A second wave on each SIMD hides the first one's waits, which is worth half of the columns.
+        let is_wide_enough = |tile: &Self| 2 * tile.grid.mma_tiles[1] >= first.grid.mma_tiles[1];
+        let mut wide = std::iter::once(first).chain(tiles).take_while(is_wide_enough);
+        let mut tile = wide.find(|tile| tile.leaves_two_waves(attention, may_split, target)).unwrap_or(first);
+        let Softmax { logit, tests, .. } = attention.softmax;
+        let is_key_by_key = ![INNER, COLUMN].iter().any(|&axis| attention.fused.is_denser_along(DEPTH, axis));
+        if is_key_by_key && attention.loads_along_keys((*logit, tests)) {
+            tile.mma = tile.mma.chaining_runs(tile.wave_keys);
+        }
+        Some(tile)
+    }
+
+    /// The tiles of this shape, the best first, whether they fit or not.
+    fn all(attention: &Attention<'_>, shape: Shape, target: &Target) -> Vec<Self> {
         let fused = attention.fused;
         let mma = WaveMma::new(target, FusedGemm::operand_dtype(fused, &attention.gemms));
+        let query_dtype = fused.entries[attention.gemms[0].operands[0]].dtype;
+        let has_narrow_queries = mma.matrix.is_none() && mma.dtype == DType::F32 && query_dtype.bytes() == 2;
+        let query_mma = if has_narrow_queries { mma.reading(query_dtype) } else { mma };
         let [key, value] = attention.keys_and_values();
         let is_async = target.copies_asynchronously()
             && can_copy_directly(fused, key, [DEPTH, INNER], mma)
             && can_copy_directly(fused, value, [COLUMN, DEPTH], mma);
-        let head_length = rounded_up(fused.extents[INNER].high().max(1), mma.least_step_depth());
-        let [registers, output_registers] =
-            if target.paces_loads() { TILE_REGISTERS_IF_PACED } else { TILE_REGISTERS };
-        let has_outer_loop = LongDepth::of(fused).is_some() && !target.paces_loads() && shape.slices == 1;
-        let registers =
-            registers - if shape.steps == Steps::Long || has_outer_loop { RESERVED_REGISTERS } else { 0 };
+        let head_length = rounded_up(fused.extents[INNER].high().max(1), query_mma.least_step_depth());
+        let [_, output_registers] = register_limits(target);
         let mut most_across = output_registers / (shape.bands * mma.sums() as i64);
-        if mma.matrix.is_none() && !target.paces_loads() {
-            most_across = most_across.min(MAX_COLUMNS_WITHOUT_MATRIX / MMA_SIDE);
-        }
         // Results of any width would need too many registers for one tile, and the division below must not overflow.
         let all_across = rounded_up(fused.extents[COLUMN].high().clamp(1, 1 << 20), MMA_SIDE) / MMA_SIDE;
         let least_keys = mma.depth().max(MMA_SIDE);
@@ -116,21 +131,23 @@ impl Tile {
                 Steps::Short => MAX_WAVE_KEYS / 2,
             },
         };
+        let mut tiles = Vec::new();
         while most_across > 0 {
             let column_tiles = rounded_up(all_across, most_across) / most_across;
             let across = rounded_up(all_across, column_tiles) / column_tiles;
             let bytes_per_key = (head_length + across * MMA_SIDE) * mma.dtype.bytes() as i64;
-            let mut step_keys = if is_async { 2 * STEP_BYTES } else { STEP_BYTES } / bytes_per_key;
+            let has_long_steps = is_async || (mma.matrix.is_some() && (shape.bands > 1 || shape.slices > 1));
+            let mut step_keys = if has_long_steps { 2 * STEP_BYTES } else { STEP_BYTES } / bytes_per_key;
             if shape.slices > 1 {
                 // Slices wait for memory, and smaller stages leave room for more workgroups.
                 step_keys = step_keys.min((STEP_BYTES / bytes_per_key).max(shape.slices * least_keys));
             }
-            // The waves for which a step has too few keys still help to load them.
             let slices = power_below(step_keys / least_keys).min(shape.slices);
-            let waves = [shape.waves * shape.slices / slices, 1];
+            let waves = [shape.waves, 1];
             let grid = WaveGrid { waves, slices, mma_tiles: [shape.bands, across] };
             let tile = Self {
                 mma,
+                query_mma,
                 grid,
                 head_length,
                 wave_keys: least_keys,
@@ -139,19 +156,35 @@ impl Tile {
                 stages: 1,
                 steps: shape.steps,
             };
-            let fitting = tile
-                .variants(attention, (step_keys / slices).min(most_keys), target)
-                .into_iter()
-                .find(|tile| {
-                    tile.registers(target) <= registers
-                        && tile.shared_bytes(attention, may_split) <= target.shared_bytes.into()
-                });
-            if fitting.is_some() {
-                return fitting;
+            // The waves for which a step has too few keys can still help to load them. Their MMAs are wasted, so where
+            // the loads pass through registers they join only if the others have no room for those.
+            let helped = WaveGrid { waves: [shape.waves * shape.slices / slices, 1], ..grid };
+            let unhelped = Some(grid).filter(|_| !is_async && slices < shape.slices);
+            for grid in unhelped.into_iter().chain([helped]) {
+                tiles.extend(Self { grid, ..tile }.variants(
+                    attention,
+                    (step_keys / slices).min(most_keys),
+                    target,
+                ));
             }
             most_across = across / 2;
         }
-        None
+        tiles
+    }
+
+    /// The most that [`Self::registers`] may be.
+    fn register_limit(&self, attention: &Attention<'_>, target: &Target) -> i64 {
+        let has_outer_loop =
+            LongDepth::of(attention.fused).is_some() && !target.paces_loads() && self.grid.slices == 1;
+        let [registers, _] = register_limits(target);
+        registers - if self.steps == Steps::Long || has_outer_loop { RESERVED_REGISTERS } else { 0 }
+    }
+
+    /// Whether shared memory has room for two waves on each SIMD. Chips with narrow waves have it for any tile.
+    pub fn leaves_two_waves(&self, attention: &Attention<'_>, may_split: bool, target: &Target) -> bool {
+        let workgroups = i64::from(target.shared_bytes) / self.shared_bytes(attention, may_split);
+        // Slices wait for memory, which the bytes in flight hide, however few waves they belong to.
+        target.wave_width < 64 || self.grid.slices > 1 || workgroups * self.grid.wave_count() >= 2 * WAVES
     }
 
     /// This tile with each number of keys up to `most_keys`, and each place for its queries, the best first.
@@ -176,8 +209,10 @@ impl Tile {
                 let mut tile = Self { wave_keys, keeps_queries, stages: 0, ..self };
                 let room = (SHARED_BYTES_PER_WAVE * self.grid.wave_count()).min(target.shared_bytes.into());
                 let fitting_stages = (room - tile.loop_bytes()) / tile.stage_bytes();
-                let most_stages = if self.is_async { MAX_STAGES } else { DOUBLE_BUFFERED };
-                tile.stages = fitting_stages.clamp(DOUBLE_BUFFERED, most_stages).min(steps(wave_keys).max(1));
+                // Where the next step waits in registers, a second stage would save a barrier but cost workgroups.
+                let stages =
+                    if self.is_async { fitting_stages.clamp(DOUBLE_BUFFERED, MAX_STAGES) } else { 1 };
+                tile.stages = stages.min(steps(wave_keys).max(1));
                 variants.push(tile);
             }
         }
@@ -199,25 +234,10 @@ impl Tile {
         }
     }
 
-    /// Whether it corrects its output [lazily](super::tile_softmax). That pays for a wide output. It lets weights pass 1,
-    /// which only values in f16 are sure to bear without overflowing their sum.
-    pub fn corrects_lazily(&self, target: &Target) -> bool {
-        self.mma.dtype == DType::F16
-            && !self.is_nearly_full(target)
-            && self.grid.slices == 1
-            && self.grid.extents()[1] >= MIN_LAZY_COLUMNS
-            && self.stages > 1
-            && self.steps != Steps::Short
-    }
-
-    /// Whether even its shortest step nearly fills the registers, so that no fragment of the keys may be read early.
-    pub fn is_crowded(&self, target: &Target) -> bool {
-        self.wave_keys == MMA_SIDE && self.is_nearly_full(target)
-    }
-
-    /// Whether a few more registers could make the back end spill.
-    fn is_nearly_full(&self, target: &Target) -> bool {
-        !target.paces_loads() && self.registers(target) > TILE_REGISTERS[0] - 2 * RESERVED_REGISTERS
+    /// Whether its softmax is [lazy](super::lazy_softmax). That is only as exact as weights of 16 bits need.
+    pub fn corrects_lazily(&self, attention: &Attention<'_>) -> bool {
+        let steps = attention.fused.extents[DEPTH].div_ceil(self.step_keys());
+        self.mma.matrix.is_some() && self.mma.dtype.bytes() == 2 && steps.high() >= MIN_LAZY_STEPS
     }
 
     /// The keys in one step.
@@ -238,7 +258,7 @@ impl Tile {
     }
 
     fn query_bytes(&self) -> i64 {
-        self.bytes_of(self.grid.extents()[0], self.head_length)
+        SharedTile::bytes(self.query_mma.dtype, [1, self.grid.extents()[0], self.head_length])
     }
 
     /// The shared memory that the main loop uses.
@@ -256,10 +276,10 @@ impl Tile {
     fn shared_bytes(&self, attention: &Attention<'_>, may_split: bool) -> i64 {
         let WaveGrid { waves: [waves, _], slices, .. } = self.grid;
         let [height, width] = self.grid.extents();
-        // The epilogue stages at least one band, beside the statistics of all rows and of each slice of them.
+        // The epilogue stages at least one band, and beside it the rows' statistics if the fused work uses them.
         let band =
             SharedTile::bytes(self.staged_dtype(attention, may_split), [slices, waves * MMA_SIDE, width]);
-        let statistics = (slices + 1) * height * Statistics::WORDS * WORD_BYTES;
+        let statistics = i64::from(attention.has_epilogue_of_statistics()) * height * Statistics::BYTES;
         self.query_bytes().max(self.loop_bytes()).max(band + statistics)
     }
 
@@ -284,6 +304,11 @@ impl Tile {
             if self.is_async { 0 } else { self.stage_bytes() / self.grid.lanes(target.wave_width) };
         accumulators + (kept_bytes + loaded_bytes) / WORD_BYTES
     }
+}
+
+/// The registers for a whole tile, and for its output alone.
+fn register_limits(target: &Target) -> [i64; 2] {
+    if target.paces_loads() { TILE_REGISTERS_IF_PACED } else { TILE_REGISTERS }
 }
 
 fn rounded_up(number: i64, multiple: i64) -> i64 {

@@ -10,7 +10,7 @@ use super::key_range::TileKeys;
 use super::masked_unless;
 use super::online_softmax::constant;
 use crate::formula::masks::Test;
-use crate::formula::{BATCH, DEPTH, Formula, FormulaId, ROW};
+use crate::formula::{BATCH, DEPTH, FormulaId, ROW};
 use crate::kernel::{Binary, Unary, Value};
 use crate::schedule::Writer;
 use crate::schedule::evaluate::point;
@@ -23,6 +23,23 @@ pub(super) struct TileLogits<'a> {
     rows: Vec<Expr>,
     pub keys: TileKeys,
 }
+
+/// The logits of a step, in the shape of its scores.
+pub(super) struct Logits {
+    pub unscaled: Vec<Value>,
+    /// A positive factor that they still lack. A lazy softmax can apply it at no cost.
+    pub gain: Option<Value>,
+}
+
+impl Logits {
+    pub fn scaled(self, writer: &mut Writer<'_>) -> Vec<Value> {
+        let Some(gain) = self.gain else { return self.unscaled };
+        self.unscaled.into_iter().map(|logits| writer.code.binary(Binary::Mul, logits, gain)).collect()
+    }
+}
+
+/// The most keys in a run, which fill a vector of a 16-bit mask.
+const MAX_RUN_KEYS: usize = 8;
 
 /// Some of a lane's scores that are of one row and of consecutive keys.
 struct Run<'r> {
@@ -49,8 +66,9 @@ impl<'a> TileLogits<'a> {
         Self { flash, batch: batch.clone(), rows, keys }
     }
 
-    /// The logits of the scores of the step that starts at `first_key`, in the same shape.
-    pub fn of_step(&self, writer: &mut Writer<'_>, scores: Vec<Value>, first_key: &Expr) -> Vec<Value> {
+    /// The logits of the scores of the step that starts at `first_key`.
+    pub fn of_step(&self, writer: &mut Writer<'_>, scores: Vec<Value>, first_key: &Expr) -> Logits {
+        let whole = |unscaled| Logits { unscaled, gain: None };
         let (attention, step_keys) = (self.flash.attention, self.flash.tile.step_keys());
         let masks = (attention.softmax.logit, &attention.positions.other_tests[..]);
         let has_edges =
@@ -60,9 +78,9 @@ impl<'a> TileLogits<'a> {
         let Some(summary) = &self.flash.summary else {
             let logits = self.evaluated(writer, masks, &scores, first_key);
             let is_clear = self.is_clear(writer, first_key).filter(|_| has_edges);
-            let Some(is_clear) = is_clear else { return logits };
+            let Some(is_clear) = is_clear else { return whole(logits) };
             let is_edge = writer.code.unary(Unary::Not, is_clear);
-            return changed_if(writer, is_edge, logits, within_bounds);
+            return whole(changed_if(writer, is_edge, logits, within_bounds));
         };
 
         let is_clear = self.is_clear(writer, first_key).expect("only a run knows the summary's keys");
@@ -72,14 +90,15 @@ impl<'a> TileLogits<'a> {
             if has_edges { within_bounds(writer, &logits) } else { logits }
         });
         match &summary.logit {
-            logit if !logit.is_scaled_score => changed_if(writer, is_clear, logits, |writer, scores| {
-                self.evaluated(writer, (logit.core, &[]), scores, first_key)
-            }),
-            logit if logit.gain == 1.0 => logits,
+            logit if !logit.is_scaled_score => {
+                whole(changed_if(writer, is_clear, logits, |writer, scores| {
+                    self.evaluated(writer, (logit.core, &[]), scores, first_key)
+                }))
+            }
+            logit if logit.gain == 1.0 => whole(logits),
             logit => {
                 let [scale, one] = [logit.gain, 1.0].map(|factor| constant(writer, factor));
-                let factor = writer.code.select(is_clear, scale, one);
-                logits.into_iter().map(|logits| writer.code.binary(Binary::Mul, logits, factor)).collect()
+                Logits { unscaled: logits, gain: Some(writer.code.select(is_clear, scale, one)) }
             }
         }
     }
@@ -106,14 +125,28 @@ impl<'a> TileLogits<'a> {
         for (rows, band) in
             self.rows.chunks(self.rows.len() / bands).zip(accumulators.chunks(accumulators.len() / bands))
         {
+            let mut elements = Vec::new();
+            // Each score's row and key, with its place among the band's elements.
+            let mut places = Vec::new();
             for (&accumulator, mma_tile) in band.iter().zip(0..) {
-                let (scores, mut elements) = (writer.code.elements(accumulator), Vec::new());
                 for segment in tile.mma.chained_segments(&writer.lane, mma_tile) {
-                    let (row, key) = (&rows[segment.row], &slice_key + segment.column);
-                    elements.extend(change(writer, Run { row, key, scores: &scores[segment.elements] }));
+                    for (element, further) in segment.elements.zip(0_i64..) {
+                        places.push((segment.row, &segment.column + further, elements.len() + element));
+                    }
                 }
-                changed.push(writer.code.build(&elements));
+                elements.extend(writer.code.elements(accumulator));
             }
+            places.sort_by_key(|(row, key, _)| (*row, key.constant_term()));
+            let runs = places.chunk_by(|a, b| a.0 == b.0 && a.1.constant_term() + 1 == b.1.constant_term());
+            for run in runs.flat_map(|run| run.chunks(MAX_RUN_KEYS)) {
+                let (row, key, _) = &run[0];
+                let scores = Vec::from_iter(run.iter().map(|&(.., place)| elements[place]));
+                let logits = change(writer, Run { row: &rows[*row], key: &slice_key + key, scores: &scores });
+                for (&(.., place), logit) in run.iter().zip(logits) {
+                    elements[place] = logit;
+                }
+            }
+            changed.extend(elements.chunks(tile.mma.sums()).map(|elements| writer.code.build(elements)));
         }
         changed
     }
@@ -130,10 +163,7 @@ impl<'a> TileLogits<'a> {
         if logit == attention.softmax.score[2] && tests.is_empty() {
             return scores.to_vec();
         }
-        let roots = Vec::from_iter(tests.iter().map(|test| test.formula).chain([logit]));
-        let loads_along_keys = !attention
-            .fused
-            .walk(&roots, &mut |entry| !(entry.uses(DEPTH) && matches!(entry.formula, Formula::Load { .. })));
+        let loads_along_keys = attention.loads_along_keys(masks);
         let keys = &attention.fused.extents[DEPTH];
         self.for_each_run(writer, scores, |writer, Run { row, key, scores }| {
             let widest = scores.len() as i64;

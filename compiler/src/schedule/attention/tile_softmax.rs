@@ -4,31 +4,21 @@
 //! row of its wave's MMA tiles, which is the wave's part of a [band](crate::schedule::gemm::wave_grid).
 //! The few lanes that share a row agree on its maximum in every step, by
 //! shuffles. Each sums only its own exponentials, and those sums are added once, at the end.
-//!
-//! Correcting a wide output in every step costs more than the exponentials do, though the maximum seldom rises by much.
-//! A *lazy* softmax therefore takes its exponentials relative to a *pivot*, which is an earlier maximum. It moves the
-//! pivot, and corrects, only when a weight would grow too large, and once at the end.
-
-use std::f64::consts::LN_2;
+//! A long loop in 16 bits spares most of that work by a [lazy softmax](super::lazy_softmax).
 
 use wavefuse_ir::ReduceOp;
 
-use super::online_softmax::{Normalizer, Statistics, across_lanes, constant, exp_relative, raised_max};
+use super::online_softmax::{Normalizer, Statistics, across_lanes, exp_relative, raised_max};
 use crate::formula::Softmax;
-use crate::kernel::{Binary, Comparison, Value};
+use crate::kernel::{Binary, Value};
 use crate::schedule::Writer;
 use crate::schedule::gemm::mma::WaveMma;
-
-/// A lazy softmax has weights of up to 2 to this power, which f16 holds with room to spare.
-const MAX_WEIGHT_BITS: f64 = 8.0;
 
 /// What a lane carries through FlashAttention's main loop.
 #[derive(Clone)]
 pub struct TileSoftmax {
     /// For each of the lane's rows, band by band. The sum is of this lane's keys alone.
-    rows: Vec<Statistics>,
-    /// If it is lazy, each row's true maximum. That of its statistics is then its pivot.
-    maxima: Vec<Value>,
+    pub(super) rows: Vec<Statistics>,
     /// The values so far, weighted by the exponentials: the accumulator of each MMA tile, band by band.
     pub output: Vec<Value>,
 }
@@ -42,6 +32,23 @@ fn row_of_each_element(writer: &Writer<'_>, mma: WaveMma) -> Vec<usize> {
 /// A value for each row, as a vector in the shape of an accumulator.
 fn broadcast_rows(writer: &mut Writer<'_>, row_of: &[usize], rows: &[Value]) -> Value {
     writer.code.build(&Vec::from_iter(row_of.iter().map(|&row| rows[row])))
+}
+
+/// What `combine` makes of each accumulator and of the values for its rows. Both go band by band.
+pub(super) fn with_rows(
+    writer: &mut Writer<'_>,
+    mma: WaveMma,
+    accumulators: &[Value],
+    rows: &[Value],
+    combine: impl Fn(&mut Writer<'_>, Value, Value) -> Value,
+) -> Vec<Value> {
+    let (row_of, bands) = (row_of_each_element(writer, mma), rows.chunks(mma.rows(&writer.lane).len()));
+    let mut results = Vec::new();
+    for (accumulators, rows) in accumulators.chunks(accumulators.len() / bands.len()).zip(bands) {
+        let rows = broadcast_rows(writer, &row_of, rows);
+        results.extend(accumulators.iter().map(|&accumulator| combine(writer, accumulator, rows)));
+    }
+    results
 }
 
 /// The elements of some accumulators that lie in one row.
@@ -71,41 +78,19 @@ impl TileSoftmax {
     pub fn new(writer: &mut Writer<'_>, mma: WaveMma, [bands, across]: [i64; 2]) -> Self {
         let start = Statistics::empty(writer);
         let rows = vec![start; bands as usize * mma.rows(&writer.lane).len()];
-        Self { rows, maxima: Vec::new(), output: vec![mma.zeros(writer); (bands * across) as usize] }
-    }
-
-    /// The same state, for a lazy softmax.
-    pub fn lazy(&self) -> Self {
-        Self { maxima: self.rows.iter().map(|row| row.max).collect(), ..self.clone() }
-    }
-
-    /// The same state as one that is not lazy.
-    pub fn settled(mut self, writer: &mut Writer<'_>, mma: WaveMma, softmax: &Softmax) -> Self {
-        let maxima = std::mem::take(&mut self.maxima);
-        if !maxima.is_empty() {
-            self.move_pivots(writer, mma, softmax, &maxima);
-        }
-        self
+        Self { rows, output: vec![mma.zeros(writer); (bands * across) as usize] }
     }
 
     /// All of it, for a loop to carry.
     pub fn values(&self) -> Vec<Value> {
-        self.rows
-            .iter()
-            .flat_map(|row| [row.max, row.sum])
-            .chain([&self.maxima[..], &self.output].concat())
-            .collect()
+        self.rows.iter().flat_map(|row| [row.max, row.sum]).chain(self.output.iter().copied()).collect()
     }
 
     /// A state of the same shape, from what [`Self::values`] gave.
     pub fn with_values(&self, mut values: Vec<Value>) -> Self {
-        let output = values.split_off(2 * self.rows.len() + self.maxima.len());
-        let maxima = values.split_off(2 * self.rows.len());
-        Self {
-            rows: values.chunks(2).map(|pair| Statistics { max: pair[0], sum: pair[1] }).collect(),
-            maxima,
-            output,
-        }
+        let output = values.split_off(2 * self.rows.len());
+        let rows = values.chunks(2).map(|pair| Statistics { max: pair[0], sum: pair[1] }).collect();
+        Self { rows, output }
     }
 
     /// Takes in one step's logits, band by band, and corrects the output so far. Gives the logits' exponentials.
@@ -116,70 +101,78 @@ impl TileSoftmax {
         softmax: &Softmax,
         logits: &[Value],
     ) -> Vec<Value> {
-        let (row_of, rows_in_band) = (row_of_each_element(writer, mma), mma.rows(&writer.lane).len());
-        let bands = Vec::from_iter(logits.chunks(logits.len() * rows_in_band / self.rows.len()));
         let mut maxima = Vec::new();
-        for (number, row) in self.rows.iter().enumerate() {
-            let own = elements_in_row(writer, &row_of, bands[number / rows_in_band], number % rows_in_band);
-            let earlier = self.maxima.get(number).copied().unwrap_or(row.max);
-            maxima.push(raised_max(writer, earlier, &own, mma.row_masks()));
+        for (row, own) in self.rows.iter().zip(self.by_row(writer, mma, logits)) {
+            maxima.push(raised_max(writer, row.max, &own, mma.row_masks()));
         }
-        if self.maxima.is_empty() {
-            self.move_pivots(writer, mma, softmax, &maxima);
-        } else {
-            self.maxima = maxima;
-            self.move_distant_pivots(writer, mma, softmax);
-        }
-
-        let mut all_exponentials = Vec::new();
-        for (rows, logits) in self.rows.chunks_mut(rows_in_band).zip(bands) {
-            let pivots = broadcast_rows(writer, &row_of, &Vec::from_iter(rows.iter().map(|row| row.max)));
-            let exponentials =
-                Vec::from_iter(logits.iter().map(|&logits| exp_relative(writer, softmax, logits, pivots)));
-            let added = writer.combine_all(ReduceOp::Sum, &exponentials);
-            for (number, row) in rows.iter_mut().enumerate() {
-                let own = elements_in_row(writer, &row_of, &[added], number);
-                let own = writer.combine_all(ReduceOp::Sum, &own);
-                row.sum = writer.code.binary(Binary::Add, row.sum, own);
-            }
-            all_exponentials.extend(exponentials);
-        }
-        all_exponentials
+        self.raise(writer, mma, softmax, &maxima);
+        let exponentials = with_rows(writer, mma, logits, &maxima, |writer, logits, maxima| {
+            exp_relative(writer, softmax, logits, maxima)
+        });
+        self.add_to_sums(writer, mma, &exponentials);
+        exponentials
     }
 
-    /// Makes the sums and the output relative to a new pivot for each row.
-    fn move_pivots(&mut self, writer: &mut Writer<'_>, mma: WaveMma, softmax: &Softmax, pivots: &[Value]) {
+    /// The elements of some accumulators, which go band by band, that lie in each of the lane's rows.
+    pub(super) fn by_row(
+        &self,
+        writer: &mut Writer<'_>,
+        mma: WaveMma,
+        accumulators: &[Value],
+    ) -> Vec<Vec<Value>> {
+        let (row_of, rows_in_band) = (row_of_each_element(writer, mma), mma.rows(&writer.lane).len());
+        let mut rows = Vec::new();
+        for band in accumulators.chunks(accumulators.len() * rows_in_band / self.rows.len()) {
+            rows.extend((0..rows_in_band).map(|row| elements_in_row(writer, &row_of, band, row)));
+        }
+        rows
+    }
+
+    pub(super) fn add_to_sums(&mut self, writer: &mut Writer<'_>, mma: WaveMma, exponentials: &[Value]) {
+        let bands = exponentials.chunks(exponentials.len() * mma.rows(&writer.lane).len() / self.rows.len());
+        let added = Vec::from_iter(bands.map(|band| writer.combine_all(ReduceOp::Sum, band)));
+        let by_row = self.by_row(writer, mma, &added);
+        for (row, own) in self.rows.iter_mut().zip(by_row) {
+            let own = writer.combine_all(ReduceOp::Sum, &own);
+            row.sum = writer.code.binary(Binary::Add, row.sum, own);
+        }
+    }
+
+    /// Makes the sums and the output relative to a new maximum for each row.
+    pub(super) fn raise(
+        &mut self,
+        writer: &mut Writer<'_>,
+        mma: WaveMma,
+        softmax: &Softmax,
+        maxima: &[Value],
+    ) {
+        let corrections = self.corrections(writer, softmax, maxima);
+        self.multiply(writer, mma, &corrections);
+    }
+
+    /// Gives each row a new maximum, and gives the factors that must then be applied.
+    pub(super) fn corrections(
+        &mut self,
+        writer: &mut Writer<'_>,
+        softmax: &Softmax,
+        maxima: &[Value],
+    ) -> Vec<Value> {
         let mut corrections = Vec::new();
-        for (row, &pivot) in self.rows.iter_mut().zip(pivots) {
-            let correction = exp_relative(writer, softmax, row.max, pivot);
-            *row = Statistics { max: pivot, sum: writer.code.binary(Binary::Mul, row.sum, correction) };
-            corrections.push(correction);
+        for (row, &max) in self.rows.iter_mut().zip(maxima) {
+            corrections.push(exp_relative(writer, softmax, row.max, max));
+            row.max = max;
         }
-        let (row_of, bands) =
-            (row_of_each_element(writer, mma), corrections.chunks(mma.rows(&writer.lane).len()));
-        let across = self.output.len() / bands.len();
-        for (output, corrections) in self.output.chunks_mut(across).zip(bands) {
-            let correction = broadcast_rows(writer, &row_of, corrections);
-            for accumulator in output {
-                *accumulator = writer.code.binary(Binary::Mul, *accumulator, correction);
-            }
-        }
+        corrections
     }
 
-    /// Moves the lane's pivots to their maxima, if one is too far below. The lanes that share a row have the same rows,
-    /// so they agree on that.
-    fn move_distant_pivots(&mut self, writer: &mut Writer<'_>, mma: WaveMma, softmax: &Softmax) {
-        let mut most = constant(writer, 0.0);
-        for (row, &max) in self.rows.iter().zip(&self.maxima) {
-            let distance = writer.code.binary(Binary::Sub, max, row.max);
-            most = writer.code.binary(Binary::MaxNumber, most, distance);
+    /// Multiplies each row's sum and output by a factor.
+    pub(super) fn multiply(&mut self, writer: &mut Writer<'_>, mma: WaveMma, factors: &[Value]) {
+        for (row, &factor) in self.rows.iter_mut().zip(factors) {
+            row.sum = writer.code.binary(Binary::Mul, row.sum, factor);
         }
-        let limit = constant(writer, MAX_WEIGHT_BITS * LN_2 / softmax.scale);
-        let (is_distant, before) = (writer.code.compare(Comparison::Less, limit, most), self.values());
-        writer.code.begin_if();
-        self.move_pivots(writer, mma, softmax, &self.maxima.clone());
-        let after = writer.code.end_if(is_distant, &Vec::from_iter(self.values().into_iter().zip(before)));
-        *self = self.with_values(after);
+        self.output = with_rows(writer, mma, &self.output, factors, |writer, output, factors| {
+            writer.code.binary(Binary::Mul, output, factors)
+        });
     }
 
     /// The state after the keys of both.
@@ -197,7 +190,7 @@ impl TileSoftmax {
             let corrected = writer.code.binary(Binary::Mul, ours, our_correction);
             output.push(writer.code.multiply_add(theirs, their_correction, corrected));
         }
-        Self { rows, maxima: Vec::new(), output }
+        Self { rows, output }
     }
 
     /// Applies the normaliser of each of the lane's rows to the output.

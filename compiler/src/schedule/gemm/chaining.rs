@@ -11,7 +11,12 @@
 //! RDNA 3's WMMA     0, 2, 4, ... 14                  0-7                    0-15; a shuffle brings 8-15
 //! ```
 //!
-//! The other matrix instructions need no permutation.
+//! The other matrix instructions need no permutation. But NVIDIA's leaves a lane only pairs of neighbouring columns, so
+//! it would read a mask or a bias four bytes at a time. If the keys and the values are both permuted, it gets a longer *run*:
+//!
+//! ```text
+//! NVIDIA's mma      0-1, 8-9, 16-17 and 24-25        0-7                    any, if the values agree
+//! ```
 
 use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr};
@@ -24,10 +29,32 @@ use crate::schedule::Writer;
 const VECTOR_COLUMNS: i64 = 8;
 /// An MFMA of 16 bits is as deep as two MMA tiles are wide.
 const PAIR_COLUMNS: i64 = 2 * MMA_SIDE;
+/// In NVIDIA's `mma`, each of four lanes has two of every eight columns.
+const QUAD_LANES: i64 = 4;
+const LANE_COLUMNS: i64 = 2;
+const QUAD_COLUMNS: i64 = QUAD_LANES * LANE_COLUMNS;
 
 impl WaveMma {
+    /// The same MMA, with the longest runs that a wave's `columns` allow. Both right operands must lie in memory with
+    /// one line for each of those columns.
+    pub fn chaining_runs(mut self, columns: i64) -> Self {
+        let run = if columns % PAIR_COLUMNS == 0 { PAIR_COLUMNS } else { MMA_SIDE } / QUAD_LANES;
+        self.chained_run = self.transposes().then_some(run);
+        self
+    }
+
+    /// Whether the second MMA's right operand is stored in the chained order too.
+    pub fn chains_values(&self) -> bool {
+        self.chained_run.is_some()
+    }
+
     /// The line of the first MMA's right shared tile that holds `column` in the chained order.
     pub fn chained_line(&self, column: &Expr) -> Expr {
+        if let Some(run) = self.chained_run {
+            let (first, lane) = (column / (run * QUAD_LANES) * (run * QUAD_LANES), column / run % QUAD_LANES);
+            let (pair, in_pair) = (column % run / LANE_COLUMNS, column % LANE_COLUMNS);
+            return first + pair * QUAD_COLUMNS + lane * LANE_COLUMNS + in_pair;
+        }
         let (groups, sums) = (self.wave_width / MMA_SIDE, self.sums() as i64);
         // Which of a lane's sums the column is to be.
         let element = column % sums;
@@ -57,8 +84,15 @@ impl WaveMma {
                 whole(own_vector + pair * PAIR_COLUMNS + tile_in_pair * self.sums() as i64)
             }
             _ => {
-                let moved =
-                    |segment: Segment| Segment { column: segment.column + number * MMA_SIDE, ..segment };
+                let run = self.chained_run;
+                let moved = |segment: Segment| {
+                    let usual = segment.column + number * MMA_SIDE;
+                    let column = run.map_or(usual.clone(), |run| {
+                        let (span, start) = (run * QUAD_LANES, usual.constant_term());
+                        lane % QUAD_LANES * run + start / span * span + start % span / QUAD_LANES
+                    });
+                    Segment { column, ..segment }
+                };
                 self.segments(lane).into_iter().map(moved).collect()
             }
         }

@@ -85,6 +85,8 @@ pub struct WaveMma {
     /// Its matrix or dot instruction. With none, it uses FMAs.
     multiplier: Option<Multiplier>,
     pub(super) wave_width: i64,
+    /// See [`Self::chaining_runs`].
+    pub(super) chained_run: Option<i64>,
 }
 
 /// What a lane holds of one operand: all of its words for a matrix instruction, else a vector of each line.
@@ -112,7 +114,14 @@ impl WaveMma {
             matrix: multiplier.and(target.matrix),
             multiplier,
             wave_width: target.wave_width.into(),
+            chained_run: None,
         }
+    }
+
+    /// The one that reads the fragments of an operand in a narrower type, which its caller widens. It must use FMAs.
+    pub fn reading(self, dtype: DType) -> Self {
+        assert!(self.multiplier.is_none(), "only FMAs take widened fragments");
+        Self { dtype, ..self }
     }
 
     /// The depth that one MMA covers.

@@ -35,7 +35,7 @@ use super::halo::Taps;
 use super::mma::{Fragment, RowOf, Side, WaveMma};
 use super::shared_tile::{BANK_ROW_VECTORS, SharedTile};
 use super::wave_grid::WaveGrid;
-use crate::formula::FormulaId;
+use crate::formula::{DEPTH, FormulaId};
 use crate::kernel::Value;
 use crate::schedule::index::full_vector;
 use crate::schedule::{Writer, power_below};
@@ -58,7 +58,7 @@ pub struct OperandTile {
     pub lines: Span,
     /// The axis that the MMAs sum over. For attention's scores it is the head dimension, and not `DEPTH`.
     pub depth: Span,
-    /// Whether its lines are stored in the order of [`WaveMma::chained_line`].
+    /// Whether its positions along `DEPTH` are stored in the order of [`WaveMma::chained_line`].
     pub is_chained: bool,
     /// The taps that share its tile, if that has a [halo](super::halo).
     pub taps: Option<Taps>,
@@ -173,6 +173,12 @@ impl TileLoader {
         self.fragments_in_rows(writer, grid, place, &|_, row| row)
     }
 
+    /// Reads the one fragment that starts at a line and a depth in one stage.
+    pub fn fragment(&self, writer: &mut Writer<'_>, start: [&Expr; 3]) -> Fragment {
+        let shared = (&self.shared, self.transposition == Transposition::ByMma);
+        self.mma.fragment(writer, shared, self.operand.side, start)
+    }
+
     /// See [`WaveMma::fragment_in_rows`].
     pub fn fragments_in_rows(
         &self,
@@ -205,7 +211,11 @@ impl TileLoader {
         [line, depth]: [&Expr; 2],
         width: i64,
     ) -> Expr {
-        let line = &if self.operand.is_chained { self.mma.chained_line(line) } else { line.clone() };
+        let stored = |span: &Span, position: &Expr| {
+            let is_chained = self.operand.is_chained && span.axis == DEPTH;
+            if is_chained { self.mma.chained_line(position) } else { position.clone() }
+        };
+        let (line, depth) = (&stored(&self.operand.lines, line), &stored(&self.operand.depth, depth));
         let [row, column] =
             if self.transposition == Transposition::ByMma { [depth, line] } else { [line, depth] };
         self.shared.offset(writer, [stage, row, column], width)
