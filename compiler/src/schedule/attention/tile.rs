@@ -33,6 +33,8 @@ const TILE_REGISTERS: [i64; 2] = [176, 64];
 const TILE_REGISTERS_IF_PACED: [i64; 2] = [192, 160];
 /// A tile leaves so many more free for the exponentials of a long step, or for a loop over the blocks of a long depth.
 const RESERVED_REGISTERS: i64 = 16;
+/// The same for a fallback, which also has addresses of 64 bits.
+const FALLBACK_REGISTERS: i64 = 48;
 /// Further stages of asynchronous copies are only taken within this, so that shared memory has room for as many
 /// workgroups as the registers have.
 const SHARED_BYTES_PER_WAVE: i64 = 27 << 10;
@@ -177,7 +179,12 @@ impl Tile {
         let has_outer_loop =
             LongDepth::of(attention.fused).is_some() && !target.paces_loads() && self.grid.slices == 1;
         let [registers, _] = register_limits(target);
-        registers - if self.steps == Steps::Long || has_outer_loop { RESERVED_REGISTERS } else { 0 }
+        let reserved = if attention.fused.is_fallback() && !target.paces_loads() {
+            FALLBACK_REGISTERS
+        } else {
+            i64::from(self.steps == Steps::Long || has_outer_loop) * RESERVED_REGISTERS
+        };
+        registers - reserved
     }
 
     /// Whether shared memory has room for two waves on each SIMD. Chips with narrow waves have it for any tile.
