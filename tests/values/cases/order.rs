@@ -80,6 +80,7 @@ pub fn selections(on: &Rig) {
     let case = |body| on.case("x: T[m, n]", body).data(Data::Sprinkled);
     // A last tile of 3 elements has too few candidates, and the longest row takes three rounds.
     case("topk(x, 600)").symbolic([[2, 600], [2, 1025], [1, 8195], [1, 120_000]]).check();
+    case("topk(x, 4096)").symbolic([[1, 4096], [1, 20_000]]).check();
     case("topk(x, 40, largest = false)").of(&[F16, F64, I32]).fixed([[2, 30_000]]).check();
     // Nearly all of these are ties, which their positions decide.
     on.case("x: T[3, 700]", "topk(x, 100)").of(&[F32, I64, Bool]).data(Data::Small).check();

@@ -87,7 +87,7 @@ impl Sort<'_> {
     /// What `schedule` gives for the group's rows and outputs, at sizes where no row is longer than `longest`.
     fn with_rows(&self, longest: i64, schedule: impl FnOnce(&Rows<'_>, Write<'_>) -> Schedule) -> Schedule {
         let Self { fused, target, operand, .. } = *self;
-        let (length, kept) = (fused.extents[DEPTH].minimum(longest), &fused.extents[COLUMN]);
+        let (length, kept) = (fused.extents[DEPTH].minimum(longest), &fused.extents[COLUMN].minimum(longest));
         let packing = self.packing(&length);
         let read =
             |writer: &mut Writer<'_>, row: &Expr, places: &[Expr]| operand.read(writer, packing, row, places);

@@ -83,17 +83,35 @@ pub fn kernel(rows: &Rows<'_>, kept: &Expr, write: Write<'_>, scratch: &[TensorT
         writer.code.barrier();
         let outputs = ((&rows.count - &first_row).minimum(&teams) * kept).minimum(lanes * run);
         let outputs = writer.named(&outputs, &(lanes * run + 1).into());
-        writer.repeat(&(outputs - &writer.lane).div_ceil(lanes), Vec::new(), |writer, round, nothing| {
-            let (output, kept) = (round * lanes + &writer.lane, kept.minimum(lanes * run));
-            let (team, place) =
-                (writer.named(&(&output / &kept), &teams), writer.named(&(output % &kept), &kept));
+        let kept = kept.minimum(lanes * run);
+        let first = [&writer.lane / &kept, &writer.lane % &kept].map(|part| writer.word(part));
+        writer.repeat(&(outputs - &writer.lane).div_ceil(lanes), first.into(), |writer, _, output| {
+            let (team, place) = (writer.bind(output[0], &teams), writer.bind(output[1], &kept));
             let holder = writer.named(&(&team * team_lanes + &place / run), &lanes.into());
             let record = shared.load(writer, &slot(&holder, &(&place % run)));
             let row = writer.named(&(&first_row + team), &rows.count);
             write(writer, &row, &place, &record);
-            nothing
+            step_through_rows(writer, [output[0], output[1]], lanes, &kept).into()
         });
     })
+}
+
+/// The row and the place that lie so many `steps` after these, in rows of a `length`. This spares a division.
+fn step_through_rows(
+    writer: &mut Writer<'_>,
+    [row, place]: [Value; 2],
+    steps: i64,
+    length: &Expr,
+) -> [Value; 2] {
+    let [rows, places, length] = [Expr::from(steps) / length, Expr::from(steps) % length, length.clone()]
+        .map(|expr| writer.word(expr));
+    let code = &mut writer.code;
+    let place = code.compute([place, places], |[place, places]| place + places);
+    let wraps = code.compute([place, length], |[place, length]| !place.below(length));
+    [
+        code.compute([row, rows, wraps], |[row, rows, wraps]| row + rows.unless(wraps, rows + 1)),
+        code.compute([place, length, wraps], |[place, length, wraps]| place.unless(wraps, place - length)),
+    ]
 }
 
 struct Network {
@@ -146,18 +164,26 @@ impl Network {
     fn sorted_run(&self, writer: &mut Writer<'_>, rows: &Rows<'_>, row: &Expr, member: &Expr) -> Vec<Record> {
         let width = rows.width.min(self.batch);
         let (vectors, run) = (self.batch / width, self.run as usize);
-        let batch = |writer: &mut Writer<'_>, number: Expr| {
-            let numbers = (0..vectors).map(|vector| (&number * vectors + vector) * &self.team_lanes + member);
-            let records = rows.records(writer, row, &Vec::from_iter(numbers), width);
+        let least_of = |writer: &mut Writer<'_>, first: &Expr, stride: &Expr| {
+            let numbers = Vec::from_iter((0..vectors).map(|vector| first + stride * vector));
+            let records = rows.records(writer, row, &numbers, width);
             least_in_order(&mut writer.code, records, run)
         };
-        let batches = rows.length.div_ceil(&self.team_lanes * self.batch);
-        if !self.is_truncated || batches.high() <= 1 {
-            return batch(writer, 0.into());
-        }
-        let nothing = rows.packing.padding(&mut writer.code).repeat(run);
-        let least = writer.repeat(&batches, nothing, |writer, number, least| {
-            let more = batch(writer, number);
+        let span = &self.team_lanes * vectors;
+        let full_batches = match self.is_truncated {
+            true => (&rows.length - 1).maximum(0) / (&self.team_lanes * self.batch),
+            false => 0.into(),
+        };
+        let last = least_of(writer, &(&full_batches * &span + member), &self.team_lanes);
+
+        // The batches before the last need no check of the row's end. A team that has any is no smaller than a group of
+        // coalesced lanes, so its loads can be a constant distance apart, whatever its size.
+        let group = self.team_lanes.as_constant().unwrap_or(COALESCED_LANES);
+        let in_batch = member / group * (group * vectors) + member % group;
+        let least = writer.repeat(&full_batches, last.concat(), |writer, number, least| {
+            let first =
+                writer.named(&(number * &span + in_batch), &(&rows.length / width - group * (vectors - 1)));
+            let more = least_of(writer, &first, &group.into());
             lesser_run(&mut writer.code, &self.split(&least), &more).concat()
         });
         self.split(&least)

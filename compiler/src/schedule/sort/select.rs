@@ -48,6 +48,10 @@ pub fn schedule(rows: &Rows<'_>, kept: &Expr, few: i64, write: Write<'_>) -> Sch
     };
 
     let mut launches = vec![round(rows, kept, first_lanes, &scratch, &|row| start(&0.into(), row))];
+    // If two tiles can leave more than a few, the rounds go on until there is one. So the network's rows have a known
+    // length, where a sum over many rounds would stand in each of its arguments.
+    let ends_with_one_tile = 2 * kept.high() > few;
+    let most_finalists = if ends_with_one_tile { kept.clone() } else { few.into() };
     // What the last round that is needed leaves: how many candidates, and in which half.
     let (mut left, mut later_rounds) = (most.clone(), Expr::from(0));
     if most.high() > few {
@@ -59,7 +63,8 @@ pub fn schedule(rows: &Rows<'_>, kept: &Expr, few: i64, write: Write<'_>) -> Sch
         let later = round(&candidates, kept, lanes, &scratch, &|row| start(&(-half.clone() + 1), row));
         let mut length = most.clone();
         while length.high() > few {
-            let (is_needed, half) = ((&length / (few + 1)).minimum(1), (launches.len() as i64 - 1) % 2);
+            let (is_needed, half) =
+                ((&length / (&most_finalists + 1)).minimum(1), (launches.len() as i64 - 1) % 2);
             launches
                 .push(later.with_arguments(ROUND_SYMBOLS, [length.clone(), half.into()]).only_if(&is_needed));
             let next = candidates_of(&length, lanes);
@@ -69,7 +74,8 @@ pub fn schedule(rows: &Rows<'_>, kept: &Expr, few: i64, write: Write<'_>) -> Sch
     }
     let half = later_rounds % 2;
     let read = |writer: &mut Writer<'_>, row: &Expr, places: &[Expr]| read_half(&half, writer, row, places);
-    let finalists = Rows { length: left.maximum(0).minimum(few), read: &read, width: 1, ..rows.clone() };
+    let length = if ends_with_one_tile { most_finalists } else { left.maximum(0).minimum(few) };
+    let finalists = Rows { length, read: &read, width: 1, ..rows.clone() };
     launches.push(network::kernel(&finalists, kept, write, &scratch));
     Schedule::of_irregular(launches, scratch)
 }
