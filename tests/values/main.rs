@@ -76,7 +76,8 @@ macro_rules! suites {
                 layers: convolutions chained_convolutions pools_and_resizing;
                 layouts: copied_operands layers_between_convolutions group_norm_with_channels_last;
                 order: scans scan_sizes sorts sort_sizes sorts_on_chip long_sorts sorted_values_alone first_few_in_order selections sliced_sorts;
-                scatters: histograms exact_scatter_adds scatters_of_slices last_updates_stay indices_that_count_up bad_indices_among_many;
+                scatters: histograms exact_scatter_adds scatters_of_slices last_updates_stay indices_that_count_up bad_indices_among_many
+                    short_lists few_updates_for_many_places scalars_travel_with_their_index;
                 windows: depthwise_windows long_windows pooled_windows resized_windows;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 gemms: gemm_sizes gemm_tilings gemm_forms sibling_gemms rewritten_gemms split_depths many_small_matrices;

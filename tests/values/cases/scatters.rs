@@ -11,7 +11,7 @@ pub fn histograms(on: &Rig) {
     let case = |body: &str| on.case("x: T[m], i: u32[n], u: T[n]", &format!("{SKEWED} {body}"));
     // As m, n: copies of each bin, a bin for each place, more places than bins with few updates for each and with
     // many, and more places than updates.
-    let sizes = [[1, 9], [10, 5000], [1500, 4097], [9000, 30_000], [2100, 30_000], [20_000, 100]];
+    let sizes = [[1, 129], [10, 5000], [1500, 4097], [9000, 30_000], [2100, 30_000], [20_000, 200]];
     case("scatter_add(x, at, u)").of(&[F32, I64]).symbolic(sizes).fixed([[7, 3000]]).check();
     case("scatter_add(x, at, u)").of(&[BF16, F64, I8]).data(Data::Sprinkled).fixed([[300, 900]]).check();
     case("scatter_add(-x, at, u)").of(&[F16, F32]).data(Data::Extreme).fixed([[2050, 17_000]]).check();
@@ -37,10 +37,14 @@ pub fn exact_scatter_adds(on: &Rig) {
         ([0.0, 0.0, 0.0], 0.0),
     ];
     let (terms, sums) = (places.map(|place| place.0).concat(), places.map(|place| place.1));
-    // With many more updates, all of them 0, the sum takes one pass and not two.
+    // With more updates, all of them 0, the sum takes two passes of atomics, and with many more, one.
     let body = "let at = iota(n) % 24 / 3 + iota(n) / 24 % 260 * 8;
                 scatter_add(zeros([2080], f32), at, pad(u, [[0, n - 24]]))[..8]";
-    on.case("u: f32[24], z: u8[n]", body).given("u", &terms).gives(&sums).fixed([[24], [17_000]]).check();
+    on.case("u: f32[24], z: u8[n]", body)
+        .given("u", &terms)
+        .gives(&sums)
+        .fixed([[24], [200], [17_000]])
+        .check();
 
     // Atomics take their turns in any order, so the order of the updates must change no bit.
     let text = "pub fn f(x: f32[m], i: u32[n], u: f32[n]) {
@@ -57,14 +61,14 @@ pub fn exact_scatter_adds(on: &Rig) {
 
 pub fn scatters_of_slices(on: &Rig) {
     let case = |body: &str| on.case("x: T[m, 8], i: u32[n], u: T[n, 8]", &format!("{SKEWED} {body}"));
-    // As m, n: no blocks, one level of them and two, and one to three passes of the sort.
-    let sizes = [[3, 9], [1, 127], [1, 128], [300, 700], [40, 5000], [70_000, 200]];
+    // As m, n: one level of blocks and two, and one pass of the sort and more.
+    let sizes = [[3, 129], [1, 160], [300, 700], [40, 5000], [70_000, 200]];
     case("scatter_add(x, at, u * 2)").symbolic(sizes).fixed([[500, 4200]]).check();
     case(r#"scatter(x, at, u, 0, "max")"#).of(&[BF16, I16]).data(Data::Sprinkled).fixed([[90, 400]]).check();
     case(r#"scatter(x, at, 1 + u / 64, 0, "multiply")"#).fixed([[20, 4100]]).check();
     // These cannot be in place, and write all of the output in their last launch.
     case("(scatter_add(flip(x), at, u), scatter(zeros_like(x), at, u))")
-        .symbolic([[300, 700], [900, 20]])
+        .symbolic([[300, 700], [900, 200], [2000, 200]])
         .check();
     let messages = "scatter_add(x, to % 60, x[from % 60] * w[.., None])";
     on.case("x: f16[60, c], from: i64[500], to: i64[500], w: f16[500]", messages)
@@ -75,7 +79,7 @@ pub fn scatters_of_slices(on: &Rig) {
 }
 
 pub fn last_updates_stay(on: &Rig) {
-    let sizes = [[1, 9], [50, 40], [50, 300], [3000, 600], [6000, 9000]];
+    let sizes = [[1, 129], [50, 40], [50, 300], [3000, 600], [6000, 9000]];
     on.case("x: f32[m], i: i64[n], u: f32[n]", "scatter(x, i % m, u)").symbolic(sizes).check();
     let cache = on.case("x: f16[2, m, 64], i: i32[n], u: f16[2, n, 64]", "scatter(x, i % m, u, 1)");
     cache.symbolic(sizes[..4].to_vec()).fixed([[30, 20]]).check();
@@ -95,9 +99,55 @@ pub fn indices_that_count_up(on: &Rig) {
 }
 
 pub fn bad_indices_among_many(on: &Rig) {
-    let indices = Vec::from_iter((0..40).map(|at| if at == 37 { 60.0 } else { 0.0 }));
-    for (shape, body) in [("[m]", "scatter_add"), ("[m, 4]", "scatter_add"), ("[m, 64]", "scatter")] {
-        let case = on.case(&format!("x: f32{shape}, i: i32[40]"), &format!("{body}(x, i, 1)"));
-        case.given("i", &indices).symbolic([[0], [5], [60]]).failing().check();
+    for count in [40, 200] {
+        let indices = Vec::from_iter((0..count).map(|at| if at == 37 { 60.0 } else { 0.0 }));
+        for (shape, body) in [("[m]", "scatter_add"), ("[m, 4]", "scatter_add"), ("[m, 64]", "scatter")] {
+            let case = on.case(&format!("x: f32{shape}, i: i32[{count}]"), &format!("{body}(x, i, 1)"));
+            case.given("i", &indices).symbolic([[0], [5], [60]]).failing().check();
+        }
     }
+}
+
+pub fn short_lists(on: &Rig) {
+    let case = |body: &str| on.case("x: T[m, 8], i: u32[n], u: T[n, 8]", &format!("{SKEWED} {body}"));
+    let sizes = [[3, 0], [1, 1], [1, 2], [5, 7], [300, 127], [20_000, 20]];
+    for report in case("scatter_add(x, at, u)").symbolic(sizes).check() {
+        // The indices and the copy may take one each.
+        assert!(report.launches <= 3 || on.is_plain(), "it takes {} launches", report.launches);
+    }
+    let others = r#"(scatter(x, at, u), scatter(x, at, u, 0, "min"), scatter(x, at, u, 0, "multiply"))"#;
+    case(others).of(&[BF16, I8]).data(Data::Sprinkled).fixed([[9, 23]]).check();
+    // Each token has two of the experts, which may be the same.
+    let routing = r#"scatter_along_axis(zeros([m, 64], T), i % 3 * 20 - 20, u, 1, "add")"#;
+    on.case("i: i32[m, 2], u: T[m, 2]", routing).of(&[F16, F64]).symbolic([[1], [2100]]).check();
+}
+
+pub fn few_updates_for_many_places(on: &Rig) {
+    // One segment is long, and the others have up to a few updates. The keys need two digits of 10 bits, or three of 9.
+    let indices = "let at = where(i % 2 == 0, m / 2, i / 2 % 150 * 1999);";
+    let case = |body: &str| on.case("x: T[m], i: u32[n], u: T[n]", &format!("{indices} {body}"));
+    let sizes = [[300_000, 5], [300_000, 700], [300_000, 4500]];
+    let reports = [
+        case("scatter_add(x, at, u)").symbolic(sizes).fixed([sizes[2]]).check(),
+        case(r#"scatter(zeros_like(x), at, u, 0, "max")"#).of(&[I16]).fixed([sizes[1]]).check(),
+        case("scatter(x, at, u)").of(&[U8]).fixed([sizes[1]]).check(),
+    ];
+    for report in reports.concat().into_iter().filter(|_| !on.is_plain()) {
+        assert!(report.arena_bytes < 250_000, "it takes {} bytes of scratch", report.arena_bytes);
+    }
+    let along = r#"scatter_along_axis(x, i % 40 * 500, u, 1, "add")"#;
+    on.case("x: f64[3, 30000], i: i32[3, 130], u: f64[3, 130]", along).check();
+}
+
+pub fn scalars_travel_with_their_index(on: &Rig) {
+    let parameters = "x: T[m, 4], from: i64[n], to: u32[n], w: T[n], u: T[n, 4]";
+    let case = |updates| on.case(parameters, &format!("scatter_add(zeros_like(x), to % m, {updates})"));
+    // The running totals of the last size's counts take a launch.
+    case("x[from % m] * w[.., None]").symbolic([[70, 300]]).fixed([[70_000, 34_000]]).check();
+    for updates in ["u * w[.., None]", "w[.., None]", "x[to % m] - x[from % m]"] {
+        case(updates).of(&[F16, F64]).data(Data::Sprinkled).fixed([[70, 300]]).check();
+    }
+    // The low 32 bits of this index would be a good one.
+    let indices = Vec::from_iter((0..300).map(|at| if at == 37 { 2_f64.powi(32) } else { 0.0 }));
+    case("x[from]").given("from", &indices).fixed([[70, 300]]).failing().check();
 }

@@ -17,11 +17,22 @@ use crate::schedule::sort::key::{Keys, ordered_bits, unordered_bits, word_dtype}
 const WORDS: usize = 0;
 const HALVES: [usize; 2] = [1, 2];
 
+/// The types of the words that each place has.
+fn word_dtypes(lists: &Lists<'_>, op: ReduceOp) -> Vec<DType> {
+    match lists.accumulator(op).sums_floats() {
+        true => vec![DType::U32, DType::U64, DType::U64],
+        false => vec![word_dtype(lists.fused.writes[0].ty.dtype)],
+    }
+}
+
+pub fn bytes_for_each_place(lists: &Lists<'_>, op: ReduceOp) -> i64 {
+    word_dtypes(lists, op).iter().map(|dtype| dtype.bytes() as i64).sum()
+}
+
 pub fn updates(lists: &Lists<'_>, op: ReduceOp) -> Updates {
-    let dtype = lists.fused.writes[0].ty.dtype;
-    let sums_floats = op == ReduceOp::Sum && dtype.is_float();
-    let dtypes = if sums_floats { vec![DType::U32, DType::U64, DType::U64] } else { vec![word_dtype(dtype)] };
-    let scratch = Vec::from_iter(dtypes.into_iter().map(|dtype| TensorType::new(dtype, [&lists.places()])));
+    let (dtype, sums_floats) = (lists.fused.writes[0].ty.dtype, lists.accumulator(op).sums_floats());
+    let dtypes = word_dtypes(lists, op).into_iter();
+    let scratch = Vec::from_iter(dtypes.map(|dtype| TensorType::new(dtype, [&lists.places()])));
 
     let words = |writer: &mut Writer<'_>, updates: &[Update]| -> Vec<(Expr, Vec<Value>)> {
         let pairs = updates.iter().zip(bins::values(writer, lists, updates));

@@ -5,10 +5,11 @@
 //! embedding's gradient is one list with a row for each feature. `scatter_along_axis` has a list for each row.
 
 use wavefuse_ir::index::{element_count, unflatten};
-use wavefuse_ir::{Expr, Target, TensorType};
+use wavefuse_ir::{Expr, ReduceOp, Target, TensorType};
 
 use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW};
-use crate::kernel::Value;
+use crate::kernel::{Binary, Value};
+use crate::schedule::accumulator::Accumulator;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{dtype_for, element_of, fitting_width, full_vector, vector_at, width_of};
 use crate::schedule::words::MAX_COUNT;
@@ -16,6 +17,8 @@ use crate::schedule::{Launch, WORKGROUP_LANES, Writer};
 
 /// The most elements of a slice that a lane takes. Their sums need two registers each.
 const MAX_WIDTH: i64 = 8;
+/// With up to so many positions for each update, to visit them all costs less than a copy of the target does.
+const MAX_POSITIONS_TO_COVER: i64 = 8;
 
 #[derive(Clone)]
 pub struct Lists<'a> {
@@ -33,8 +36,11 @@ pub struct Lists<'a> {
     /// The updates in a row, and the extent of the axis.
     pub updates: Expr,
     pub extent: &'a Expr,
-    /// Whether the last launch writes all of the output, which then needs no copy of the target.
+    /// Whether the last launch writes each position that it [visits](Self::visits), even if no update names that. If it
+    /// visits all, the target needs no copy.
     pub covers_output: bool,
+    /// 1 at the sizes where the visits go to the positions of the updates, and 0 where they go to all positions.
+    pub visits_updates: Expr,
 }
 
 /// A lane's part of the work on one item of a list, such as an update or a position.
@@ -64,6 +70,7 @@ impl<'a> Lists<'a> {
             list_axes: others.len(),
             others,
             axis,
+            visits_updates: is_positive(extent - &updates),
             updates,
             extent,
             covers_output: false,
@@ -79,7 +86,21 @@ impl<'a> Lists<'a> {
 
     /// The same lists, covering the output unless the scatter can be in place.
     pub fn covering(&self) -> Self {
-        Self { covers_output: self.fused.updated_read().is_none(), ..self.clone() }
+        if self.fused.updated_read().is_some() {
+            return self.clone();
+        }
+        let visits_updates = is_positive(self.extent - &self.updates * MAX_POSITIONS_TO_COVER);
+        Self { covers_output: true, visits_updates, ..self.clone() }
+    }
+
+    /// The same lists, for a form that visits all positions at every size.
+    pub fn visiting_all(&self) -> Self {
+        Self { visits_updates: 0.into(), ..self.clone() }
+    }
+
+    /// The same lists, at the sizes where each has at most so many updates.
+    pub fn of_at_most(&self, updates: i64) -> Self {
+        Self { updates: self.updates.minimum(updates), ..self.clone() }
     }
 
     fn rows_share_indices(&self) -> bool {
@@ -96,6 +117,11 @@ impl<'a> Lists<'a> {
             };
             !expressions.iter().any(|expr| expr.at(&at).uses_variable(IN_LIST))
         })
+    }
+
+    /// How a lane holds what it has combined of one place's updates.
+    pub fn accumulator(&self, op: ReduceOp) -> Accumulator {
+        Accumulator::sequential(op, self.fused.writes[0].ty.dtype)
     }
 
     pub fn count(&self) -> Expr {
@@ -159,9 +185,11 @@ impl<'a> Lists<'a> {
     }
 
     /// How many *visits* reach every position of a list that an update names. They go to all positions, or to those
-    /// of all updates if these are fewer and the output need not be covered.
+    /// of all updates.
     pub fn visits(&self) -> Expr {
-        if self.covers_output { self.extent.clone() } else { self.updates.minimum(self.extent) }
+        let visits = self.extent + (&self.updates - self.extent) * &self.visits_updates;
+        // These change no value, but tell how small it is.
+        visits.minimum(self.extent).minimum(&self.updates * MAX_POSITIONS_TO_COVER).maximum(0)
     }
 
     /// `by_position` if the visits go to all positions, and else what `by_update` gives.
@@ -171,11 +199,7 @@ impl<'a> Lists<'a> {
         by_position: Vec<Value>,
         by_update: impl FnOnce(&mut Writer<'_>) -> Vec<Value>,
     ) -> Vec<Value> {
-        if self.covers_output {
-            return by_position;
-        }
-        let are_updates_fewer = (self.extent - &self.updates).maximum(0).minimum(1);
-        writer.repeat(&are_updates_fewer, by_position, |writer, _, _| by_update(writer))
+        writer.repeat(&self.visits_updates, by_position, |writer, _, _| by_update(writer))
     }
 
     /// The position of a visit.
@@ -216,14 +240,19 @@ impl<'a> Lists<'a> {
             });
         }
         let (write, width) = (&self.fused.writes[0], width_of(std::slice::from_ref(offset)));
-        let old = writer.value(write.value, &point([(BATCH, offset)]));
-        let old = writer.code.splat(old, width);
-        writer.code.begin_if();
-        let new = change(writer, old);
-        let new = rounded(writer, new);
-        let new = writer.code.splat(new, width);
-        let either = writer.code.end_if(changes, &[(new, old)])[0];
-        store_output(writer, offset, either);
+        // Several visits by update may reach one position, and only the one that changes it may store there.
+        let visits_all = writer.is_below(&self.visits_updates, &1.into());
+        let stores = visits_all.map(|visits_all| writer.code.binary(Binary::Or, visits_all, changes));
+        writer.when(stores, |writer| {
+            let old = writer.value(write.value, &point([(BATCH, offset)]));
+            let old = writer.code.splat(old, width);
+            writer.code.begin_if();
+            let new = change(writer, old);
+            let new = rounded(writer, new);
+            let new = writer.code.splat(new, width);
+            let either = writer.code.end_if(changes, &[(new, old)])[0];
+            store_output(writer, offset, either);
+        });
     }
 
     /// A kernel in which a lane takes one of `items` of a list.
@@ -257,23 +286,30 @@ impl<'a> Lists<'a> {
         })
     }
 
-    /// A kernel with a lane for each number below `count`.
+    /// A kernel with a lane for each number below `count`. A CPU takes the lanes of a workgroup in a loop.
     pub fn for_each_lane(
         &self,
         count: &Expr,
         scratch: &[TensorType],
         body: impl FnOnce(&mut Writer<'_>, &Expr),
     ) -> Launch {
-        let writer = Writer::new(self.fused, self.target, WORKGROUP_LANES, scratch);
+        let lanes = if self.target.has_lanes() { WORKGROUP_LANES } else { 1 };
+        let writer = Writer::new(self.fused, self.target, lanes, scratch);
         writer.launch([&count.div_ceil(WORKGROUP_LANES)], |writer, [workgroup]| {
-            let number = workgroup * WORKGROUP_LANES + &writer.lane;
-            let exists = writer.is_below(&number, count);
-            writer.when(exists, |writer| {
-                let number = writer.named(&number, count);
+            let first = workgroup * WORKGROUP_LANES + &writer.lane;
+            let turns = (count - &first).minimum(WORKGROUP_LANES / lanes);
+            writer.repeat(&turns, Vec::new(), |writer, turn, nothing| {
+                let number = writer.named(&(&first + turn), count);
                 body(writer, &number);
+                nothing
             });
         })
     }
+}
+
+/// 1 where a number is above 0, and 0 elsewhere.
+fn is_positive(number: Expr) -> Expr {
+    number.maximum(0).minimum(1)
 }
 
 /// The index of a position in a shape, with a variable for each axis.

@@ -6,11 +6,12 @@
 //! |---|---|
 //! | [`lists`] | Which rows share their indices, and what all forms do with them |
 //! | [`distinct`] | Indices that count up: one launch |
-//! | [`sequential`] | A few updates in each row, and the CPU: one lane takes a row's updates in order |
+//! | [`pairs`] | Short lists: one launch, in which each update compares its index with all the others |
+//! | [`sequential`] | The CPU: one lane takes a row's updates in order |
 //! | [`atomic`], [`bins`], [`fixed_point`] | Updates of single elements: integer atomics, whose order does not matter |
 //! | [`limbs`] | The same for sums of many floats in each of many places |
 //! | [`replace`] | Updates that replace: the last one for each place is found, and copied |
-//! | [`segments`] | Updates of whole slices, and products: the indices are sorted, and each segment is reduced |
+//! | [`segments`] | Whole slices, products, and few updates for many places: the indices are sorted, and each segment is reduced |
 
 mod atomic;
 mod bins;
@@ -18,29 +19,34 @@ mod distinct;
 mod fixed_point;
 mod limbs;
 mod lists;
+mod pairs;
 mod replace;
 mod segments;
 mod sequential;
 
 use lists::Lists;
-use wavefuse_ir::{DType, ReduceOp, Target, TensorType};
+use wavefuse_ir::{DType, Expr, ReduceOp, Target, TensorType};
 
 use super::words::MAX_COUNT;
 use super::{Candidate, Launch, Schedule, Search, map};
 use crate::formula::{COLUMN, DEPTH, Domain, Fused, ROW};
 
-/// A lane takes so many updates in turn in about the time of the further launches that the other forms need.
-const FEW_UPDATES: i64 = 8;
 /// Sorting an index costs about as much as the atomics for a slice of this many elements.
 const MIN_SLICE_TO_SORT: i64 = 4;
 /// With longer slices, atomics cannot win on any chip, and their scratch memory would be large.
 const MAX_SLICE_FOR_ATOMICS: i64 = 16;
 /// Each list takes at least a workgroup to sort. With so many lists for each update of one, sorting does not pay.
 const LISTS_FOR_EACH_UPDATE: i64 = 16;
-
-/// Atomic sums of floats clear 20 bytes of scratch for each place. With so many places, and so many rows, for each
-/// update of a row, a lane for each row keeps the GPU as busy, and needs under half of that memory.
-const SPARSITY_FOR_TURNS: i64 = 16;
+/// With fewer places, the two passes of an atomic sum of floats keep all their words in shared memory, and beat every
+/// other form.
+const MIN_PLACES_PAST_BINS: i64 = 2049;
+/// With more places, those two passes take longer for each update than a sort does. So many updates make up for the
+/// sort's further launches.
+const MIN_UPDATES_TO_SORT: i64 = 1 << 19;
+/// A form with scratch memory for each place is taken only where that is at most so much for each element of the
+/// updates, beyond an amount that is too small to matter.
+const MAX_BYTES_FOR_EACH_UPDATE: i64 = 64;
+const NEGLIGIBLE_BYTES: i64 = 1 << 20;
 
 /// The launches that apply the updates, and their scratch tensors.
 type Updates = (Vec<Launch>, Vec<TensorType>);
@@ -54,76 +60,118 @@ enum Form {
 
 pub fn schedule(fused: &Fused, target: &'static Target, search: Search<'_>) -> Schedule {
     let Domain::Scatter { combine, index, .. } = fused.domain else { unreachable!("it is a scatter") };
-    let lists = Lists::shared(fused, target);
-    let in_turn = || launches(&lists, |_| sequential::updates(fused, target));
-    if !target.has_lanes() {
-        return in_turn();
-    }
+    let scatter = Scatter { lists: Lists::shared(fused, target), combine };
     let (updates, extent) = (&fused.extents[COLUMN], &fused.extents[DEPTH]);
+    // The forms other than the sequential one count updates in 32 bits, and need a place to stand in for a bad index.
+    let can_spread = (-updates.clone() + MAX_COUNT).minimum(extent - 1);
+    let in_turn = || scatter.in_turn();
+    if !target.has_lanes() {
+        let is_sparse = is_sparse(&Lists::separate(fused, target), sequential::bytes_for_each_place(fused));
+        let can_sort = can_spread.minimum(segments::serves(&scatter.lists));
+        let by_segments = || Schedule::choose(can_sort, || scatter.by_segments(), in_turn);
+        return Schedule::choose(is_sparse, || scatter.in_pairs_or(by_segments), in_turn);
+    }
     if distinct::counts_up(fused, index) {
-        let at_once = || launches(&lists, |lists| distinct::updates(lists, combine));
+        let at_once = || launches(&scatter.lists, |lists| distinct::updates(lists, combine));
         return Schedule::choose(extent.minimum(MAX_COUNT) - updates, at_once, in_turn);
     }
+    scatter.in_pairs_or(|| Schedule::choose(can_spread, || scatter.spread(search), in_turn))
+}
 
-    // The other forms count updates in 32 bits, and need a place to stand in for a bad index.
-    let spreads = (updates - FEW_UPDATES - 1).minimum(-updates.clone() + MAX_COUNT).minimum(extent - 1);
-    let can_sort = (updates * LISTS_FOR_EACH_UPDATE - lists.count()).minimum(-extent.clone() + MAX_COUNT);
-    let by_segments = |op| launches(&lists.covering(), |lists| segments::updates(lists, op));
-    match combine {
-        None => {
-            // Visits to all positions would cost more than the copy, if they were many and their slices short.
-            let covers = extent.is_at_most(updates) || lists.adjacent_rows().low() >= MIN_SLICE_TO_SORT;
-            let lists = if covers { lists.covering() } else { lists.clone() };
-            Schedule::choose(spreads, || launches(&lists, replace::updates), in_turn)
+struct Scatter<'a> {
+    /// As few as the indices allow.
+    lists: Lists<'a>,
+    combine: Option<ReduceOp>,
+}
+
+impl Scatter<'_> {
+    fn in_turn(&self) -> Schedule {
+        launches(&self.lists, |lists| sequential::updates(lists.fused, lists.target))
+    }
+
+    fn in_pairs_or(&self, otherwise: impl FnOnce() -> Schedule) -> Schedule {
+        let in_pairs = || launches(&self.lists, |lists| pairs::updates(lists, self.combine));
+        Schedule::choose(pairs::suits(&self.lists), in_pairs, otherwise)
+    }
+
+    fn by_segments(&self) -> Schedule {
+        launches(&self.lists.covering(), |lists| segments::updates(lists, self.combine))
+    }
+
+    /// The forms for many updates on a GPU.
+    fn spread(&self, search: Search<'_>) -> Schedule {
+        let (lists, by_segments) = (&self.lists, || self.by_segments());
+        match self.combine {
+            None => {
+                let sorts = is_sparse(lists, replace::BYTES_FOR_EACH_PLACE).minimum(segments::serves(lists));
+                Schedule::choose(sorts, by_segments, || launches(&lists.covering(), replace::updates))
+            }
+            Some(ReduceOp::Product) => {
+                Schedule::choose(segments::serves(lists), by_segments, || self.in_turn())
+            }
+            Some(op) => self.by_atomics_or_segments(op, search),
         }
-        Some(op @ ReduceOp::Product) => {
-            Schedule::choose(spreads.minimum(can_sort), || by_segments(op), in_turn)
-        }
-        Some(op) => {
-            let emit = |form: &Form| {
-                Some(match form {
-                    Form::Atomics => by_atomics(&Lists::separate(fused, target), op),
-                    Form::Segments => by_segments(op),
-                })
+    }
+
+    fn by_atomics_or_segments(&self, op: ReduceOp, search: Search<'_>) -> Schedule {
+        let (lists, separate) = (&self.lists, Lists::separate(self.lists.fused, self.lists.target));
+        let is_sparse = is_sparse(&separate, atomic::bytes_for_each_place(lists, op));
+        let are_lists_long = lists.updates.maximum(1) * LISTS_FOR_EACH_UPDATE - lists.count();
+        let is_past_bins = match lists.accumulator(op).sums_floats() {
+            true => lists.extent - MIN_PLACES_PAST_BINS,
+            false => (-1).into(),
+        };
+        let suits_limbs = match lists.fused.writes[0].ty.dtype.widened() {
+            DType::F32 => is_past_bins.minimum(limbs::suits(lists)),
+            _ => (-1).into(),
+        };
+        let has_many_updates = &lists.updates * &lists.fused.extents[ROW] - MIN_UPDATES_TO_SORT;
+        let are_atomics_slow = is_past_bins.minimum(-suits_limbs.clone() - 1).minimum(has_many_updates);
+        let is_sort_faster = (lists.adjacent_rows() - MIN_SLICE_TO_SORT).maximum(are_atomics_slow);
+        let can_sort = segments::serves(lists);
+        let sorts = is_sort_faster.minimum(&are_lists_long).maximum(&is_sparse).minimum(&can_sort);
+
+        let emit = |form: &Form| {
+            Some(match form {
+                Form::Segments => self.by_segments(),
+                Form::Atomics => {
+                    let lists = separate.covering();
+                    let by_limbs = || launches(&lists.visiting_all(), limbs::updates);
+                    let by_words = || launches(&lists, |lists| atomic::updates(lists, op));
+                    Schedule::choose(suits_limbs.clone(), by_limbs, by_words)
+                }
+            })
+        };
+        // Where the other form is not far behind, a chip's own atomics decide.
+        let offer = |usual: Form| {
+            let atomics = Candidate::new("atomics", Form::Atomics);
+            let segments = Candidate::new("segments", Form::Segments);
+            let candidates = match usual {
+                Form::Atomics => vec![atomics, segments.when(can_sort.minimum(&are_lists_long)).wide()],
+                Form::Segments => {
+                    let has_room = (-lists.rows() + MAX_SLICE_FOR_ATOMICS).minimum(-is_sparse.clone() - 1);
+                    vec![segments, atomics.when(has_room).wide()]
+                }
             };
-            // Where the other form is not far behind, a chip's own atomics decide.
-            let offer = |usual: Form| {
-                let atomics = Candidate::new("atomics", Form::Atomics);
-                let segments = Candidate::new("segments", Form::Segments);
-                let candidates = match usual {
-                    Form::Atomics => vec![atomics, segments.when(can_sort.clone()).wide()],
-                    Form::Segments => {
-                        vec![segments, atomics.when(-lists.rows() + MAX_SLICE_FOR_ATOMICS).wide()]
-                    }
-                };
-                search.offer(candidates, emit)
-            };
-            let sorts = (lists.adjacent_rows() - MIN_SLICE_TO_SORT).minimum(&can_sort);
-            let is_float_sum = op == ReduceOp::Sum && fused.writes[0].ty.dtype.is_float();
-            let is_sparse = extent.minimum(&fused.extents[ROW]) - updates * SPARSITY_FOR_TURNS;
-            let unsorted = || match is_float_sum {
-                true => Schedule::choose(is_sparse, in_turn, || offer(Form::Atomics)),
-                false => offer(Form::Atomics),
-            };
-            let spread = || Schedule::choose(sorts, || offer(Form::Segments), unsorted);
-            Schedule::choose(spreads, spread, in_turn)
-        }
+            search.offer(candidates, emit)
+        };
+        Schedule::choose(sorts, || offer(Form::Segments), || offer(Form::Atomics))
     }
 }
 
-fn by_atomics(lists: &Lists<'_>, op: ReduceOp) -> Schedule {
-    let by_words = || launches(lists, |lists| atomic::updates(lists, op));
-    if op != ReduceOp::Sum || lists.fused.writes[0].ty.dtype.widened() != DType::F32 {
-        return by_words();
-    }
-    Schedule::choose(limbs::suits(lists), || launches(&lists.covering(), limbs::updates), by_words)
+/// It is 0 or more at the sizes where so much scratch memory for each place of the lists would be out of proportion to
+/// the updates.
+fn is_sparse(lists: &Lists<'_>, bytes_for_each_place: i64) -> Expr {
+    let update_elements = &lists.updates * &lists.fused.extents[ROW];
+    lists.places() * bytes_for_each_place - update_elements * MAX_BYTES_FOR_EACH_UPDATE - NEGLIGIBLE_BYTES
 }
 
-/// The launches of a form, after the copy if it needs one.
+/// The launches of a form, after the copy where it needs one.
 fn launches(lists: &Lists<'_>, form: impl FnOnce(&Lists<'_>) -> Updates) -> Schedule {
     let (mut launches, scratch) = form(lists);
-    if !lists.covers_output {
-        launches.insert(0, map::flat(lists.fused, lists.target, &scratch));
+    let needs_copy = if lists.covers_output { lists.visits_updates.clone() } else { 1.into() };
+    if needs_copy.high() > 0 {
+        launches.insert(0, map::flat(lists.fused, lists.target, &scratch).only_if(&needs_copy));
     }
     match lists.target.has_lanes() {
         true => Schedule::of_irregular(launches, scratch),

@@ -9,6 +9,9 @@ use crate::formula::COLUMN;
 use crate::kernel::{Atomic, Value};
 use crate::schedule::Writer;
 
+/// That of its winner's number.
+pub const BYTES_FOR_EACH_PLACE: i64 = 4;
+
 /// Finds the winners as the maximum of the updates' numbers, counted from 1, and then copies them.
 pub fn updates(lists: &Lists<'_>) -> Updates {
     let scratch = vec![TensorType::new(DType::U32, [&lists.places()])];

@@ -12,16 +12,26 @@ use crate::schedule::accumulator::Accumulator;
 use crate::schedule::evaluate::point;
 use crate::schedule::{WORKGROUP_LANES, Writer};
 
-pub fn updates(fused: &Fused, target: &'static Target) -> Updates {
+/// What the rows are accumulated in, unless the output itself will do.
+fn accumulator(fused: &Fused) -> Option<Accumulator> {
     let Domain::Scatter { combine, .. } = fused.domain else { unreachable!("it is a scatter") };
-    let (rows, output) = (&fused.extents[ROW], &fused.writes[0].ty);
+    let dtype = fused.writes[0].ty.dtype;
     let is_wider = |accumulator: &Accumulator| {
-        accumulator.is_scaled() || (accumulator.sums_floats() && output.dtype != DType::F64)
+        accumulator.is_scaled() || (accumulator.sums_floats() && dtype != DType::F64)
     };
     // A row's only update is rounded once as it is.
     let may_repeat = fused.extents[COLUMN].high() > 1;
-    let accumulator =
-        combine.map(|op| Accumulator::sequential(op, output.dtype)).filter(|it| may_repeat && is_wider(it));
+    combine.map(|op| Accumulator::sequential(op, dtype)).filter(|it| may_repeat && is_wider(it))
+}
+
+/// The scratch memory for each element of the output.
+pub fn bytes_for_each_place(fused: &Fused) -> i64 {
+    accumulator(fused).map_or(0, |accumulator| (accumulator.dtype.bytes() * accumulator.ops().len()) as i64)
+}
+
+pub fn updates(fused: &Fused, target: &'static Target) -> Updates {
+    let Domain::Scatter { combine, .. } = fused.domain else { unreachable!("it is a scatter") };
+    let (rows, output, accumulator) = (&fused.extents[ROW], &fused.writes[0].ty, accumulator(fused));
     let scratch = accumulator.map_or(Vec::new(), |accumulator| {
         vec![TensorType::new(accumulator.dtype, &output.shape); accumulator.ops().len()]
     });

@@ -2,6 +2,7 @@
 //! position, so no two of a row are equal, and any way to order them gives the stable order.
 //!
 //! Where only the sorted values are wanted, a *bare* record does without the position, and is half as large.
+//! A scatter's records are bare too, with a *payload* that moves along with each key.
 
 use wavefuse_ir::{DType, Expr, TensorType};
 
@@ -10,7 +11,8 @@ use crate::kernel::{Binary, Comparison, KernelBuilder, Memory, Value};
 use crate::schedule::Writer;
 use crate::schedule::words::bit_length;
 
-/// One unsigned integer with the key above the position, or else a u64 key and a u32 position. These are its *parts*.
+/// One unsigned integer with the key above the position, or a u64 key and a u32 position, or a u32 key and a payload.
+/// These are its *parts*.
 pub type Record = Vec<Value>;
 
 /// How the records of some rows are laid out.
@@ -21,6 +23,8 @@ pub struct Packing {
     pub position_bits: i64,
     /// For bare records of floats.
     zero_gap: Option<ZeroGap>,
+    /// It is u32 or u64.
+    payload: Option<DType>,
     /// The most records that a lane is to hold.
     pub lane_limit: i64,
 }
@@ -31,8 +35,14 @@ impl Packing {
             key_bits,
             position_bits: bit_length(length.high()).max(1),
             zero_gap: None,
+            payload: None,
             lane_limit: i64::MAX,
         }
+    }
+
+    /// Records of a u32 key and a payload, which only a radix sort keeps in a stable order.
+    pub fn with_payload(key_bits: i64, payload: DType) -> Self {
+        Self { key_bits, position_bits: 0, zero_gap: None, payload: Some(payload), lane_limit: i64::MAX }
     }
 
     /// Bare records in the place of these, if that makes them smaller and loses nothing of the values.
@@ -51,16 +61,19 @@ impl Packing {
 
     /// The type of each part.
     pub fn dtypes(self) -> &'static [DType] {
-        match self.key_bits + self.position_bits {
-            ..=32 => &[DType::U32],
-            33..=64 => &[DType::U64],
-            _ => &[DType::U64, DType::U32],
+        match (self.payload, self.key_bits + self.position_bits) {
+            (Some(DType::U32), _) => &[DType::U32, DType::U32],
+            (Some(_), _) => &[DType::U32, DType::U64],
+            (None, ..=32) => &[DType::U32],
+            (None, 33..=64) => &[DType::U64],
+            (None, _) => &[DType::U64, DType::U32],
         }
     }
 
     /// The most records that a lane holds. They take up to 32 registers, and as many again while they are exchanged.
+    /// Those with a payload may take more, as they are never exchanged.
     pub fn most_in_a_lane(self) -> i64 {
-        self.lane_limit.min(if self.dtypes().len() == 1 { 16 } else { 8 })
+        self.lane_limit.min(if self.dtypes() == [DType::U64, DType::U32] { 8 } else { 16 })
     }
 
     /// Where the key starts in a record of one part.
@@ -112,7 +125,7 @@ impl Packing {
         let key =
             code.integer(if self.key_bits > 32 { DType::U64 } else { DType::U32 }, low_bits(self.key_bits));
         if self.is_bare() {
-            return vec![key];
+            return [key].into_iter().chain(self.payload.map(|dtype| code.integer(dtype, 0))).collect();
         }
         let position = code.integer(DType::U32, low_bits(self.position_bits));
         self.pack(code, key, position)

@@ -1,205 +1,101 @@
-//! Combines whole slices. The indices of each list are sorted, which makes the updates of one position a *segment*, and
-//! a lane takes a vector of the slice through all of a segment. So each update is read once, and no atomics are needed.
+//! Combines updates without atomics. The indices of each list are sorted, which makes the updates of one position a
+//! *segment*, and a lane takes a vector of the slice through all of a segment. So each update is read once, and the
+//! scratch memory grows with the updates alone.
 //!
-//! A segment may be as long as the list. So earlier launches combine each aligned *block* of updates that lies within
-//! one segment, then each such block of blocks, and so on. A segment takes the few items at its ends from each *level*:
-//!
-//! ```text
-//! level 2                 ├───────────────┤
-//! level 1         ├───┼───┤               ├───┤
-//! level 0     ├┼┼┼┤                           ├┼┤      the updates themselves; here a block has 4 items
-//! ```
+//! | File | Job |
+//! |---|---|
+//! | [`payload`] | What is sorted along with each index |
+//! | [`bounds`] | Where each segment starts and ends |
+//! | [`reduction`] | The sum, product, minimum or maximum of a segment, however long |
 
 mod bounds;
+mod payload;
+mod reduction;
 
+use payload::Payload;
+use reduction::Reduction;
 use wavefuse_ir::{DType, Expr, ReduceOp, TensorType};
 
 use super::Updates;
 use super::lists::{Lists, Part};
 use crate::kernel::Value;
-use crate::schedule::accumulator::Accumulator;
-
 use crate::schedule::sort::radix::RadixSort;
 use crate::schedule::sort::record::{Packing, Record};
 use crate::schedule::sort::rows::Rows;
 use crate::schedule::words::{MAX_COUNT, bit_length};
-use crate::schedule::{Launch, Writer, unroll_limit};
+use crate::schedule::{Launch, Writer};
 
-/// The items in a block. A lane takes up to twice as many in turn from each level, and each level costs a launch.
-const BLOCK: i64 = 32;
-/// A range of up to so many items takes no blocks, as its ends can be that long anyway. Where all segments are
-/// short, the launches for the blocks then have nothing to wait for.
-const SHORT_RANGE: i64 = 2 * BLOCK;
-/// A level with fewer blocks would spare less time than its launch takes.
-const MIN_BLOCKS: i64 = 4;
-/// With slices up to this long, a few lanes' long segments decide the time, so their loads must overlap. With longer
-/// ones, more resident lanes are worth more. Fitted on an NVIDIA H100.
-const MAX_SHORT_SLICE: i64 = 512;
-const RESIDENT_WORKGROUPS: u32 = 4;
-/// The levels above the first share a kernel, to which these are arguments: the updates that one of its blocks spans,
-/// and where the blocks of the level below start.
-const LEVEL_SYMBOLS: [&str; 2] = ["#span", "#below"];
+/// It is 0 or more at the sizes where every position fits 32 bits, as it must.
+pub fn serves(lists: &Lists<'_>) -> Expr {
+    let extents = Payload::of(lists).gathered_extents.into_iter();
+    -extents.fold(lists.extent.clone(), |longest, extent| longest.maximum(extent)) + MAX_COUNT
+}
 
-/// Gives the partial result of each of some items.
-type Items<'a> = &'a dyn Fn(&mut Writer<'_>, &[Expr]) -> Vec<Vec<Value>>;
-
-pub fn updates(lists: &Lists<'_>, op: ReduceOp) -> Updates {
+pub fn updates(lists: &Lists<'_>, combine: Option<ReduceOp>) -> Updates {
     let Lists { fused, target, ref updates, .. } = *lists;
+    // An update that is replaced is never read, so only its number is sorted.
+    let payload = if combine.is_some() { Payload::of(lists) } else { Payload::number(lists) };
     let last_position = (lists.extent.minimum(MAX_COUNT) - 1).maximum(0);
-    let packing = Packing::new(bit_length(last_position.high()).max(1), updates);
-    let read = |writer: &mut Writer<'_>, list: &Expr, numbers: &[Expr]| -> Vec<Record> {
-        let which = Vec::from_iter(numbers.iter().map(|number| [list.clone(), number.clone()]));
-        let positions = lists.positions(writer, &which);
-        writer.code.store_flags();
-        let record = |((position, _), number): ((Expr, Value), &Expr)| {
-            let (key, number) = (writer.word(position), writer.word(number));
-            packing.pack(&mut writer.code, key, number)
-        };
-        positions.into_iter().zip(numbers).map(record).collect()
+    let packing = Packing::with_payload(bit_length(last_position.high()).max(1), payload.dtype());
+    let read =
+        |writer: &mut Writer<'_>, list: &Expr, numbers: &[Expr]| payload.records(writer, list, numbers);
+    let keys_alone = Payload::number(lists);
+    let read_keys = |writer: &mut Writer<'_>, list: &Expr, numbers: &[Expr]| -> Vec<Record> {
+        let zero = writer.code.integer(payload.dtype(), 0);
+        keys_alone.records(writer, list, numbers).into_iter().map(|record| vec![record[0], zero]).collect()
     };
     let rows =
         Rows { fused, target, count: lists.count(), length: updates.clone(), packing, read: &read, width: 1 };
-    let sort = RadixSort::new(&rows).up_to(&last_position);
+    let sort = RadixSort::up_to(&rows, &last_position, &read_keys);
 
-    let accumulator = Accumulator::sequential(op, fused.writes[0].ty.dtype);
     let mut scratch = sort.scratch();
-    let (bounds, partials) = (scratch.len(), scratch.len() + 1);
-    scratch.push(TensorType::new(DType::U32, [&lists.places(), &2.into()]));
-    let all_blocks = [updates / (BLOCK - 1), lists.count() * lists.rows()];
-    scratch.extend(accumulator.ops().iter().map(|_| TensorType::new(accumulator.dtype, &all_blocks)));
-    let segments = Segments { lists, sort: &sort, packing, accumulator, bounds, partials, scratch: &scratch };
+    let bounds = scratch.len();
+    scratch.push(TensorType::new(DType::U32, [&lists.count(), &lists.visits(), &2.into()]));
+    scratch.extend(combine.into_iter().flat_map(|op| Reduction::scratch(lists, op)));
+    let segments = Segments { lists, sort: &sort, payload: &payload, bounds, scratch: &scratch };
 
     let mut launches = sort.launches(&scratch, None);
     launches.push(segments.mark_bounds());
-    let (mut span, mut below, mut levels, mut upper) = (BLOCK, Expr::from(0), Expr::from(0), None);
-    while span * MIN_BLOCKS <= updates.high() {
-        let is_needed = (updates / (span * MIN_BLOCKS)).minimum(1);
-        let launch = if span == BLOCK {
-            segments.combine_blocks(&span.into(), None)
-        } else {
-            let [any_span, any_below] = LEVEL_SYMBOLS.map(|name| Expr::symbol(name).minimum(MAX_COUNT));
-            let kernel = upper.get_or_insert_with(|| segments.combine_blocks(&any_span, Some(&any_below)));
-            let launch = kernel.with_arguments(LEVEL_SYMBOLS, [span.into(), below.clone()]);
-            below = below + updates / (span / BLOCK);
-            launch
-        };
-        launches.push(launch.only_if(&is_needed));
-        (span, levels) = (span * BLOCK, levels + is_needed);
+    match combine {
+        Some(op) => launches.extend(Reduction::new(&segments, op).launches()),
+        None => launches.push(segments.copy_last_updates()),
     }
-    launches.push(segments.combine_segments(&levels));
     (launches, scratch)
 }
 
 struct Segments<'a> {
     lists: &'a Lists<'a>,
     sort: &'a RadixSort<'a>,
-    packing: Packing,
-    accumulator: Accumulator,
-    /// The numbers of the scratch tensors: each segment's start and end, and the first of the blocks' partial results.
+    payload: &'a Payload<'a>,
+    /// The number of the scratch tensor with the segments' starts and ends. Those of a [`Reduction`] follow it.
     bounds: usize,
-    partials: usize,
     scratch: &'a [TensorType],
 }
 
 impl Segments<'_> {
-    /// The partial results of the updates at some places of the sorted list.
-    fn updates_at(&self, writer: &mut Writer<'_>, part: &Part, places: &[Expr]) -> Vec<Vec<Value>> {
+    /// The position that the update at a place of the sorted list names.
+    fn key(&self, writer: &mut Writer<'_>, list: &Expr, place: &Expr) -> Value {
+        self.sort.sorted(writer, list, place)[0]
+    }
+
+    /// The updates at some places of the sorted list.
+    fn updates_at(&self, writer: &mut Writer<'_>, part: &Part, places: &[Expr]) -> Vec<Value> {
         let records = Vec::from_iter(places.iter().map(|place| self.sort.sorted(writer, &part.list, place)));
-        let mut points = Vec::new();
-        for record in &records {
-            let number = self.packing.position(&mut writer.code, record);
-            points.push(self.lists.point(&part.row, &writer.bind(number, &self.lists.updates)));
-        }
+        let points =
+            Vec::from_iter(records.iter().map(|record| self.payload.point(writer, &part.row, record[1])));
         for at in &points {
             writer.request(&[self.lists.update], at);
         }
-        let updates = Vec::from_iter(points.iter().map(|at| writer.value(self.lists.update, at)));
-        let partial = |update: Value| {
-            let update = writer.code.splat(update, self.lists.width() as usize);
-            self.accumulator.of(writer, update)
+        let update = |at: &Vec<Expr>| {
+            let update = writer.value(self.lists.update, at);
+            writer.code.splat(update, self.lists.width() as usize)
         };
-        updates.into_iter().map(partial).collect()
+        points.iter().map(update).collect()
     }
 
-    fn block_offset(&self, part: &Part, block: &Expr) -> Expr {
-        block * self.lists.count() * self.lists.rows() + &part.row
-    }
-
-    /// The partial results of some blocks, which are numbered through all levels.
-    fn blocks_at(&self, writer: &mut Writer<'_>, part: &Part, blocks: &[Expr]) -> Vec<Vec<Value>> {
-        let tensors =
-            Vec::from_iter((self.partials..self.scratch.len()).map(|number| writer.scratch(number)));
-        let load = |block| {
-            tensors.iter().map(|&tensor| writer.load(tensor, &self.block_offset(part, block))).collect()
-        };
-        blocks.iter().map(load).collect()
-    }
-
-    /// Joins the items `0..count` to a total, several in each round so that their loads overlap.
-    fn join(
-        &self,
-        writer: &mut Writer<'_>,
-        mut total: Vec<Value>,
-        count: &Expr,
-        items: Items<'_>,
-    ) -> Vec<Value> {
-        let unroll =
-            if self.accumulator.is_scaled() { 1 } else { unroll_limit(self.lists.fused, self.lists.width()) };
-        if self.lists.rows().high() <= MAX_SHORT_SLICE {
-            writer.keep_loads_together(RESIDENT_WORKGROUPS);
-        }
-        let mut left = count.clone();
-        for together in [unroll, 1] {
-            let (first, rounds) = (count - &left, &left / together);
-            left = left % together;
-            total = writer.repeat(&rounds, total, |writer, round, total| {
-                let numbers = Vec::from_iter((0..together).map(|item| &first + &round * together + item));
-                let partials = items(writer, &numbers);
-                partials.iter().fold(total, |total, partial| self.accumulator.join(writer, &total, partial))
-            });
-        }
-        self.accumulator.normalized(writer, total)
-    }
-
-    /// The kernel that combines each block of a level that lies within one long segment. A block spans so many
-    /// updates. Its items are those, or else the blocks that start at `below`.
-    fn combine_blocks(&self, span: &Expr, below: Option<&Expr>) -> Launch {
-        let updates = &self.lists.updates;
-        self.lists.for_each_part(&(updates / span), self.scratch, |writer, part| {
-            let block = &part.item;
-            let first = writer.named(&(block * span), updates);
-            let (key, block_end) = (self.key(writer, &part.list, &first), writer.word((block + 1) * span));
-            let (_, [start, end]) = self.bounds(writer, &part.list, key);
-            let is_within = writer.code.compute([start, end, block_end], |[start, end, block_end]| {
-                !end.below(block_end) & (end - start).above(SHORT_RANGE)
-            });
-            writer.when(Some(is_within), |writer| {
-                let empty = self.accumulator.empty(writer, self.lists.width() as usize);
-                let total = self.join(writer, empty, &BLOCK.into(), &|writer, numbers| {
-                    let first = block * BLOCK + below.cloned().unwrap_or(0.into());
-                    let items = Vec::from_iter(
-                        numbers.iter().map(|number| writer.named(&(&first + number), updates)),
-                    );
-                    if below.is_some() {
-                        self.blocks_at(writer, &part, &items)
-                    } else {
-                        self.updates_at(writer, &part, &items)
-                    }
-                });
-                let own_level = below.map_or(0.into(), |below| below + updates / (span / BLOCK));
-                for (number, value) in (self.partials..).zip(total) {
-                    writer.store(
-                        writer.scratch(number),
-                        &self.block_offset(&part, &(&own_level + block)),
-                        value,
-                    );
-                }
-            });
-        })
-    }
-
-    /// The kernel that combines each segment with the output. There are so many `levels` of blocks.
-    fn combine_segments(&self, levels: &Expr) -> Launch {
+    /// The kernel that changes the output at the position of each segment. `change` gets the segment's start and end,
+    /// and the old elements.
+    fn apply(&self, change: impl FnOnce(&mut Writer<'_>, &Part, [Value; 2], Value) -> Value) -> Launch {
         let lists = self.lists;
         lists.for_each_part(&lists.visits(), self.scratch, |writer, part| {
             let (position, range, is_own) = self.segment(writer, &part.list, &part.item);
@@ -208,86 +104,16 @@ impl Segments<'_> {
             let changes =
                 writer.code.compute([is_own, has_failed], |[is_own, failed]| is_own & failed.equals(0));
             let offset = lists.output_offset(&part.row, &position);
-            lists.change_output(writer, &offset, changes, |writer, old| {
-                let total = self.total_of_segment(writer, &part, range, levels);
-                let old = self.accumulator.of(writer, old);
-                let total = self.accumulator.join(writer, &old, &total);
-                let result = self.accumulator.result(writer, &total);
-                writer.cast(result, lists.fused.writes[0].ty.dtype)
-            });
+            lists.change_output(writer, &offset, changes, |writer, old| change(writer, &part, range, old));
         })
     }
 
-    /// The partial result of the updates in a range of the sorted list, from the ends that it has on each level.
-    fn total_of_segment(
-        &self,
-        writer: &mut Writer<'_>,
-        part: &Part,
-        range: [Value; 2],
-        levels: &Expr,
-    ) -> Vec<Value> {
-        let updates = &self.lists.updates;
-        let empty = self.accumulator.empty(writer, self.lists.width() as usize);
-        let from_updates = |writer: &mut Writer<'_>, places: &[Expr]| self.updates_at(writer, part, places);
-        let (blocks, of_updates) = self.join_ends(writer, range, empty, levels, &from_updates);
-
-        let has_blocks = writer.code.compute(blocks, |[start, end]| start.below(end));
-        writer.code.begin_if();
-        // Beside the range and the total, each level gets the number of its first block, and how many it has.
-        let lowest_level = [writer.word(0), writer.word(updates / BLOCK)];
-        let initial = [&lowest_level[..], &blocks, &of_updates].concat();
-        let last = writer.repeat(levels, initial, |writer, level, carried| {
-            let [first, count, start, end, ref total @ ..] = carried[..] else {
-                unreachable!("all are carried")
-            };
-            let first_block = writer.bind(first, updates);
-            let from_blocks = |writer: &mut Writer<'_>, blocks: &[Expr]| {
-                let numbers = Vec::from_iter(blocks.iter().map(|block| &first_block + block));
-                self.blocks_at(writer, part, &numbers)
-            };
-            let above = levels - level - 1;
-            let (range, total) = self.join_ends(writer, [start, end], total.to_vec(), &above, &from_blocks);
-            let next_first = writer.code.compute([first, count], |[first, count]| first + count);
-            let next_count = writer.code.compute([count], |[count]| count / BLOCK);
-            [&[next_first, next_count][..], &range, &total].concat()
-        });
-        let of_all = last[last.len() - of_updates.len()..].iter().copied();
-        writer.code.end_if(has_blocks, &Vec::from_iter(of_all.zip(of_updates)))
-    }
-
-    /// Joins those items of a range to a total that lie in no whole block of it, or all if no levels lie above. Gives
-    /// the start and end of the whole blocks, and the total.
-    fn join_ends(
-        &self,
-        writer: &mut Writer<'_>,
-        [start, end]: [Value; 2],
-        total: Vec<Value>,
-        levels_above: &Expr,
-        items: Items<'_>,
-    ) -> ([Value; 2], Vec<Value>) {
-        let (levels_above, code) = (writer.word(levels_above), &mut writer.code);
-        let first_block = code.compute([start], |[start]| (start + (BLOCK - 1)) / BLOCK);
-        let blocks = code.compute([first_block, start, end, levels_above], |[first, start, end, levels]| {
-            (end / BLOCK - first).unless(levels.equals(0) | !(end - start).above(SHORT_RANGE), 0)
-        });
-        let count = code.compute([start, end, blocks], |[start, end, blocks]| end - start - blocks * BLOCK);
-        let count = writer.bind(count, &(BLOCK * MIN_BLOCKS).into());
-        let total = self.join(writer, total, &count, &|writer, numbers| {
-            let item = |number: &Expr| {
-                let number = writer.word(number);
-                let item = writer.code.compute(
-                    [start, number, first_block, blocks],
-                    |[start, number, first, blocks]| {
-                        let item = start + number;
-                        (item + blocks * BLOCK).unless(item.below(first * BLOCK), item)
-                    },
-                );
-                writer.bind(item, &self.lists.updates)
-            };
-            let places = Vec::from_iter(numbers.iter().map(item));
-            items(writer, &places)
-        });
-        let end_block = writer.code.compute([first_block, blocks], |[first, blocks]| first + blocks);
-        ([first_block, end_block], total)
+    /// The sort is stable, so the last update of a segment is the one that stays.
+    fn copy_last_updates(&self) -> Launch {
+        self.apply(|writer, part, [_, end], _| {
+            let last = writer.code.compute([end], |[end]| end - 1);
+            let last = writer.bind(last, &self.lists.updates);
+            self.updates_at(writer, part, &[last])[0]
+        })
     }
 }

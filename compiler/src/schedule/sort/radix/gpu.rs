@@ -1,79 +1,107 @@
-//! The kernels of a pass on a GPU. A workgroup takes a tile, and has a lane for each digit. It orders the tile's records
-//! in shared memory first, so that those of one digit are stored side by side.
+//! The kernels of a pass on a GPU. A workgroup takes a tile, and has a lane for each digit, or for a vector of them. It
+//! orders the tile's records in shared memory first, so that those of one digit are stored side by side.
 
 use wavefuse_ir::{DType, Expr, ReduceOp, TensorType};
 
-use super::{DIGIT_BITS, RADIX, RadixSort, digit_of};
+use super::RadixSort;
 use crate::kernel::{Atomic, Binary, Memory, Unary, Value};
+use crate::schedule::index::vector_at;
 use crate::schedule::sort::rows::{Rows, Write};
-use crate::schedule::{Launch, Writer, power_above};
+use crate::schedule::{Launch, WORKGROUP_LANES as LANES, Writer, power_above};
 
-/// The most counts that a lane takes in one round of a running total.
+/// The digits whose running totals a workgroup makes. A tile's counts of them fill the least that memory moves.
+const DIGITS_IN_A_WORKGROUP: i64 = 8;
+/// The most counts that a lane loads at once for a running total.
 const MAX_COUNTS_IN_A_LANE: i64 = 8;
+/// With fewer tiles in a compute unit, nothing would run while one waits for memory.
+const RESIDENT_TILES: u32 = 2;
 
-/// The offset of a digit's count in the first tile of a row. Those of the other tiles follow.
-fn first_count(sort: &RadixSort<'_>, row: &Expr, digit: &Expr) -> Expr {
-    (row * RADIX + digit) * &sort.tiles
+/// The digits that this lane stands for.
+fn own_digits(sort: &RadixSort<'_>, writer: &Writer<'_>) -> Expr {
+    vector_at(&writer.lane, sort.radix() / LANES)
 }
 
 /// The kernel that counts each tile's digits. Padding has the greatest digit, so its count moves no record.
 pub fn count(sort: &RadixSort<'_>, rows: &Rows<'_>, pass: &Expr, scratch: &[TensorType]) -> Launch {
-    rows.writer(RADIX, scratch).launch([&rows.count, &sort.tiles], |writer, [row, tile]| {
-        let (width, lane) = (rows.width.min(sort.items), writer.lane.clone());
-        let vectors = sort.items / width;
-        let numbers = Vec::from_iter((0..vectors).map(|vector| (&tile * vectors + vector) * RADIX + &lane));
+    let launch = rows.writer(LANES, scratch).launch([&rows.count, &sort.tiles], |writer, [row, tile]| {
+        let items = sort.tile_length / LANES;
+        let (width, lane) = (rows.width.min(items), writer.lane.clone());
+        let vectors = items / width;
+        let numbers = Vec::from_iter((0..vectors).map(|vector| (&tile * vectors + vector) * LANES + &lane));
         let records = rows.records(writer, &row, &numbers, width);
-        let (histogram, one) = (writer.shared_zeros(DType::U32, RADIX), writer.word(1));
+        let (histogram, one) = (writer.shared_zeros(DType::U32, sort.radix()), writer.word(1));
         writer.code.barrier();
         for record in &records {
-            let digit = digit_of(writer, rows.packing, record, pass);
+            let digit = sort.digit_of(writer, record, pass);
             writer.atomic(Atomic::Add, histogram, &digit, one);
         }
         writer.code.barrier();
-        let (count, [counts, _]) = (writer.load(histogram, &lane), sort.counts_and_totals(writer));
-        writer.store(counts, &(first_count(sort, &row, &lane) + tile), count);
-    })
-}
-
-/// The kernel in which a wave replaces each count of a digit with the sum of those before it.
-pub fn running_totals(sort: &RadixSort<'_>, scratch: &[TensorType]) -> Launch {
-    let wave = i64::from(sort.rows.target.wave_width);
-    let (waves, items) = (RADIX / wave, power_above(sort.tiles.high() / wave).min(MAX_COUNTS_IN_A_LANE));
-    let grid = [&sort.rows.count, &(RADIX / waves).into()];
-    sort.rows.writer(RADIX, scratch).launch(grid, |writer, [row, digits]| {
-        let (digit, member) = (digits * waves + &writer.lane / wave, &writer.lane % wave);
-        let (first, [counts, totals]) = (first_count(sort, &row, &digit), sort.counts_and_totals(writer));
-        let (zero, last_lane) = (writer.word(0), writer.word(wave - 1));
-        let total = writer.repeat(&sort.tiles.div_ceil(wave * items), vec![zero], |writer, round, total| {
-            let tile = |item: i64| (&round * items + item) * wave + &member;
-            let tiles = Vec::from_iter((0..items).map(|item| writer.clamp(&tile(item), &sort.tiles)));
-            let loaded = Vec::from_iter(tiles.iter().map(|(tile, _)| writer.load(counts, &(&first + tile))));
-            let mut total = total[0];
-            for ((tile, exists), count) in tiles.into_iter().zip(loaded) {
-                let count = exists.map_or(count, |exists| writer.code.select(exists, count, zero));
-                let in_wave = writer.sum_up_to_lane(count);
-                let before =
-                    writer.code.compute([total, in_wave, count], |[total, sum, own]| total + sum - own);
-                writer.when(exists, |writer| writer.store(counts, &(&first + tile), before));
-                let of_wave = writer.code.shuffle(in_wave, last_lane);
-                total = writer.code.binary(Binary::Add, total, of_wave);
-            }
-            vec![total]
-        });
-        let is_first = writer.is_below(&member, &1.into());
-        writer.when(is_first, |writer| writer.store(totals, &(row * RADIX + digit), total[0]));
-    })
-}
-
-/// How many records of the row have this lane's digit: in the tiles before this one, and in all.
-fn counts_around(sort: &RadixSort<'_>, writer: &mut Writer<'_>, row: &Expr, tile: &Expr) -> [Value; 2] {
-    let (first, [counts, totals]) = (first_count(sort, row, &writer.lane), sort.counts_and_totals(writer));
-    let (has_many, zero) = (sort.has_many_tiles(), writer.word(0));
-    let ready = writer.repeat(&has_many, vec![zero, zero], |writer, _, _| {
-        vec![writer.load(counts, &(&first + tile)), writer.load(totals, &(row * RADIX + &writer.lane))]
+        let digits = own_digits(sort, writer);
+        let (count, [counts, _]) = (writer.load(histogram, &digits), sort.counts_and_totals(writer));
+        writer.store(counts, &sort.count_offset(&row, &tile, &digits), count);
     });
-    let sums = writer.repeat(&(&sort.tiles * (-has_many + 1)), ready, |writer, other, sums| {
-        let count = writer.load(counts, &(&first + &other));
+    launch.only_if(&sort.has_several_tiles())
+}
+
+/// The kernel that replaces each count of a digit with the sum of those before it. Each lane takes a *run* of tiles,
+/// and goes through it twice: for its sum, and once it has the sums of the runs before it.
+pub fn running_totals(sort: &RadixSort<'_>, scratch: &[TensorType]) -> Launch {
+    let runs = LANES / DIGITS_IN_A_WORKGROUP;
+    let items = power_above(sort.tiles.div_ceil(runs).high()).min(MAX_COUNTS_IN_A_LANE);
+    let rounds = sort.tiles.div_ceil(runs * items);
+    let grid = [&sort.rows.count, &(sort.radix() / DIGITS_IN_A_WORKGROUP).into()];
+    sort.rows.writer(LANES, scratch).launch(grid, |writer, [row, digits]| {
+        let lane = writer.lane.clone();
+        let (run, in_workgroup) = (&lane / DIGITS_IN_A_WORKGROUP, &lane % DIGITS_IN_A_WORKGROUP);
+        let digit = digits * DIGITS_IN_A_WORKGROUP + &in_workgroup;
+        let (zero, [counts, totals]) = (writer.word(0), sort.counts_and_totals(writer));
+        let first = writer.named(&(&run * &rounds * items), &(&rounds * (runs * items)));
+        let add_run = |writer: &mut Writer<'_>, start: Value, stores: bool| {
+            let own_rounds = (&sort.tiles - &first).maximum(0).div_ceil(items).minimum(&rounds);
+            writer.repeat(&own_rounds, vec![start], |writer, round, total| {
+                let (mut loaded, mut total) = (Vec::new(), total[0]);
+                for item in 0..items {
+                    let (tile, exists) = writer.clamp(&(&first + &round * items + item), &sort.tiles);
+                    let offset = sort.count_offset(&row, &tile, &digit);
+                    loaded.push((writer.load(counts, &offset), offset, exists));
+                }
+                for (count, offset, exists) in loaded {
+                    if stores {
+                        writer.when(exists, |writer| writer.store(counts, &offset, total));
+                    }
+                    let count = exists.map_or(count, |exists| writer.code.select(exists, count, zero));
+                    total = writer.code.binary(Binary::Add, total, count);
+                }
+                vec![total]
+            })[0]
+        };
+
+        let (own_sum, sums) = (add_run(writer, zero, false), writer.code.shared(DType::U32, LANES as usize));
+        writer.store(sums, &lane, own_sum);
+        writer.code.barrier();
+        let start = writer.repeat(&run, vec![zero], |writer, earlier, start| {
+            let sum = writer.load(sums, &(earlier * DIGITS_IN_A_WORKGROUP + &in_workgroup));
+            vec![writer.code.binary(Binary::Add, start[0], sum)]
+        });
+        let total = add_run(writer, start[0], true);
+        let is_last = writer.is_below(&(runs - 2).into(), &run);
+        writer.when(is_last, |writer| writer.store(totals, &(&row * sort.radix() + &digit), total));
+    })
+}
+
+/// How many records of the row have this lane's digits: in the tiles before this one, and in all. Both are 0 if there
+/// is only one tile.
+fn counts_around(sort: &RadixSort<'_>, writer: &mut Writer<'_>, row: &Expr, tile: &Expr) -> [Value; 2] {
+    let (digits, [counts, totals]) = (own_digits(sort, writer), sort.counts_and_totals(writer));
+    let (has_many, zero) = (sort.has_many_tiles(), writer.word(0));
+    let zeros = writer.code.splat(zero, (sort.radix() / LANES) as usize);
+    let ready = writer.repeat(&has_many, vec![zeros, zeros], |writer, _, _| {
+        let before = writer.load(counts, &sort.count_offset(row, tile, &digits));
+        vec![before, writer.load(totals, &(row * sort.radix() + &digits))]
+    });
+    let has_few = sort.has_several_tiles() * (-has_many + 1);
+    let sums = writer.repeat(&(&sort.tiles * has_few), ready, |writer, other, sums| {
+        let count = writer.load(counts, &sort.count_offset(row, &other, &digits));
         let [other, own] = [&other, tile].map(|tile| writer.word(tile));
         let before = writer.code.compute([sums[0], count, other, own], |[sum, count, other, own]| {
             sum.unless(other.below(own), sum + count)
@@ -91,52 +119,60 @@ pub fn distribute(
     write: Write<'_>,
     scratch: &[TensorType],
 ) -> Launch {
-    let (packing, tile_length) = (rows.packing, sort.tile_length());
-    rows.writer(RADIX, scratch).launch([&rows.count, &sort.tiles], |writer, [row, tile]| {
-        let (lane, width) = (writer.lane.clone(), writer.wave_width());
-        let (wave, waves) = (&lane / width, RADIX / width);
+    let (tile_length, radix) = (sort.tile_length, sort.radix());
+    rows.writer(LANES, scratch).launch([&rows.count, &sort.tiles], |writer, [row, tile]| {
+        let (lane, width, items) = (writer.lane.clone(), writer.wave_width(), tile_length / LANES);
+        let (wave, waves) = (&lane / width, LANES / width);
+        writer.keep_loads_together(RESIDENT_TILES);
         // The order of the records is that of their waves, then of their items, and then of their lanes.
-        let place = |item: i64| &tile * tile_length + (&wave * sort.items + item) * width + &lane % width;
-        let records = rows.records(writer, &row, &Vec::from_iter((0..sort.items).map(place)), 1);
+        let place = |item: i64| &tile * tile_length + (&wave * items + item) * width + &lane % width;
+        let records = rows.records(writer, &row, &Vec::from_iter((0..items).map(place)), 1);
         let [in_earlier_tiles, in_row] = counts_around(sort, writer, &row, &tile);
 
         // Each wave has a counter for each digit.
-        let counters = writer.shared_zeros(DType::U32, waves * RADIX);
+        let counters = writer.shared_zeros(DType::U32, waves * radix);
         writer.code.barrier();
-        let digits = Vec::from_iter(records.iter().map(|record| digit_of(writer, packing, record, pass)));
-        let ranks = Vec::from_iter(digits.iter().map(|digit| rank_in_wave(writer, counters, &wave, digit)));
+        let digits = Vec::from_iter(records.iter().map(|record| sort.digit_of(writer, record, pass)));
+        let ranks = Vec::from_iter(digits.iter().map(|digit| rank_in_wave(sort, writer, counters, digit)));
         writer.code.barrier();
 
-        // Here a lane stands for a digit. It turns each wave's count into where that wave's records start.
-        let in_waves = Vec::from_iter((0..waves).map(|wave| writer.load(counters, &(&lane + wave * RADIX))));
+        // Here a lane stands for its digits. It turns each wave's count into where that wave's records start.
+        let own = own_digits(sort, writer);
+        let in_waves = Vec::from_iter((0..waves).map(|wave| writer.load(counters, &(&own + wave * radix))));
         let in_tile = writer.combine_all(ReduceOp::Sum, &in_waves);
-        let [mut start, start_in_row] = sums_before_lane(writer, [in_tile, in_row]);
-        let displacements = writer.code.shared(DType::U32, RADIX as usize);
+        // This changes only the zeros of a row that has no other tile.
+        let in_row = writer.code.binary(Binary::Max, in_row, in_tile);
+        let [mut start, start_in_row] = sums_before_digit(writer, [in_tile, in_row]);
         let displacement =
             writer.code.compute([start_in_row, in_earlier_tiles, start], |[first, earlier, start]| {
                 first + earlier - start
             });
-        writer.store(displacements, &lane, displacement);
         for (wave, count) in (0_i64..).zip(in_waves) {
-            writer.store(counters, &(&lane + wave * RADIX), start);
+            writer.store(counters, &(&own + wave * radix), start);
             start = writer.code.binary(Binary::Add, start, count);
         }
         writer.code.barrier();
+        let slot = |(digit, rank): (Expr, Value)| {
+            let start = writer.load(counters, &(&wave * radix + digit));
+            writer.code.binary(Binary::Add, start, rank)
+        };
+        let slots = Vec::from_iter(digits.into_iter().zip(ranks).map(slot));
 
-        let ordered = packing.in_shared(writer, tile_length);
-        for ((record, digit), rank) in records.iter().zip(digits).zip(ranks) {
-            let start = writer.load(counters, &(&wave * RADIX + digit));
-            let slot = writer.code.binary(Binary::Add, start, rank);
+        writer.code.release_shared();
+        let displacements = writer.code.shared(DType::U32, radix as usize);
+        writer.store(displacements, &own, displacement);
+        let ordered = rows.packing.in_shared(writer, tile_length);
+        for (record, slot) in records.iter().zip(slots) {
             let slot = writer.bind(slot, &tile_length.into());
             ordered.store(writer, &slot, record);
         }
         writer.code.barrier();
 
         let present = (&rows.length - tile * tile_length).minimum(tile_length);
-        writer.repeat(&(present - &lane).div_ceil(RADIX), Vec::new(), |writer, round, nothing| {
-            let slot = round * RADIX + &lane;
+        writer.repeat(&(present - &lane).div_ceil(LANES), Vec::new(), |writer, round, nothing| {
+            let slot = round * LANES + &lane;
             let record = ordered.load(writer, &slot);
-            let digit = digit_of(writer, packing, &record, pass);
+            let digit = sort.digit_of(writer, &record, pass);
             let (displacement, slot) = (writer.load(displacements, &digit), writer.word(slot));
             let place = writer.code.binary(Binary::Add, slot, displacement);
             let place = writer.bind(place, &rows.length);
@@ -147,13 +183,17 @@ pub fn distribute(
 }
 
 /// Counts one more record for each lane, and gives how many of the wave's records had its digit before it.
-fn rank_in_wave(writer: &mut Writer<'_>, counters: Memory, wave: &Expr, digit: &Expr) -> Value {
+fn rank_in_wave(sort: &RadixSort<'_>, writer: &mut Writer<'_>, counters: Memory, digit: &Expr) -> Value {
+    let counter = &writer.lane / writer.wave_width() * sort.radix() + digit;
     let (own, member) = (writer.word(digit), writer.word(&writer.lane % writer.wave_width()));
+    // A back end that knows these masks tests each bit twice, and takes nearly twice the instructions.
+    let one = writer.argument(&1.into());
     let code = &mut writer.code;
+    let one = code.convert(one, DType::U32);
     // A lane's *peers* are the lanes with the same digit, itself included.
     let mut others = None;
-    for bit in 0..DIGIT_BITS {
-        let is_set = code.compute([own], |[digit]| (digit & (1_i64 << bit)).differs(0));
+    for bit in 0..sort.digit_bits {
+        let is_set = code.compute([own, one], |[digit, one]| (digit & (one << bit)).differs(0));
         let votes = code.ballot(is_set);
         let differing = code.compute([votes, is_set], |[votes, is_set]| votes.unless(is_set, !votes));
         others = Some(others.map_or(differing, |others| code.binary(Binary::Or, others, differing)));
@@ -173,16 +213,30 @@ fn rank_in_wave(writer: &mut Writer<'_>, counters: Memory, wave: &Expr, digit: &
     // The first peer counts them all, and tells the others where they start.
     let is_first = code.compute([earlier], |[earlier]| earlier.equals(0));
     code.begin_if();
-    let start = writer.atomic(Atomic::Add, counters, &(wave * RADIX + digit), peers);
+    let start = writer.atomic(Atomic::Add, counters, &counter, peers);
     let start = writer.code.end_if_or_zeros(is_first, &[start])[0];
     let start = writer.code.shuffle(start, first);
     writer.code.binary(Binary::Add, start, earlier)
 }
 
+/// For each vector of counts, the sum of all before each element, in this lane and in those before it.
+fn sums_before_digit(writer: &mut Writer<'_>, counts: [Value; 2]) -> [Value; 2] {
+    let in_lane = counts.map(|counts| writer.combine_elements(ReduceOp::Sum, counts));
+    let starts = sums_before_lane(writer, in_lane);
+    [0, 1].map(|which| {
+        let (mut sums, mut sum) = (Vec::new(), starts[which]);
+        for count in writer.code.elements(counts[which]) {
+            sums.push(sum);
+            sum = writer.code.binary(Binary::Add, sum, count);
+        }
+        writer.code.build(&sums)
+    })
+}
+
 /// For each count, its sum over the lanes of the workgroup that come before this one.
 fn sums_before_lane<const N: usize>(writer: &mut Writer<'_>, counts: [Value; N]) -> [Value; N] {
     let (lane, width) = (writer.lane.clone(), writer.wave_width());
-    let (waves, own_wave) = (RADIX / width, writer.word(&lane / width));
+    let (waves, own_wave) = (LANES / width, writer.word(&lane / width));
     let is_last = writer.is_below(&(width - 2).into(), &(&lane % width));
     let partial = counts.map(|count| {
         let (in_wave, totals) =
