@@ -66,13 +66,19 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target, options: &Options) ->
     let distinct: HashSet<&Fused> = all_groups().map(|group| &group.fused).collect();
     let run_groups = all_groups().filter(|group| !group.is_prepare);
     let in_runs: HashSet<&Fused> = run_groups.map(|group| &group.fused).collect();
+    let updating = all_groups().filter(|group| in_place::is_updating_reduction(fusion, group));
+    let updating: HashSet<&Fused> = updating.map(|group| &group.fused).collect();
     let ways = |fused| {
         // What runs once is not timed, and a first run on the CPU only times a GEMM against the library.
         let is_raced = target.has_lanes() && in_runs.contains(fused);
         let breadth =
             if options.breadth == Breadth::Rivals && !is_raced { Breadth::Cheapest } else { options.breadth };
         let search = Search { target, breadth, winners: &subject::winners(fused, &options.winners) };
-        rayon::join(|| alternatives(fused, target, search), || blas::routes(fused, target))
+        let mut ways = rayon::join(|| alternatives(fused, target, search), || blas::routes(fused, target));
+        if updating.contains(fused) {
+            in_place::allow_overlap(fused, &mut ways.0);
+        }
+        ways
     };
     let schedules = distinct.into_par_iter().map(|fused| (fused, ways(fused))).collect();
     let lowered = Lowered {
@@ -91,6 +97,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target, options: &Options) ->
         schedules: &schedules,
         numbers: FxHashMap::default(),
         launch_notes: Vec::new(),
+        updates: in_place::Updates::default(),
     };
 
     let inputs = graph.nodes().filter_map(|(id, node)| match node.op {
@@ -124,7 +131,7 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target, options: &Options) ->
     for (number, copy) in &fusion.copies {
         lowerer.append(copy, vec![outputs[*number]]);
     }
-    lowerer.lowered
+    Lowered { updates: lowerer.updates.finish(&lowerer.lowered.buffers), ..lowerer.lowered }
 }
 
 struct Lowerer<'a> {
@@ -136,6 +143,7 @@ struct Lowerer<'a> {
     numbers: FxHashMap<&'a Kernel, usize>,
     /// Those of the group that is being appended.
     launch_notes: Vec<LaunchNote>,
+    updates: in_place::Updates,
 }
 
 impl<'a> Lowerer<'a> {
@@ -163,15 +171,9 @@ impl<'a> Lowerer<'a> {
             writes.push(flag);
         }
         let reads: Vec<BufferId> = group.reads.iter().map(|read| self.lowered.homes[read]).collect();
-        let Lowered { buffers, updates, .. } = &mut self.lowered;
-        updates.retain(|update| !reads.contains(&update.input));
-        updates.extend(in_place::updates(
-            &group.fused,
-            &self.schedules[&group.fused].0,
-            buffers,
-            &reads,
-            &writes,
-        ));
+        if !group.is_prepare {
+            self.updates.add(&group.fused, &self.schedules[&group.fused].0, &reads, &writes);
+        }
         let noted = self.lowered.notes.groups.len();
         let steps = self.steps(&self.schedules[&group.fused].0, &group.fused, &reads, &writes, "");
         if group.is_prepare { &mut self.lowered.prepare } else { &mut self.lowered.steps }.extend(steps);

@@ -10,6 +10,7 @@ mod fallback;
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 mod first_run;
 mod hip_device;
+mod in_place;
 mod libraries_on_hip;
 mod macro_and_builder;
 mod models;

@@ -3,7 +3,7 @@
 
 use wavefuse_ir::{Expr, MapOp, TensorType};
 
-use super::{DEPTH, Domain, Entry, Formula, FormulaId, Fused, IndexWidth, ROW, Write};
+use super::{COLUMN, DEPTH, Domain, Entry, Formula, FormulaId, Fused, IndexWidth, ROW, Write};
 
 impl Fused {
     /// The operands of each contraction over the depth, and its own formula.
@@ -81,11 +81,23 @@ impl Fused {
         (is_whole && self.walk(&[index, update], is_other)).then_some(*read)
     }
 
-    /// Each read and write of a map that have the same size, where the read is only loaded at the position that is
-    /// being written. The two can be the same memory, if no position is written twice.
+    /// Each read and write of a map or a reduction that have the same size, where the read is only loaded at the
+    /// position that is being written. The two can be the same memory, if no position is written twice.
     pub fn element_wise_pairs(&self) -> Vec<(usize, usize)> {
+        let is_written_after_loads = |write: &Write| match self.domain {
+            Domain::Map => true,
+            // An output that waits for a reduction is written when the last reduction of its row is done. Any other may
+            // be written while the row is still to be read again.
+            Domain::Reduce => {
+                let waits = self.entries[write.value].level > 0;
+                waits && write.offset.uses_variable(COLUMN as u32) && !self.has_column_totals()
+            }
+            _ => false,
+        };
         let mut pairs = Vec::new();
-        for (number, write) in self.writes.iter().enumerate().filter(|_| self.domain == Domain::Map) {
+        for (number, write) in
+            self.writes.iter().enumerate().filter(|(_, write)| is_written_after_loads(write))
+        {
             let mut is_paired = Vec::from_iter(
                 self.reads
                     .iter()

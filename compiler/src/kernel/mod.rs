@@ -144,8 +144,8 @@ pub struct Kernel {
     pub buffers: Vec<BufferArgument>,
     /// The buffers that it reads once, whose lines the caches should drop first.
     pub streamed: Vec<usize>,
-    /// The buffers of which one that is read and one that is written may be the same memory. A lane loads only the
-    /// elements of these that it stores, and loads them first.
+    /// The buffers of which one that is read and one that is written may be the same memory. Each element of these is
+    /// stored once, after every load of it whose value is used.
     pub overlapping: Vec<usize>,
     /// How many i64 arguments follow them.
     pub scalars: usize,

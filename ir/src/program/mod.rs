@@ -56,6 +56,9 @@ pub struct Executable {
 
 /// An output that may be the same memory as an input, although the first step that writes it reads that input. No
 /// later step loads the input's elements.
+///
+/// The `input` may also be a temporary that a scatter updates, and the `output` is then any buffer. Every plan gives
+/// those two the same memory, so a step that writes the one counts as writing the other.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Update {
     /// What is overwritten.
@@ -65,6 +68,13 @@ pub struct Update {
     /// If so, the step loads each element where it then stores. If not, it is a scatter, and its first launch only
     /// copies the input, and must be left out.
     pub is_element_wise: bool,
+}
+
+impl Update {
+    /// Whether what it overwrites is a temporary, which no caller can want to keep.
+    pub fn is_of_temporary(&self, buffers: &[Buffer]) -> bool {
+        buffers[self.input.0].role == Role::Temporary
+    }
 }
 
 /// A kernel in a module.

@@ -70,7 +70,8 @@ impl Executable {
             }?;
         }
         for update in &self.updates {
-            writeln!(f, "  {} may update {} in place", update.output, update.input)?;
+            let verb = if update.is_of_temporary(&self.buffers) { "updates" } else { "may update" };
+            writeln!(f, "  {} {verb} {} in place", update.output, update.input)?;
         }
         if !self.prepare.is_empty() {
             self.write_block(f, "prepare", &self.prepare, "  ")?;

@@ -55,10 +55,18 @@ impl Program {
                 require!(outputs[number].replace(id).is_none(), "output {number} has two buffers");
             }
         }
-        for Update { input, output, .. } in &executable.updates {
+        let mut overwritten = BTreeSet::new();
+        for &Update { input, output, is_element_wise } in &executable.updates {
             let fits = buffers.get(input.0).zip(buffers.get(output.0)).is_some_and(|(old, new)| {
-                matches!((&old.role, &new.role), (Role::Input(_), Role::Output(_)))
-                    && old.ty.bytes() == new.ty.bytes()
+                let has_roles = match (&old.role, &new.role) {
+                    (Role::Input(_), Role::Output(_)) => true,
+                    // Those of temporaries come in the order of their steps, so they form no circle.
+                    (Role::Temporary, Role::Temporary | Role::Output(_)) => {
+                        !is_element_wise && overwritten.insert(input) && !overwritten.contains(&output)
+                    }
+                    _ => false,
+                };
+                has_roles && old.ty.bytes() == new.ty.bytes()
             });
             require!(fits, "{output} cannot update {input}");
         }

@@ -8,7 +8,7 @@ use crate::plan::Plan;
 /// How an output is computed in the memory of an input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum InPlace {
-    /// By the usual steps.
+    /// By the usual steps, once the run is known to have no bad index.
     Overwritten,
     /// By a scatter, without the copy that it starts with.
     Scattered,
@@ -34,6 +34,6 @@ pub fn decide(
         // A host's tensor may have a copy for each of its roles, and then the scatter's own is needed.
         return (tensor.location == Location::Device).then_some(InPlace::Scattered);
     }
-    // A run that fails on an index must leave the input as it was.
-    plan.memory.faults.is_empty().then_some(InPlace::Overwritten)
+    // A run that fails on an index must leave the input as it was, so every index must be checked before it changes.
+    (lifetimes[&output].first >= plan.memory.first_after_faults).then_some(InPlace::Overwritten)
 }

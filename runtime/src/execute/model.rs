@@ -203,11 +203,16 @@ impl Model {
                 }
                 _ => None,
             };
-            if in_place == Some(InPlace::Scattered) {
-                run.skip_copy(id);
+            match in_place {
+                Some(InPlace::Scattered) => run.skip_copy(id),
+                Some(InPlace::Overwritten) => run.check_faults_early(),
+                None => {}
             }
             // SAFETY: the caller's promise. No step loads an element of an input once it has been overwritten.
             unsafe { run.place(id, need, tensor, if in_place.is_some() { &[] } else { inputs })? };
+        }
+        for (temporary, result) in &plan.memory.updated {
+            run.addresses[temporary.0] = run.addresses[result.0];
         }
         let result = work(&mut run)?;
         let (usage, placed) = run.finish()?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
-use wavefuse_ir::program::{BufferId, Role};
+use wavefuse_ir::program::{BufferId, Executable, Role};
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{Tensor, TensorView};
 
@@ -61,7 +61,8 @@ impl Model {
             let launch_plainly =
                 |run: &mut Run<'_>| run.plan.steps.iter().try_for_each(|step| run.launch(step));
             launch_plainly(run)?;
-            for update in self.executable().updates.iter().filter(|update| !update.is_element_wise) {
+            let Executable { updates, buffers, .. } = self.executable();
+            for update in updates.iter().filter(|it| !it.is_element_wise && !it.is_of_temporary(buffers)) {
                 run.skip_copy(update.output);
             }
             let time = time_replay(run, duration)?;
@@ -102,6 +103,7 @@ impl Model {
     /// Runs once, and copies each buffer that was computed before another takes its memory, in that order.
     pub fn snapshots(&self, inputs: &[TensorView<'_>]) -> Result<Vec<Snapshot>> {
         let buffers = &self.executable().buffers;
+        let is_output = |id: BufferId| matches!(buffers[id.0].role, Role::Output(_));
         let (outputs, mut snapshots) = self.execute(inputs, |run| {
             let (plan, mut snapshots) = (run.plan, Vec::new());
             for &buffer in plan.memory.lifetimes.keys().filter(|id| buffers[id.0].role == Role::Prepared) {
@@ -113,16 +115,18 @@ impl Model {
                     .iter()
                     .for_each(|id| writers[id.0].push((number, step.name.clone())));
             }
+            // What lies in an output's memory can only be read at the end, when a scatter has updated it.
+            let is_kept = |id: &&BufferId| {
+                let is_in_output = plan.memory.updated.get(id).is_some_and(|&result| is_output(result));
+                plan.memory.lifetimes.contains_key(id) && !is_in_output
+            };
             for (number, step) in plan.steps.iter().enumerate() {
                 // SAFETY: `execute` has placed every buffer.
                 unsafe { run.launch(step)? };
-                for &buffer in
-                    step.buffers[step.reads..].iter().filter(|id| plan.memory.lifetimes.contains_key(id))
-                {
+                for &buffer in step.buffers[step.reads..].iter().filter(is_kept) {
                     if writers[buffer.0].last().is_some_and(|&(last, _)| last == number) {
                         let writers = std::mem::take(&mut writers[buffer.0]);
-                        let is_output = matches!(buffers[buffer.0].role, Role::Output(_));
-                        let bytes = if is_output { Vec::new() } else { read(run, buffer)? };
+                        let bytes = if is_output(buffer) { Vec::new() } else { read(run, buffer)? };
                         snapshots.push(Snapshot { buffer, writers, bytes });
                     }
                 }

@@ -4,6 +4,7 @@
 //! launches plainly, which also lets libraries set themselves up; the second makes the graph. Where there
 //! can be none, it makes a list of the launches, so that later runs have only the driver to call.
 
+use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use super::run::queue_step;
@@ -35,6 +36,8 @@ pub struct Launches<'a> {
     pub plan: &'a Arc<Plan>,
     pub addresses: &'a [u64],
     pub arena: u64,
+    /// The numbers of the steps, which are all of the plan's unless the run waits halfway.
+    pub part: Range<usize>,
     /// The steps that are left out, in order.
     pub skipped: &'a [usize],
 }
@@ -52,6 +55,7 @@ struct Replay {
     plan: Arc<Plan>,
     addresses: Vec<u64>,
     arena: u64,
+    part: Range<usize>,
     skipped: Vec<usize>,
     state: State,
 }
@@ -62,7 +66,7 @@ pub struct Replays(Vec<Replay>);
 
 impl Launches<'_> {
     fn steps(&self) -> impl Iterator<Item = &PlannedStep> {
-        let steps = self.plan.steps.iter().enumerate();
+        let steps = self.part.clone().zip(&self.plan.steps[self.part.clone()]);
         steps.filter(|(number, _)| self.skipped.binary_search(number).is_err()).map(|(_, step)| step)
     }
 
@@ -107,11 +111,12 @@ impl Replays {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         let plainly = || unsafe { launches.queue(device, stream) };
-        let Launches { plan, addresses, arena, skipped } = launches;
+        let Launches { plan, addresses, arena, ref part, skipped } = launches;
         let uses_graphs = uses_graphs(device)?;
         let is_same = |it: &Replay| {
             Arc::ptr_eq(&it.plan, plan)
-                && (it.arena, &it.addresses[..], &it.skipped[..]) == (arena, addresses, skipped)
+                && (it.arena, &it.addresses[..], &it.part, &it.skipped[..])
+                    == (arena, addresses, part, skipped)
         };
         let Some(position) = self.0.iter().rposition(is_same) else {
             // At other sizes a library may reallocate scratch memory of its own. A graph that calls it would
@@ -121,12 +126,12 @@ impl Replays {
                 Arc::ptr_eq(&it.plan, plan) || !(calls_library(plan) && calls_library(&it.plan))
             });
             // A graph of one launch saves nothing.
-            if plan.steps.len() - skipped.len() < 2 {
+            if launches.steps().count() < 2 {
                 return plainly();
             }
             self.0.drain(..self.0.len().saturating_sub(REMEMBERED - 1));
             let (plan, addresses, skipped) = (plan.clone(), addresses.into(), skipped.into());
-            self.0.push(Replay { plan, addresses, arena, skipped, state: State::Seen });
+            self.0.push(Replay { plan, addresses, arena, part: part.clone(), skipped, state: State::Seen });
             return plainly();
         };
         self.0[position..].rotate_left(1);

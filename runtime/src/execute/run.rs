@@ -69,6 +69,8 @@ pub struct Run<'a> {
     /// Each output that is not computed in place, and where it is computed.
     deliveries: Vec<(RawTensor, u64)>,
     overwrites_inputs: bool,
+    /// Whether the steps that can raise no flag wait until those before them are known to have raised none.
+    checks_faults_early: bool,
     /// The steps that would copy an input onto itself, in order.
     pub skipped: Vec<usize>,
     flags: Vec<u8>,
@@ -102,6 +104,7 @@ impl<'a> Run<'a> {
             aliases: Vec::new(),
             deliveries: Vec::new(),
             overwrites_inputs: false,
+            checks_faults_early: false,
             skipped: Vec::new(),
             flags: vec![0; plan.memory.faults.len() * FLAG_STRIDE],
             usage: Usage::default(),
@@ -229,10 +232,29 @@ impl<'a> Run<'a> {
     /// # Safety
     /// Every buffer of the plan must have its memory until the run ends.
     pub unsafe fn launch_all(&mut self) -> Result<()> {
+        let rest = if self.checks_faults_early { self.plan.memory.first_after_faults } else { 0 };
+        // SAFETY: the caller's promise. The run before this one has waited, and so does the check of the flags.
+        unsafe {
+            if rest > 0 {
+                self.launch_part(0..rest)?;
+                self.await_flags()?;
+            }
+            self.launch_part(rest..self.plan.steps.len())
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch_all`] and [`Replays::queue`].
+    unsafe fn launch_part(&mut self, part: Range<usize>) -> Result<()> {
         let Self { plan, ref addresses, arena, ref skipped, .. } = *self;
         let Workspace { replays, stream, .. } = self.workspace;
-        // SAFETY: the caller's promise. The run before this one has waited.
-        unsafe { replays.queue(self.device, stream, Launches { plan, addresses, arena, skipped }) }
+        // SAFETY: the caller's promise.
+        unsafe { replays.queue(self.device, stream, Launches { plan, addresses, arena, part, skipped }) }
+    }
+
+    /// For a run whose later steps overwrite an input, which a run that fails must leave as it was.
+    pub fn check_faults_early(&mut self) {
+        self.checks_faults_early = true;
     }
 
     /// Leaves out the copy with which an [`Update`](wavefuse_ir::program::Update) of this output starts.
@@ -246,25 +268,40 @@ impl<'a> Run<'a> {
         unsafe { self.device.settle(self.stream()) }
     }
 
+    /// Starts to copy the flags to the host. They are there once the staging has finished.
+    fn download_flags(&mut self) -> Result<()> {
+        let Workspace { staging, stream, .. } = self.workspace;
+        let start = self.flags.as_mut_ptr().expose_provenance();
+        // SAFETY: both ends have this size, and live until a wait of this run's, if only the one in `drop`.
+        unsafe { staging.download(self.device, stream, start..start + self.flags.len(), self.arena) }
+    }
+
+    fn check_flags(&self) -> Result<()> {
+        let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.memory.faults);
+        let raised = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0));
+        raised.map_or(Ok(()), |(_, message)| Err(RuntimeError::Fault(message.clone())))
+    }
+
+    /// Waits for the steps so far, and fails if one has set a flag.
+    fn await_flags(&mut self) -> Result<()> {
+        self.download_flags()?;
+        let Workspace { staging, stream, .. } = self.workspace;
+        // SAFETY: the stream is this device's, and the ends of all its copies outlive the run.
+        unsafe { staging.finish(self.device, stream)? };
+        self.check_flags()
+    }
+
     /// Waits for the outputs, and fails if a kernel has set a flag.
     pub fn finish(mut self) -> Result<(Usage, Vec<Placed>)> {
+        if !self.flags.is_empty() && !self.checks_faults_early {
+            // A run that fails leaves its inputs as they were.
+            if self.overwrites_inputs { self.await_flags()? } else { self.download_flags()? }
+        }
         let (device, Workspace { staging, small_tensors, stream, memory, .. }) =
             (self.device, &mut *self.workspace);
-        let start = self.flags.as_mut_ptr().expose_provenance();
-        let check_flags = || {
-            let mut flags = self.flags.chunks(FLAG_STRIDE).zip(&self.plan.memory.faults);
-            let raised = flags.find(|(flag, _)| flag.iter().any(|&byte| byte != 0));
-            raised.map_or(Ok(()), |(_, message)| Err(RuntimeError::Fault(message.clone())))
-        };
+        let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
         // SAFETY: both ends of each copy have its size, and live until a wait here or the one in `drop`.
         unsafe {
-            if !self.flags.is_empty() {
-                staging.download(device, stream, start..start + self.flags.len(), self.arena)?;
-                // A run that fails leaves its inputs as they were.
-                if self.overwrites_inputs {
-                    staging.finish(device, stream).and_then(|()| check_flags())?;
-                }
-            }
             for (RawTensor { location, bytes, .. }, from) in self.deliveries.drain(..) {
                 match location {
                     Location::Host => staging.download(device, stream, bytes, from)?,
@@ -275,8 +312,7 @@ impl<'a> Run<'a> {
             small_tensors.deliver();
         }
         self.is_finished = true;
-        check_flags()?;
-        let device_bytes = memory.values().map(|(_, bytes)| bytes).sum();
+        self.check_flags()?;
         let (launches, arena_bytes) =
             ((self.plan.steps.len() - self.skipped.len()) as u64, self.plan.memory.arena_bytes);
         Ok((Usage { launches, device_bytes, arena_bytes, ..self.usage }, std::mem::take(&mut self.placed)))

@@ -26,7 +26,11 @@ pub struct BufferPlan {
     pub lifetimes: BTreeMap<BufferId, Lifetime>,
     /// The message of each flag, in the order in which they lie.
     pub faults: Vec<String>,
-    /// Where flags and temporaries lie in the arena.
+    /// The number of the first step from which on none can raise a flag.
+    pub first_after_faults: usize,
+    /// Each temporary that scatters update in place, and the last of their results, whose memory it has.
+    pub updated: BTreeMap<BufferId, BufferId>,
+    /// Where flags and other temporaries lie in the arena.
     pub offsets: Vec<(BufferId, u64)>,
     /// Where the workspace of each step that has one lies in the arena, by the step's number.
     pub workspace_offsets: BTreeMap<usize, u64>,
@@ -62,14 +66,17 @@ impl BufferPlan {
             }
         }
 
+        plan.join_updated(executable);
+
         let (mut temporaries, mut packed) = (Vec::new(), Vec::new());
         for (&id, &lifetime) in &plan.lifetimes {
             match &executable.buffers[id.0].role {
                 Role::Fault(message) => {
                     plan.offsets.push((id, (plan.faults.len() * FLAG_STRIDE) as u64));
                     plan.faults.push(message.clone());
+                    plan.first_after_faults = plan.first_after_faults.max(lifetime.last + 1);
                 }
-                Role::Temporary => {
+                Role::Temporary if !plan.updated.contains_key(&id) => {
                     temporaries.push(id);
                     packed.push(lifetime);
                 }
@@ -87,5 +94,18 @@ impl BufferPlan {
         plan.workspace_offsets.extend(workspaces.iter().map(|workspace| workspace.first).zip(offsets));
         plan.arena_bytes = start + bytes;
         Ok(plan)
+    }
+
+    /// Lets the result of each chain of scatters live from the start of the temporary that the first one updates.
+    fn join_updated(&mut self, Executable { updates, buffers, .. }: &Executable) {
+        for update in updates.iter().rev().filter(|update| update.is_of_temporary(buffers)) {
+            let last = *self.updated.get(&update.output).unwrap_or(&update.output);
+            self.updated.insert(update.input, last);
+            if let Some(&old) = self.lifetimes.get(&update.input) {
+                // A scatter of no updates has no step, so none may name its result.
+                let new = self.lifetimes.entry(last).or_insert(old);
+                (new.first, new.last) = (new.first.min(old.first), new.last.max(old.last));
+            }
+        }
     }
 }

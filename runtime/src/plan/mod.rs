@@ -195,7 +195,7 @@ impl Chosen {
 impl Plan {
     pub fn new(code: &LoadedCode, steps: &[Step], bindings: &Bindings, choose: &Choose<'_>) -> Result<Self> {
         let mut chosen = Chosen::default();
-        let steps = queued(steps, bindings, |routed| {
+        let steps = queued(&code.executable, steps, bindings, |routed| {
             let site = Site { code, routed, bindings };
             let candidate = choose(&site)?;
             chosen.add(&site, &candidate);

@@ -1,5 +1,7 @@
 //! What the sizes of a run decide, with no device: which steps are queued, and how large each buffer is.
 
+use std::collections::BTreeSet;
+
 use wavefuse_ir::program::{Buffer, Executable, Launch, MalformedProgram, Route, Routed, Step};
 use wavefuse_ir::{Bindings, Expr, Target};
 
@@ -34,6 +36,7 @@ pub(crate) fn taken<'a>(steps: &'a [Step], bindings: &Bindings) -> Vec<&'a Step>
 
 /// The launches and library calls that are queued, in order, when each routed step takes the route that `route_of` gives.
 pub(super) fn queued<'a>(
+    executable: &Executable,
     steps: &'a [Step],
     bindings: &Bindings,
     mut route_of: impl FnMut(&'a Routed) -> Result<&'a Route>,
@@ -45,7 +48,20 @@ pub(super) fn queued<'a>(
             _ => queued.push(step),
         }
     }
+    drop_needless_copies(executable, bindings, &mut queued);
     Ok(queued)
+}
+
+/// A scatter that updates a temporary works in that one's memory, so the copy that it starts with is left out.
+fn drop_needless_copies(executable: &Executable, bindings: &Bindings, queued: &mut Vec<&Step>) {
+    let Executable { updates, buffers, .. } = executable;
+    let outputs = updates.iter().filter(|update| update.is_of_temporary(buffers)).map(|update| update.output);
+    // The copy of an empty tensor is gone already.
+    let mut copied = BTreeSet::from_iter(outputs.filter(|id| buffer_bytes(&buffers[id.0], bindings) > 0));
+    queued.retain(|step| match step {
+        Step::Launch(launch) => !launch.writes.first().is_some_and(|output| copied.remove(output)),
+        _ => true,
+    });
 }
 
 /// The kernels that those of the steps run which are launches.
@@ -66,7 +82,7 @@ pub fn on_largest_chip(executable: &Executable, sizes: &Bindings) -> Bindings {
 
 /// The launches of a run in which each routed step takes its default route. `bindings` has every symbol.
 pub fn default_launches<'a>(executable: &'a Executable, bindings: &Bindings) -> Result<Vec<&'a Launch>> {
-    let steps = queued(&executable.steps, bindings, |routed| {
+    let steps = queued(executable, &executable.steps, bindings, |routed| {
         routed.own_routes(bindings).into_iter().next().ok_or_else(|| no_route(executable))
     })?;
     let launches = steps.into_iter().filter_map(|step| match step {
