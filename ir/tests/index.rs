@@ -53,8 +53,18 @@ fn extent() -> impl Strategy<Value = Expr> {
     prop_oneof![3 => (1..13_i64).prop_map(Expr::from), 1 => prop::sample::select(symbolic)]
 }
 
+/// Each is 1 or more where `n` is at least 3 and `m` at least 5.
+fn shrunk_extents() -> [Expr; 4] {
+    let (n, m) = (Expr::symbol("n"), Expr::symbol("m"));
+    [&n - 2, (&m - 4) * (&n - 1), (&n + 1) / 2 - 1, m / 4 * 4 - 1]
+}
+
 fn tree() -> impl Strategy<Value = Tree> {
-    let extents = [Expr::from(4), 12.into(), Expr::symbol("n"), Expr::symbol("m") * 2];
+    tree_over([Expr::from(4), 12.into(), Expr::symbol("n"), Expr::symbol("m") * 2], || extent().boxed())
+}
+
+/// The variables have these `extents`, and `extent` gives the factors and divisors.
+fn tree_over(extents: [Expr; 4], extent: fn() -> BoxedStrategy<Expr>) -> impl Strategy<Value = Tree> {
     let leaf = prop_oneof![3 => prop::sample::select(axes(&extents)), 1 => (-9..9_i64).prop_map(Expr::from), 1 => extent()];
     let binary = |(operator, a, b)| Tree::Binary(operator, Box::new(a), Box::new(b));
     leaf.prop_map(Tree::Leaf).prop_recursive(5, 24, 2, move |inner| {
@@ -71,17 +81,43 @@ fn point() -> impl Strategy<Value = Point> {
         .prop_map(|(symbols, seeds)| Point { symbols, seeds })
 }
 
+fn check(tree: &Tree, bound: &Expr, point: &Point) -> Result<(), TestCaseError> {
+    let (expr, value) = tree.build(point);
+    prop_assert_eq!(point.value(&expr), value, "{}", expr);
+    prop_assert_eq!(point.value(&expr.at(&[])), value, "{} rebuilt", expr);
+    prop_assert!((expr.low()..=expr.high()).contains(&value), "{}", expr);
+    prop_assert!(!expr.is_non_negative() || value >= 0, "{}", expr);
+    prop_assert!(!expr.is_below(bound) || value < point.value(bound), "{} < {}", expr, bound);
+    Ok(())
+}
+
 proptest! {
     #![proptest_config(Config { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn normalising_keeps_values_and_proofs_are_true(tree in tree(), bound in extent(), point in point()) {
-        let (expr, value) = tree.build(&point);
-        prop_assert_eq!(point.value(&expr), value, "{}", expr);
-        prop_assert_eq!(point.value(&expr.at(&[])), value, "{} rebuilt", expr);
-        prop_assert!((expr.low()..=expr.high()).contains(&value), "{}", expr);
-        prop_assert!(!expr.is_non_negative() || value >= 0, "{}", expr);
-        prop_assert!(!expr.is_below(&bound) || value < point.value(&bound), "{} < {}", expr, bound);
+        check(&tree, &bound, &point)?;
+    }
+
+    #[test]
+    fn proofs_are_true_where_extents_have_shrunk(
+        tree in tree_over(shrunk_extents(), || prop_oneof![extent(), prop::sample::select(shrunk_extents().to_vec())].boxed()),
+        bound in prop::sample::select(shrunk_extents().to_vec()),
+        point in point(),
+    ) {
+        let [n, m] = point.symbols;
+        check(&tree, &bound, &Point { symbols: [n + 2, m + 4], ..point })?;
+    }
+}
+
+#[test]
+fn unflattening_undoes_flattening_where_extents_have_shrunk() {
+    let [shorter, product, pooled, aligned] = shrunk_extents();
+    for [rows, columns] in [[shorter, Expr::symbol("m") - 4], [3.into(), product], [pooled, aligned]] {
+        let shape = [Expr::symbol("batch"), rows, columns, 8.into()];
+        assert_eq!(unflatten(&flatten(&axes(&shape), &shape), &shape), axes(&shape));
+        let of_image = flatten(&axes(&shape), &shape) / element_count(&shape[1..]);
+        assert_eq!(of_image, axes(&shape)[0]);
     }
 }
 

@@ -72,7 +72,7 @@ macro_rules! suites {
                 movement: views pad_and_concat gathers_by_totals remainders_of_sizes scatters indices_out_of_range outputs_and_weights;
                 plain_views: chains_of_views;
                 equal_layers: reordered_operands;
-                free_sizes: sizes_past_32_bits vectors_in_two_rows;
+                free_sizes: sizes_past_32_bits vectors_in_two_rows shrunk_extents;
                 layers: convolutions chained_convolutions pools_and_resizing;
                 layouts: copied_operands layers_between_convolutions group_norm_with_channels_last;
                 order: scans scan_sizes sorts sort_sizes sorts_on_chip long_sorts sorted_values_alone first_few_in_order selections sliced_sorts;

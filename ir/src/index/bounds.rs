@@ -1,5 +1,8 @@
 //! What can be proved of an expression's value. "No" always means "not proved".
 
+use std::cmp::Reverse;
+
+use super::divide::split;
 use super::{Atom, Expr, MAX_EXTENT, Monomial};
 
 type Interval = (i64, i64);
@@ -54,7 +57,44 @@ impl Expr {
 
     /// Whether the value is proved to be 0 or more.
     pub fn is_non_negative(&self) -> bool {
-        self.low() >= 0 || (self.high() >= 0 && self.has_variables() && self.extreme(false).low() >= 0)
+        if self.low() >= 0 || self.high() < 0 || !self.has_variables() {
+            return self.low() >= 0;
+        }
+        let is_proved = |expr: &Expr| expr.extreme(false).low() >= 0;
+        is_proved(self) || self.with_named_extents().is_some_and(|named| is_proved(&named))
+    }
+
+    /// The same value, with a new symbol for each extent of a variable that may seem negative, if there is one.
+    ///
+    /// An unpadded window or a slice leaves an extent such as `w - 2`, and the terms of the offset `i * w - 2 * i + k`
+    /// do not show its sign. But if `k` lies below `w - 2`, that is `e + 1` for some `e` that is not negative. The
+    /// offset is then `i * e + i + k`.
+    fn with_named_extents(&self) -> Option<Expr> {
+        let mut extents = Vec::new();
+        self.any_leaf(&mut |leaf| {
+            if let Atom::Variable(_, extent) = leaf
+                && extent.low() < 0
+            {
+                extents.push(extent.clone());
+            }
+            false
+        });
+        // A product goes before its factors, which would take it apart.
+        extents.sort_by_key(|extent| (Reverse(extent.size()), extent.clone()));
+        extents.dedup();
+        // Proofs nest, so a name must stand for one value in all of them.
+        let names = Vec::from_iter(extents.iter().map(|extent| Expr::symbol(format!("<{extent} - 1>")) + 1));
+        let named = |expr: &Expr| {
+            extents.iter().zip(&names).fold(expr.clone(), |expr, (extent, name)| {
+                let (multiple, rest) = split(&expr, extent);
+                multiple * name + rest
+            })
+        };
+        let with_named_extent = |leaf: &Atom| match leaf {
+            Atom::Variable(id, extent) => Some(Expr::variable(*id, named(extent))),
+            _ => None,
+        };
+        (!extents.is_empty()).then(|| named(&self.substitute(&with_named_extent)))
     }
 
     /// Whether the value is proved not to exceed `other`.

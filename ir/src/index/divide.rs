@@ -75,7 +75,7 @@ fn has_digits(expr: &Expr) -> bool {
 }
 
 /// `(whole, rest)` such that the dividend is `whole * divisor + rest`.
-fn split(dividend: &Expr, divisor: &Expr) -> (Expr, Expr) {
+pub(super) fn split(dividend: &Expr, divisor: &Expr) -> (Expr, Expr) {
     let leading =
         divisor.terms().iter().max_by_key(|term| term.atoms.len()).expect("the divisor is not zero");
     let whole = |term: &Monomial| match divisor.as_constant() {

@@ -53,6 +53,20 @@ pub fn vectors_in_two_rows(on: &Rig) {
     }
 }
 
+/// Slices and unpadded windows leave extents such as `w - 2`, which may also be 0 or 1.
+pub fn shrunk_extents(on: &Rig) {
+    for body in [
+        "x[.., 2.., 1..-1] - x[.., ..-2, 2..] * x[.., 1..-1, ..-2]",
+        "x[.., 1.., 2..].permute(1, 2, 0)",
+        "pad(x[.., 2.., 2..], 1).mT",
+        "sum(x[.., 2.., 2..].reshape(12, (h - 2) * (w - 2)), 1)",
+    ] {
+        on.case("x: f32[12, h, w]", body)
+            .symbolic([[2, 2], [3, 2], [3, 3], [4, 9], [75, 80], [79, 77]])
+            .check();
+    }
+}
+
 /// With symbolic sizes, a copy that takes positions apart executes less than twice the instructions.
 #[cfg(all(feature = "emulator", feature = "llvm"))]
 pub fn instructions_of_copies(on: &Rig) {
