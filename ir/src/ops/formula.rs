@@ -46,11 +46,20 @@ impl Builder {
         operands: [NodeId; N],
         formula: impl for<'a> FnOnce([Tracer<'a>; N]) -> Tracer<'a>,
     ) -> Built {
+        self.formulas(operands, |tracers| [formula(tracers)]).map(|[id]| id)
+    }
+
+    /// As [`Self::formula`], with several results.
+    pub fn formulas<const N: usize, const M: usize>(
+        &mut self,
+        operands: [NodeId; N],
+        formula: impl for<'a> FnOnce([Tracer<'a>; N]) -> [Tracer<'a>; M],
+    ) -> Result<[NodeId; M], GraphError> {
         let draft = RefCell::new(Draft { builder: std::mem::take(self), error: None });
-        let id = formula(operands.map(|id| Tracer { draft: &draft, id })).id;
+        let ids = formula(operands.map(|id| Tracer { draft: &draft, id })).map(|tracer| tracer.id);
         let Draft { builder, error } = draft.into_inner();
         *self = builder;
-        error.map_or(Ok(id), Err)
+        error.map_or(Ok(ids), Err)
     }
 
     /// As [`Self::formula`] for floats of one type: it works in f32 at least, and rounds at its end.

@@ -85,12 +85,8 @@ impl Statistics {
         let sum = unviewed(builder, total);
         let scale = builder.add(Node { op: scale, ty: builder.ty(sum).clone() })?;
         let mean = builder.map(op, &[sum, scale])?;
-        let exact = |builder: &mut Builder, part: usize| {
-            builder.formula([self.x, mean], |[x, mean]| {
-                <[_; 2]>::from(mean.exact_for_constant_rows(x, &axes))[part]
-            })
-        };
-        let (value, is_constant) = (exact(builder, 0)?, exact(builder, 1)?);
+        let [value, is_constant] =
+            builder.formulas([self.x, mean], |[x, mean]| mean.exact_for_constant_rows(x, &axes).into())?;
         self.mean = Some(Mean { value, axes, is_constant });
         viewed_like(builder, value, total)
     }
