@@ -245,6 +245,14 @@ fn flops_of_one_width(fused: &Fused, turn: Turn) -> Expr {
             }
             Formula::Reduce(..) => (mask(&[BATCH, ROW, DEPTH]), 1),
             Formula::Line(_) if matches!(fused.domain, Domain::Scan(_)) => (entry.variables, 1),
+            // The terms of a repair are seldom evaluated.
+            _ if fused.domain == Domain::Contract
+                && entry.uses(ROW)
+                && entry.uses(COLUMN)
+                && entry.uses(DEPTH) =>
+            {
+                continue;
+            }
             Formula::MultiplyAdd(_) => (entry.variables, 2),
             Formula::Map(MapOp::Cast(_), _) => continue,
             Formula::Map(op, _) => (entry.variables, if op == MapOp::Fma { 2 } else { 1 }),

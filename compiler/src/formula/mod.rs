@@ -10,6 +10,7 @@ pub mod patch;
 pub mod permuted;
 mod precision;
 mod queries;
+pub mod repair;
 mod runs;
 pub mod sharing;
 mod siblings;
@@ -88,6 +89,11 @@ pub enum Formula {
         left: FormulaId,
         right: FormulaId,
     },
+    /// The contraction `sum`, or where that is NaN, the total of `term` over the depth: its [`repair`].
+    Repaired {
+        sum: FormulaId,
+        term: FormulaId,
+    },
 }
 
 /// A formula and what is known of it.
@@ -160,6 +166,9 @@ pub struct Fused {
     pub entries: Vec<Entry>,
     pub reads: Vec<TensorType>,
     pub writes: Vec<Write>,
+    /// A GEMM's outputs have only the points at which none of these margins is negative. Elsewhere its epilogue must
+    /// not be evaluated.
+    pub crop: Vec<Expr>,
     /// The message of each way in which it can fail.
     pub faults: Vec<String>,
     /// Where a schedule may round at other places than the formulas do.
@@ -181,6 +190,7 @@ impl Formula {
             }
             Formula::Gather { index, source, .. } => vec![*index, *source],
             Formula::Contract { left, right } => vec![*left, *right],
+            Formula::Repaired { sum, term } => vec![*sum, *term],
         }
     }
 
@@ -195,6 +205,7 @@ impl Formula {
             | Formula::Line(source) => vec![source],
             Formula::Gather { index, source, .. } => vec![index, source],
             Formula::Contract { left, right } => vec![left, right],
+            Formula::Repaired { sum, term } => vec![sum, term],
         }
     }
 
@@ -205,6 +216,7 @@ impl Formula {
             Formula::Index(expr) | Formula::Load { offset: expr, .. } => std::slice::from_ref(expr),
             Formula::Padded { margins, .. } => margins,
             Formula::Gather { variable, .. } => return variables & !(1 << variable),
+            Formula::Repaired { sum, .. } => return entries[*sum].variables,
             _ => &[],
         };
         for expr in expressions {
@@ -247,8 +259,14 @@ impl Fused {
         let in_reads = fused.reads.iter_mut().flat_map(|ty| &mut ty.shape);
         let in_writes =
             fused.writes.iter_mut().flat_map(|write| write.ty.shape.iter_mut().chain([&mut write.offset]));
-        for expr in
-            fused.extents.iter_mut().chain(in_domain).chain(in_formulas).chain(in_reads).chain(in_writes)
+        for expr in fused
+            .extents
+            .iter_mut()
+            .chain(&mut fused.crop)
+            .chain(in_domain)
+            .chain(in_formulas)
+            .chain(in_reads)
+            .chain(in_writes)
         {
             *expr = expr.with_symbols(values);
         }

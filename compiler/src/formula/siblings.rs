@@ -15,7 +15,9 @@ impl Fused {
 
     /// Whether an output is this domain's to write, and not that of a sibling of another width.
     pub fn owns(&self, write: &Write) -> bool {
-        write.ty.elements() == &self.extents[BATCH] * &self.extents[ROW] * &self.extents[COLUMN]
+        // A GEMM that is cropped has no siblings.
+        !self.crop.is_empty()
+            || write.ty.elements() == &self.extents[BATCH] * &self.extents[ROW] * &self.extents[COLUMN]
     }
 
     /// The group as its GEMMs of each width see it. Buffers and formulas keep their numbers, but the

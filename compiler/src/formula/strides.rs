@@ -169,6 +169,9 @@ impl Fused {
         for write in &mut fused.writes {
             write.offset = write.offset.at(point);
         }
+        for margin in &mut fused.crop {
+            *margin = margin.at(point);
+        }
         fused
     }
 }

@@ -49,11 +49,15 @@ impl fmt::Display for Fused {
                 Formula::ColumnTotal(op, _) => format!("column_{op} {operands}"),
                 Formula::Line(_) => format!("{:?} {operands}", self.domain).to_lowercase(),
                 Formula::Contract { .. } => format!("contract {operands}"),
+                Formula::Repaired { sum, term } => format!("e{sum} unless NaN, else the sum of e{term}"),
             };
             writeln!(f, "  e{id}: {} = {text}", entry.dtype)?;
         }
         for (number, write) in self.writes.iter().enumerate() {
             writeln!(f, "  write{number}[{}] = e{}", write.offset, write.value)?;
+        }
+        if !self.crop.is_empty() {
+            writeln!(f, "  written if {:?} >= 0", self.crop)?;
         }
         if let Domain::Scatter { index, update, offset, combine, .. } = &self.domain {
             let combine = combine.map(|op| format!("{op} with ")).unwrap_or_default();

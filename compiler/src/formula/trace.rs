@@ -3,6 +3,7 @@
 use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
+use super::permuted::Permuted;
 use super::visit::{MAX_INSTRUCTIONS, Tracer, pick};
 use super::visit_reduce::is_tiny;
 use super::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Write};
@@ -249,15 +250,23 @@ impl Tracer<'_> {
     /// Traces each output from the first place, given as shape, index and position, that has its size.
     pub fn write_outputs(mut self, places: &[(&Vec<Expr>, &Vec<Expr>, Expr)]) -> Result<Traced, Refusal> {
         for &output in self.region.outputs {
-            let elements = self.node(output).ty.elements();
-            let (shape, index, position) =
-                places.iter().find(|place| element_count(place.0) == elements).ok_or(Refusal::OutputSizes)?;
-            match (self.permuted_index(output), &self.node(output).ty.shape) {
-                (Some(index), own) => {
-                    self.write_output(output, (own, &index, &flatten(&index, own)), false)?
-                }
-                (None, _) => self.write_output(output, (shape, index, position), false)?,
+            let (ty, permuted) = (&self.node(output).ty, self.permuted_index(output));
+            let crop = permuted.as_ref().map_or_else(Vec::new, |permuted| permuted.crop.clone());
+            if (!crop.is_empty() && places.len() > 1)
+                || (!self.fused.writes.is_empty() && crop != self.fused.crop)
+            {
+                return Err(Refusal::OutputSizes);
             }
+            self.fused.crop = crop;
+            if let Some(Permuted { index, .. }) = permuted {
+                self.write_output(output, (&ty.shape, &index, &flatten(&index, &ty.shape)), false)?;
+                continue;
+            }
+            let (shape, index, position) = places
+                .iter()
+                .find(|place| element_count(place.0) == ty.elements())
+                .ok_or(Refusal::OutputSizes)?;
+            self.write_output(output, (shape, index, position), false)?;
         }
         let mut roots = self.fused.roots();
         roots.extend(self.fused.operands_of_contractions());

@@ -53,6 +53,7 @@ impl<'a> Tracer<'a> {
             entries: vec![],
             reads: vec![],
             writes: vec![],
+            crop: vec![],
             faults: vec![],
             permissions: region.permissions,
             index_width: Default::default(),
@@ -77,7 +78,11 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn require_small(&self, is_small: bool) -> Result<(), Refusal> {
-        if is_small || self.region.members.len() <= 1 { Ok(()) } else { Err(Refusal::TooLarge) }
+        if is_small || self.region.members.len() <= 1 || self.is_one_repair() {
+            Ok(())
+        } else {
+            Err(Refusal::TooLarge)
+        }
     }
 
     pub fn fault(&mut self, operator: &str, extent: &Expr) -> usize {
@@ -127,7 +132,10 @@ impl<'a> Tracer<'a> {
             }
             Op::Fill(value) => Formula::Constant(*value),
             Op::Iota(value) => Formula::Index(value.at(index)),
-            Op::Map(op, operands) => self.visit_map(*op, operands, index)?,
+            Op::Map(op, operands) => match self.visit_repair(id, index)? {
+                Some(repaired) => repaired,
+                None => self.visit_map(*op, operands, index)?,
+            },
             Op::View { source, index: mapping, fill } => {
                 let inner: Vec<Expr> = mapping.iter().map(|at| at.at(index)).collect();
                 self.require_small(inner.iter().map(Expr::size).sum::<usize>() <= 4 * MAX_INDEX_SIZE)?;
@@ -171,7 +179,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Visits a node that only some lanes evaluate, so that it cannot be the work of a whole workgroup.
-    fn visit_conditionally(&mut self, id: NodeId, index: &[Expr]) -> Result<FormulaId, Refusal> {
+    pub(super) fn visit_conditionally(&mut self, id: NodeId, index: &[Expr]) -> Result<FormulaId, Refusal> {
         let formula = self.visit(id, index)?;
         match self.fused.domain {
             _ if self.fused.entries[formula].level == 0 => Ok(formula),

@@ -7,7 +7,7 @@ use super::{Entry, Formula, FormulaId, Fused};
 impl Fused {
     /// Calls `visit` for each formula that is evaluated on the way to `roots`, as often as code is written
     /// for it: what stands inside a padded view or a gather is written again there. It does not enter a
-    /// contraction, and stops early when `visit` gives false.
+    /// contraction or its repair, and stops early when `visit` gives false.
     pub fn walk(&self, roots: &[FormulaId], visit: &mut impl FnMut(&Entry) -> bool) -> bool {
         let mut is_seen = vec![false; self.entries.len()];
         let mut pending = roots.to_vec();
@@ -24,6 +24,10 @@ impl Fused {
                         self.walk(&[source], visit)
                     }
                     Formula::Contract { .. } => true,
+                    Formula::Repaired { sum, .. } => {
+                        pending.push(sum);
+                        true
+                    }
                     _ => {
                         pending.extend(entry.formula.operands());
                         true
@@ -63,7 +67,7 @@ impl Entry {
             Formula::Map(Exp | Expm1 | Log | Log1p | Atan | Tanh | Erf, _) => 15 * slowdown,
             Formula::Map(Div | Sqrt | Rsqrt, _) => 8 * slowdown,
             Formula::Gather { .. } | Formula::Line(_) => 6,
-            Formula::Load { .. } | Formula::Padded { .. } => 2,
+            Formula::Load { .. } | Formula::Padded { .. } | Formula::Repaired { .. } => 2,
             Formula::Index(_) | Formula::Map(..) | Formula::MultiplyAdd(_) => 1,
             Formula::Reduce(..) | Formula::ColumnTotal(..) => 1,
         }

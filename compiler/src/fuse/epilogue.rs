@@ -10,25 +10,46 @@ use wavefuse_ir::{NodeId, Op};
 use super::Fuser;
 use super::roles::Role;
 use crate::formula::Domain;
+use crate::formula::repair::Repair;
 
 /// Bounds the search from each GEMM. It leaves room for a batch norm and a written-out activation.
 const MAX_NODES: usize = 32;
 
 impl Fuser<'_> {
+    /// Joins each GEMM with its repair. That is no choice, as the repair's terms are far too many to store.
+    pub(super) fn merge_repairs(&mut self) {
+        for (id, _) in self.graph.nodes() {
+            if let Some(repair) = self.repair(id) {
+                let work = repair.nodes(self.graph).into_iter().filter(|&id| self.is_alone(id));
+                self.merge_into_gemm(work.collect());
+            }
+        }
+    }
+
     pub(super) fn merge_first_epilogues(&mut self) {
-        for (gemm, node) in self.graph.nodes() {
-            if !matches!(node.op, Op::Contract { .. }) || !self.is_alone(gemm) {
-                continue;
+        for (sums, node) in self.graph.nodes() {
+            let is_gemm = matches!(node.op, Op::Contract { .. }) && self.is_alone(sums);
+            let ends_group =
+                || self.group_of.get(&sums).is_some_and(|group| self.groups[group].writes == [sums]);
+            if is_gemm || (self.repair(sums).is_some() && ends_group()) {
+                self.merge_into_gemm(self.with_first_epilogue(sums));
             }
-            let members = self.with_first_epilogue(gemm);
-            let groups = Vec::from_iter(members.iter().map(|member| self.group_of[member]));
-            if members.len() > 1
-                && !self.dependencies.has_group_between(&groups)
-                && let Ok(merged) = self.group(members)
-                && merged.fused.domain == Domain::Contract
-            {
-                self.merge(groups, merged);
-            }
+        }
+    }
+
+    fn repair(&self, id: NodeId) -> Option<Repair> {
+        Repair::of(|id| &self.graph[id], id)
+    }
+
+    /// Merges the groups of the sorted `members`, if they are a GEMM's kernel together.
+    fn merge_into_gemm(&mut self, members: Vec<NodeId>) {
+        let groups = Vec::from_iter(BTreeSet::from_iter(members.iter().map(|member| self.group_of[member])));
+        if groups.len() > 1
+            && !self.dependencies.has_group_between(&groups)
+            && let Ok(merged) = self.group(members)
+            && merged.fused.domain == Domain::Contract
+        {
+            self.merge(groups, merged);
         }
     }
 
@@ -36,13 +57,16 @@ impl Fuser<'_> {
         self.roles.of(id) == Role::Run && self.groups[&self.group_of[&id]].members.len() == 1
     }
 
-    /// A GEMM and the maps on its result alone, up to the last that narrows the type or that a stencil reads. The rest
+    /// A GEMM's group and the maps on its `sums` alone, up to the last that narrows the type or that a stencil reads. The rest
     /// costs the same in any kernel, and is better left out of a GEMM that a library may compute.
-    fn with_first_epilogue(&self, gemm: NodeId) -> Vec<NodeId> {
-        let (mut members, mut pending) = (vec![gemm], BTreeSet::from_iter(self.roles.consumers(gemm)));
-        let (mut kept, mut bytes) = (1, self.graph[gemm].ty.dtype.bytes());
+    fn with_first_epilogue(&self, sums: NodeId) -> Vec<NodeId> {
+        let mut members = self.groups[&self.group_of[&sums]].members.clone();
+        let mut pending = BTreeSet::from_iter(self.roles.consumers(sums));
+        let (mut kept, mut bytes) = (members.len(), self.graph[sums].ty.dtype.bytes());
+        // The sums may be cropped on their way to the first map.
+        let elements = self.graph[pending.first().map_or(sums, |&&first| first)].ty.elements();
         while let Some(&id) = pending.pop_first().filter(|_| members.len() < MAX_NODES) {
-            let (node, elements) = (&self.graph[id], self.graph[gemm].ty.elements());
+            let node = &self.graph[id];
             let is_at_hand =
                 |origin: &NodeId| members.contains(origin) || self.graph[*origin].ty.elements() != elements;
             let follows = matches!(node.op, Op::Map(..))

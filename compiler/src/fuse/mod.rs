@@ -89,6 +89,7 @@ enum Tier {
 
 pub fn fuse<'a>(graph: &'a Graph, target: &'static Target, options: &Options) -> Fusion<'a> {
     let mut fuser = Fuser::new(graph, target, options);
+    fuser.merge_repairs();
     if options.fuse {
         if fuser.permissions.fused_attention {
             fuser.merge_attentions();

@@ -1,9 +1,12 @@
 //! Sorts a graph's nodes into those that are in memory from the start, those that cost so little that every
 //! kernel works them out for itself, and work, which exactly one kernel does.
 
+use rustc_hash::FxHashSet;
 use wavefuse_ir::graph::MAX_INDEX_SIZE;
 use wavefuse_ir::index::{axes, flatten};
 use wavefuse_ir::{DType, Expr, Graph, MapOp, NodeId, Op};
+
+use crate::formula::repair::Repair;
 
 /// A longer chain of free nodes is cut by making one of them work, which bounds a kernel's index.
 const MAX_FREE_VIEWS: u8 = 2;
@@ -54,6 +57,8 @@ impl Roles {
             Self { outputs, roles: vec![], origins: vec![], consumers: vec![vec![]; count], uses, is_output };
 
         let (mut free_views, mut reads_data) = (vec![0; count], vec![false; count]);
+        let repairs = graph.nodes().filter_map(|(id, _)| Repair::of(|id| &graph[id], id));
+        let of_repairs = FxHashSet::from_iter(repairs.flat_map(|repair| repair.nodes(graph)));
         let mut free_tests = vec![0; count];
         for ((id, node), is_known) in graph.nodes().zip(graph.known_at_load()) {
             let operands = node.op.operands();
@@ -62,6 +67,8 @@ impl Roles {
             reads_data[id.index()] = operands.iter().any(|operand| reads_data[operand.index()]);
             let is_free = match node.op {
                 Op::Fill(_) | Op::Iota(_) => true,
+                // Equal layers have these in common, and they are far too large to store.
+                Op::View { .. } if of_repairs.contains(&id) => true,
                 Op::View { ref index, .. } => {
                     views < MAX_FREE_VIEWS
                         && !is_stored(id)

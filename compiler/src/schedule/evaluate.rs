@@ -89,6 +89,7 @@ impl Writer<'_> {
             }
             Formula::Padded { .. } => self.padded(id, at, width),
             Formula::Gather { .. } => self.gathered(id, at, width),
+            Formula::Repaired { sum, term } => self.repaired(*sum, *term, at),
             Formula::Reduce(..) | Formula::ColumnTotal(..) | Formula::Line(_) | Formula::Contract { .. } => {
                 unreachable!("the schedule provides e{id} at {at:?}")
             }

@@ -182,6 +182,7 @@ pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> 
             TensorType::new(DType::F32, [&elements]),
         ],
         writes: vec![Write { ty: result.clone(), offset: element, value: total, is_per_row: true }],
+        crop: Vec::new(),
         faults: Vec::new(),
         permissions: Default::default(),
         index_width: Default::default(),

@@ -78,6 +78,7 @@ fn no_form_spills() {
         "grouped(x: f16[8, 576], q: f16[576, 576], k: f16[192, 576], v: f16[192, 576]) { (x @ q.T, x @ k.T, x @ v.T) }",
         "windows(x: f16[64, 28, 28, 128], weight k: f16[128, 128, 3, 3]) { relu(conv(x.permute(0, 3, 1, 2), k, padding = 1)) }",
         "any_image(x: bf16[n, h, w, 96], weight k: bf16[48, 96, 5, 5]) { conv(x.permute(0, 3, 1, 2), k, padding = 2).permute(0, 2, 3, 1) }",
+        "phases(x: f16[64, 28, 28, 128], weight k: f16[128, 64, 4, 4]) { conv_transpose(x.permute(0, 3, 1, 2), k, stride = 2, padding = 1) }",
         "small(a: f64[n, 8, 24], b: f64[n, 24, 12]) { a @ b }",
         "attend(q: bf16[16, 2048, 64], k: bf16[16, 2048, 64], v: bf16[16, 2048, 64]) { softmax(q @ k.mT * 0.125) @ v }",
         "causal(q: f16[8, 999, 128], k: f16[8, 999, 128], v: f16[8, 999, 128]) { attention(q, k, v, causal = true) }",

@@ -1,4 +1,4 @@
-//! Convolutions whose windows are read in whole vectors, and transposed ones.
+//! Convolutions whose windows are read in whole vectors.
 
 use wavefuse::DType::*;
 use wavefuse::Report;
@@ -62,46 +62,4 @@ pub fn grouped_convolutions(on: &Rig) {
         assert!(on.is_plain() || reports.iter().any(|report| report.launches == 1), "{reports:?}");
         on.case(&parameters, &layer).of(&[F16]).data(Data::Small).fixed([[1, 5]]).every_route().check();
     }
-}
-
-/// Each is held against the convolution of its input with zeros in the gaps, which integers give exactly.
-pub fn transposed_convolutions(on: &Rig) {
-    // As window, stride, padding, dilation and output padding.
-    for [size, stride, padding, dilation, extra] in [
-        [4, 2, 1, 1, 0],
-        [3, 2, 1, 1, 1],
-        [2, 2, 0, 1, 0],
-        [3, 3, 1, 1, 0],
-        [2, 2, 0, 1, 1],
-        [7, 3, 4, 1, 2],
-        [3, 1, 1, 2, 0],
-        [2, 3, 0, 1, 0],
-        [3, 2, 1, 2, 0],
-    ] {
-        let (margin, last) = (dilation * (size - 1) - padding, stride - 1);
-        let after = margin + extra - last;
-        let parameters =
-            format!("x: i32[2, 4, h, 3], weight k: i32[4, 3, {size}, {size}], weight bias: i32[6]");
-        let body = format!(
-            "let found = conv_transpose(x, k, bias, {stride}, {padding}, {dilation}, 2, output_padding = {extra});
-             let gaps = pad(x.reshape(2, 4, h, 1, 3, 1), [(0, 0), (0, 0), (0, 0), (0, {last}), (0, 0), (0, {last})]);
-             let spread = gaps.reshape(2, 4, h * {stride}, 3 * {stride});
-             let spread = pad(spread, [(0, 0), (0, 0), ({margin}, {after}), ({margin}, {after})]);
-             let turned = k.flip(2).flip(3).reshape(2, 2, 3, {size}, {size}).transpose(1, 2);
-             let wanted = conv(spread, turned.reshape(6, 2, {size}, {size}), bias, dilation = {dilation}, groups = 2);
-             (sum((found != wanted) as i32), found)"
-        );
-        let case = on.case(&parameters, &body).data(Data::Small).gives(&[0.0]);
-        if size == 3 && stride == 2 { case.symbolic([[1], [4]]) } else { case.fixed([[4]]) }.check();
-    }
-    // With a window as long as the stride, the GEMM's epilogue stores each window in its place.
-    let body = "relu(conv_transpose(x.permute(0, 3, 1, 2), k, bias, stride = 2)).permute(0, 2, 3, 1)";
-    let case = on.case("x: f16[b, h, w, 16], weight k: f16[16, 8, 2, 2], weight bias: f16[8]", body);
-    case.data(Data::Small).symbolic([[2, 3, 5]]).fixed([[2, 3, 5]]).check();
-    // An infinity reaches only the positions that its window covers.
-    let case = on.case("x: f16[1, 1, 3], k: f16[1, 1, 3]", "conv_transpose(x, k, stride = 2)");
-    let (case, infinity) = (case.given("k", &[1.0, 2.0, 3.0]), f64::INFINITY);
-    case.given("x", &[infinity, 1.0, 2.0]).gives(&[infinity, infinity, infinity, 2.0, 5.0, 4.0, 6.0]).check();
-    let case = on.case("x: f32[1, 1, 2], k: f32[1, 1, 2]", "conv_transpose(x, k)").given("x", &[1.0, 1.0]);
-    case.given("k", &[infinity, 1.0]).gives(&[infinity, infinity, 1.0]).check();
 }

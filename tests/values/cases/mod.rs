@@ -26,6 +26,7 @@ pub mod routes;
 pub mod row_forms;
 pub mod scatters;
 pub mod statistics;
+pub mod transposed;
 pub mod windows;
 pub mod written_out;
 

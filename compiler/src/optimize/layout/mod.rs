@@ -8,14 +8,17 @@
 
 mod convolution;
 mod order;
+mod phases;
 mod regions;
+mod transposed;
 
 use std::collections::HashSet;
 
 use order::{Digit, Location, Order};
+use phases::Phases;
 use regions::Regions;
 use wavefuse_ir::index::axes;
-use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp};
+use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, TensorType};
 
 use super::rewrite;
 use crate::permissions::Permissions;
@@ -23,13 +26,13 @@ use crate::permissions::Permissions;
 type Built = Result<NodeId, GraphError>;
 
 /// The same graph, with its tensors in the layouts that suit it.
-pub fn choose(graph: Graph, permissions: Permissions) -> Graph {
-    if permissions.channels_last { reordered(&graph).unwrap_or(graph) } else { graph }
+pub fn choose(graph: Graph, permissions: Permissions, is_for_gpu: bool) -> Graph {
+    if permissions.channels_last { reordered(&graph, is_for_gpu).unwrap_or(graph) } else { graph }
 }
 
 /// The graph with new layouts, if any of its regions gains by one.
-fn reordered(graph: &Graph) -> Option<Graph> {
-    let regions = Regions::of(graph);
+fn reordered(graph: &Graph, is_for_gpu: bool) -> Option<Graph> {
+    let regions = Regions::of(graph, is_for_gpu);
     // With one place in each image, as in a squeeze-and-excite block, both layouts are the same, and only the
     // transposed form makes one GEMM of the whole batch.
     let has_one_place = |id: NodeId| graph[id].ty.shape.last() == Some(&1.into());
@@ -52,7 +55,10 @@ fn reordered(graph: &Graph) -> Option<Graph> {
                 let are_known = Vec::from_iter(op.operands().into_iter().map(|it| regions.shows_weights(it)));
                 reorderer.map(*map, operands, &are_known, &ty.shape)
             }
-            (Op::Reduce { op, source, axes }, _) => reorderer.reduce(*op, *source, axes, &ty.shape),
+            (Op::Reduce { op, source, axes }, _) => match regions.phases(id) {
+                Some(phases) => Some(reorderer.by_phases(phases, &built, ty)),
+                None => reorderer.reduce(*op, *source, axes, &ty.shape),
+            },
             (Op::View { .. }, _) => Some(add_view(&mut reorderer.builder, node.clone())),
             _ => None,
         };
@@ -74,6 +80,13 @@ impl Reorderer {
     fn show(&mut self, stored: NodeId, order: &Order, shape: &[Expr]) -> Built {
         self.chosen.insert(stored);
         order.restore(&mut self.builder, stored, shape)
+    }
+
+    /// The result of a transposed convolution.
+    fn by_phases(&mut self, phases: &Phases, built: &[NodeId], ty: &TensorType) -> Built {
+        let sums = phases.add_sums(&mut self.builder, built, ty)?;
+        self.chosen.insert(sums);
+        phases.interleave(&mut self.builder, sums, &ty.shape)
     }
 
     /// The order in which to store work on these operands, and whether it is a chosen one.

@@ -10,6 +10,7 @@ use wavefuse_ir::index::{axes, flatten};
 use wavefuse_ir::{Builder, Expr, GraphError, NodeId, Op};
 
 use crate::formula::permuted::MIN_RUN;
+use crate::formula::repair::Repair;
 use crate::formula::sharing::{divisors, exact_quotient, sample};
 
 /// How many views may lie between a node and the stored one that it shows. The builder merges most views of views,
@@ -113,7 +114,8 @@ impl Location {
             (stored, at) = (*source, index.iter().map(|inner| inner.at(&at)).collect());
             indices.extend(at.iter().cloned());
         }
-        let is_gemm = matches!(builder.node(stored).op, Op::Contract { .. });
+        let is_gemm = matches!(builder.node(stored).op, Op::Contract { .. })
+            || Repair::of(|id| builder.node(id), stored).is_some();
         Location { stored, is_gemm, offset: flatten(&at, &builder.ty(stored).shape), shape, indices }
     }
 
@@ -137,15 +139,16 @@ impl Location {
         };
         let scattered = Vec::from_iter(long_axes.iter().copied().filter(is_scattered));
         let mut order = written.clone();
+        let fastest = digits.0.last().expect("an axis is long");
+        // The groups of a convolution lie apart, but its epilogue can store them side by side.
+        let has_runs = fastest.unit == 1.into() && fastest.extent.low() >= MIN_RUN;
+        if self.is_gemm && has_runs && scattered.contains(&fastest.axis) {
+            let channels = order.0.remove(fastest.axis);
+            return Some(Order([self.sorted(order).0, vec![channels]].concat()));
+        }
         if let [axis] = scattered[..] {
             let parts = self.digits(axis);
-            let fastest = digits.0.last().expect("an axis is long");
             let splits_rows = Some(&axis) == long_axes.last() && parts.last() == Some(fastest);
-            // The groups of a convolution lie apart, but its epilogue can store them side by side.
-            if self.is_gemm && parts.last() == Some(fastest) && fastest.extent.low() >= MIN_RUN {
-                let channels = order.0.remove(axis);
-                return Some(Order([self.sorted(order).0, vec![channels]].concat()));
-            }
             if !splits_rows && parts.iter().all(|digit| self.stride(digit) > 0) {
                 order.0.splice(axis..=axis, parts);
             }

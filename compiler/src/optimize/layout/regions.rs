@@ -3,10 +3,13 @@
 //! A *region* is a set of nodes that maps, views, reductions and convolutions connect. Any other node takes and gives
 //! its tensors as they were written, so each region can choose alone.
 
+use std::collections::HashMap;
+
 use petgraph::unionfind::UnionFind;
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::{Expr, Graph, Node, NodeId, Op};
 
+use super::phases::Phases;
 use crate::formula::sharing::sample;
 
 /// A GEMM `weights @ windows`, with the shape `[batch.., filters, places]`.
@@ -27,6 +30,8 @@ pub struct Regions {
     /// For each node: whether it is known at load, or is a view of one that is.
     shows_weights: Vec<bool>,
     convolutions: Vec<Option<Convolution>>,
+    /// For the result of each transposed convolution that is to run as an ordinary one.
+    phases: HashMap<NodeId, Phases>,
 }
 
 /// What a region holds.
@@ -39,10 +44,13 @@ struct Contents {
 }
 
 impl Regions {
-    pub fn of(graph: &Graph) -> Regions {
+    pub fn of(graph: &Graph, is_for_gpu: bool) -> Regions {
         let known = graph.known_at_load();
         let mut convolutions = find_convolutions(graph, &known);
         mark_ends(graph, &mut convolutions);
+        let candidates = graph.nodes().filter(|_| is_for_gpu);
+        let phases: HashMap<_, _> =
+            candidates.filter_map(|(id, _)| Some((id, Phases::of(graph, id, &known)?))).collect();
 
         let connected = |id: NodeId| match &graph[id].op {
             Op::Contract { right, .. } if convolutions[id.index()].is_some() => vec![*right],
@@ -60,7 +68,7 @@ impl Regions {
         let mut contents = vec![Contents::default(); known.len()];
         for (id, node) in graph.nodes() {
             let contents = &mut contents[regions.find_mut(id.index())];
-            contents.has_windows |= has_windows(graph, node, false);
+            contents.has_windows |= has_windows(graph, node, false) || phases.contains_key(&id);
             match node.op {
                 Op::Contract { right, .. } if convolutions[id.index()].is_some() => {
                     contents.has_windows |= has_windows(graph, &graph[right], true);
@@ -79,7 +87,7 @@ impl Regions {
             !known[index] && (has_windows || transposes_given && transposes_own)
         };
         let shows_weights = graph.nodes().map(|(id, _)| known[shown(graph, id).index()]).collect();
-        Regions { follows: (0..known.len()).map(follows).collect(), shows_weights, convolutions }
+        Regions { follows: (0..known.len()).map(follows).collect(), shows_weights, convolutions, phases }
     }
 
     pub fn follows(&self, id: NodeId) -> bool {
@@ -88,6 +96,10 @@ impl Regions {
 
     pub fn shows_weights(&self, id: NodeId) -> bool {
         self.shows_weights[id.index()]
+    }
+
+    pub fn phases(&self, id: NodeId) -> Option<&Phases> {
+        self.phases.get(&id)
     }
 
     pub fn convolution(&self, id: NodeId) -> Option<&Convolution> {
@@ -150,7 +162,7 @@ fn shown(graph: &Graph, id: NodeId) -> NodeId {
     if let Op::View { source, .. } = graph[id].op { source } else { id }
 }
 
-fn varies_along(Node { op, ty }: &Node, axis: usize) -> bool {
+pub fn varies_along(Node { op, ty }: &Node, axis: usize) -> bool {
     match op {
         Op::View { index, .. } => index.iter().any(|at| at.uses_variable(axis as u32)),
         _ => ty.shape[axis] != 1.into(),

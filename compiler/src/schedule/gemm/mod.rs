@@ -14,6 +14,7 @@
 //! | [`halo`] | Share a convolution's shared tile among neighbouring taps |
 //! | [`mma`], [`chaining`] | Multiply 16 by 16 tiles, and say which lane holds what |
 //! | [`epilogue`], [`output`] | Turn accumulators into outputs, with split-K's second launch |
+//! | [`repair`] | Add up again the sums that padding may have made NaN |
 //! | [`gemv`], [`prologue_reductions`] | The kernel for a few rows or columns |
 //! | [`lane_blocks`], [`interleaving`] | The kernel for many small matrices, and the order of a batch's items |
 //! | [`cpu`] | The CPU's kernel |
@@ -34,6 +35,7 @@ pub(super) mod mma;
 pub(super) mod output;
 pub(super) mod pipeline;
 mod prologue_reductions;
+mod repair;
 pub(super) mod shared_tile;
 mod staging;
 mod tiled;

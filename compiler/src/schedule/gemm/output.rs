@@ -13,7 +13,7 @@ use super::FusedGemm;
 use crate::formula::{BATCH, COLUMN, Fused, ROW};
 use crate::kernel::{Memory, Value};
 use crate::schedule::evaluate::point;
-use crate::schedule::index::{fitting_width, vector_at, width_of};
+use crate::schedule::index::{element_of, fitting_width, vector_at, width_of};
 use crate::schedule::{Launch, Schedule, Writer, power_within};
 
 /// The lanes in a workgroup of the second launch. Its results are few, so small workgroups reach more compute units.
@@ -130,6 +130,31 @@ impl<'a> GemmOutput<'a> {
 
     /// Evaluates the formulas that follow the GEMMs, and writes the outputs.
     pub fn apply_epilogue(&self, writer: &mut Writer<'_>, vectors: Vec<ResultVector>) {
+        if self.fused.crop.is_empty() {
+            return self.write_outputs(writer, vectors);
+        }
+        for vector in vectors {
+            self.write_cropped(writer, vector);
+        }
+    }
+
+    /// Writes the part of a vector that the outputs have.
+    fn write_cropped(&self, writer: &mut Writer<'_>, vector: ResultVector) {
+        let margins = Vec::from_iter(self.fused.crop.iter().map(|margin| margin.at(&vector.at)));
+        if width_of(&margins) == 1 {
+            let is_inside = writer.is_inside(&margins);
+            let exists = writer.both(vector.exists, is_inside);
+            let vector = ResultVector { exists: None, ..vector };
+            return writer.when(exists, |writer| self.write_outputs(writer, vec![vector]));
+        }
+        for element in 0..width_of(&vector.at) {
+            let at = vector.at.iter().map(|coordinate| element_of(coordinate, element)).collect();
+            let sums = vector.sums.iter().map(|&sum| writer.code.extract(sum, element)).collect();
+            self.write_cropped(writer, ResultVector { at, exists: vector.exists, sums });
+        }
+    }
+
+    fn write_outputs(&self, writer: &mut Writer<'_>, vectors: Vec<ResultVector>) {
         for ResultVector { at, sums, .. } in &vectors {
             for (gemm, &sum) in self.gemms.iter().zip(sums) {
                 writer.provide(gemm.formula, at, sum);

@@ -108,6 +108,7 @@ fn sum_of_reads(group: &Fused, reads: usize, ty: &TensorType) -> Fused {
         reads: vec![TensorType::new(DType::F32, &ty.shape); reads],
         writes: vec![Write { ty: ty.clone(), offset: position, value: entries.len() - 1, is_per_row: false }],
         entries,
+        crop: Vec::new(),
         faults: Vec::new(),
         ..*group
     }

@@ -87,6 +87,7 @@ pub fn map(
         entries,
         reads: types,
         writes: writes.iter().map(write).collect(),
+        crop: Vec::new(),
         faults: faults.iter().map(|&number| group.faults[number].clone()).collect(),
         ..*group
     };

@@ -20,7 +20,7 @@ use wavefuse_ir::index::{element_count, flatten, unflatten};
 use wavefuse_ir::program::{BufferId, Gemm, GemmShape, Operand};
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
-use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, FormulaId, Fused, ROW, Write};
+use crate::formula::{AXES, BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW, Write};
 use crate::schedule::long_depth::LongDepth;
 use crate::schedule::{Schedule, schedule};
 
@@ -56,6 +56,11 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
         types[0].is_float() || (types == [DType::I8, DType::I32] && target.has_lanes())
     };
     if fused.domain != Domain::Contract || fused.has_statistics() || !fused.contractions().all(has_library) {
+        return Vec::new();
+    }
+    // The map that would be the epilogue has no depth to go along for a repair, and stores at all of its points.
+    let has_repair = fused.entries.iter().any(|entry| matches!(entry.formula, Formula::Repaired { .. }));
+    if has_repair || !fused.crop.is_empty() {
         return Vec::new();
     }
     let widths = fused.by_width();
