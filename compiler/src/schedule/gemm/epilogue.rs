@@ -2,11 +2,13 @@
 //!
 //! A matrix instruction leaves a lane with short segments of several rows. After the staging, neighbouring lanes
 //! have neighbouring vectors of one row, whatever the instruction was. So the rest of the epilogue is a short loop,
-//! and its loads and stores are coalesced. The staging also adds up the slices of sliced-K.
+//! and its loads and stores are coalesced. A lane keeps its columns in all rounds of that loop, though a few lanes may
+//! then be idle. The staging also adds up the slices of sliced-K.
 //!
 //! It reuses the main loop's shared memory. If the whole tile does not fit there, it goes a few
 //! [bands](super::wave_grid) at a time.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use wavefuse_ir::{DType, Expr, ReduceOp};
@@ -16,7 +18,7 @@ use super::output::ResultVector;
 use super::shared_tile::SharedTile;
 use super::wave_grid::WaveGrid;
 use crate::formula::vectors::MAX_UNROLLED_INSTRUCTIONS;
-use crate::formula::{BATCH, COLUMN, Fused, ROW};
+use crate::formula::{BATCH, COLUMN, Formula, FormulaId, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{full_vector, vector_at};
@@ -24,6 +26,8 @@ use crate::schedule::{Writer, power_below, unroll_limit};
 
 /// The most sums in one vector: a full one of 16-bit results.
 const MAX_VECTOR_WIDTH: i64 = 8;
+/// So many vectors are held beside the accumulators, in the registers that the main loop has left.
+const MAX_COLUMN_LOADS: usize = 2;
 
 pub struct Epilogue<'a> {
     pub mma: WaveMma,
@@ -42,9 +46,17 @@ struct Staged<'s> {
     tiles: &'s [SharedTile],
     /// The row of the workgroup tile at which it starts.
     first_row: i64,
-    /// How many vectors it has, and how wide they are.
-    vectors: i64,
+    rows: i64,
+    /// The sums in each vector that is read from it.
     width: i64,
+}
+
+/// A vector of each row.
+struct Columns {
+    /// Its number within a row of the tile, and its columns in the result.
+    in_tile: Expr,
+    at: Expr,
+    exists: Option<Value>,
 }
 
 impl Epilogue<'_> {
@@ -75,31 +87,53 @@ impl Epilogue<'_> {
         let widest = dtypes().map(|dtype| of_outputs.clamp(full_vector(dtype), 2 * full_vector(dtype)));
         let widest = widest.fold(MAX_VECTOR_WIDTH, i64::min).min(sums_per_lane);
         let width = writer.dividing_width(power_below(widest), &fused.extents[COLUMN]);
-        let vectors = rows * columns / width;
-        let vectors_per_lane = (vectors + lanes - 1) / lanes;
-        let mut unroll = unroll_limit(fused, width);
+        let lanes_across = (columns / width).min(lanes);
+        let (own_columns, rows_in_round) =
+            (self.own_columns(writer, width, lanes_across), lanes / lanes_across);
+        let (own_row, is_busy) = writer.clamp(&(&writer.lane / lanes_across), &rows_in_round.into());
+        let mut most_unrolled = unroll_limit(fused, width);
         if bands_at_once == bands {
-            unroll = unroll.max(unroll_for_loads(fused, width, sums_per_lane));
+            most_unrolled = most_unrolled.max(unroll_for_loads(fused, width, sums_per_lane));
         }
-        // The unrolling is a power of two that divides the loop.
-        let unroll = unroll.min(1 << vectors_per_lane.trailing_zeros());
+        let rounds = (rows + rows_in_round - 1) / rows_in_round;
+        let iterations = (rounds + most_unrolled - 1) / most_unrolled;
+        let unroll = (rounds + iterations - 1) / iterations;
         for first_band in (0..bands).step_by(bands_at_once as usize) {
             if first_band > 0 {
                 writer.code.barrier();
             }
             self.stage(writer, &tiles, first_band..first_band + bands_at_once);
             writer.code.barrier();
-            let staged = Staged { tiles: &tiles, first_row: first_band * band_rows, vectors, width };
-            writer.repeat(&(vectors_per_lane / unroll).into(), Vec::new(), |writer, iteration, nothing| {
-                let mut results = Vec::new();
-                for turn in 0..unroll {
-                    let number = (&iteration * unroll + turn) * lanes + &writer.lane;
-                    results.push(self.read(writer, &staged, &number));
-                }
-                finish(writer, results);
-                nothing
-            });
+            let staged = Staged { tiles: &tiles, first_row: first_band * band_rows, rows, width };
+            for columns in &own_columns {
+                writer.repeat(&iterations.into(), Vec::new(), |writer, iteration, nothing| {
+                    let mut results = Vec::new();
+                    for turn in 0..unroll {
+                        let row = (&iteration * unroll + turn) * rows_in_round + &own_row;
+                        results.push(self.read(writer, &staged, (&row, is_busy), columns));
+                    }
+                    finish(writer, results);
+                    nothing
+                });
+            }
         }
+    }
+
+    /// The vectors that this lane takes of each of its rows: one, unless a row has more than `lanes_across`. It also
+    /// starts the loads that all those rows share, such as a bias, which then arrive during the staging.
+    fn own_columns(&self, writer: &mut Writer<'_>, width: i64, lanes_across: i64) -> Vec<Columns> {
+        let (fused, [batch, _, tile_column]) = (writer.fused, self.tile);
+        let (row_vectors, mut own) = (self.grid.extents()[1] / width, Vec::new());
+        for first in (0..row_vectors).step_by(lanes_across as usize) {
+            let (in_tile, is_in_tile) =
+                writer.clamp(&(&writer.lane % lanes_across + first), &row_vectors.into());
+            let (vector, is_in_result) =
+                writer.clamp(&(tile_column * row_vectors + &in_tile), &(&fused.extents[COLUMN] / width));
+            let (at, exists) = (vector_at(&vector, width), writer.both(is_in_tile, is_in_result));
+            writer.request(&column_loads(fused), &point([(BATCH, batch), (COLUMN, &at)]));
+            own.push(Columns { in_tile, at, exists });
+        }
+        own
     }
 
     /// Stores this wave's accumulators in these bands to the shared tiles.
@@ -116,21 +150,28 @@ impl Epilogue<'_> {
         }
     }
 
-    /// Reads the staged vector of this `number`, and adds up its slices. Also gives its row in the workgroup tile.
-    fn read(&self, writer: &mut Writer<'_>, staged: &Staged<'_>, number: &Expr) -> (Expr, ResultVector) {
-        let (fused, [batch, tile_row, tile_column]) = (writer.fused, self.tile);
-        let ([height, columns], width) = (self.grid.extents(), staged.width);
-        let row_vectors = columns / width;
-        let (number, is_staged) = writer.clamp(number, &staged.vectors.into());
-        let (staged_row, in_row) = (&number / row_vectors, &number % row_vectors);
+    /// Reads a vector of a staged row, and adds up its slices. Also gives its row in the workgroup tile.
+    fn read(
+        &self,
+        writer: &mut Writer<'_>,
+        staged: &Staged<'_>,
+        (row, is_busy): (&Expr, Option<Value>),
+        columns: &Columns,
+    ) -> (Expr, ResultVector) {
+        let (fused, [batch, tile_row, _]) = (writer.fused, self.tile);
+        let (height, width) = (self.grid.extents()[0], staged.width);
+        let (staged_row, is_staged) = writer.clamp(row, &staged.rows.into());
         let mut sums = Vec::new();
         for tile in staged.tiles {
             let mut parts = Vec::new();
             for slice in 0..self.grid.slices {
                 let (piece, mut pieces) = (width.min(full_vector(tile.dtype)), Vec::new());
                 for first in (0..width).step_by(piece as usize) {
-                    let offset =
-                        tile.offset(writer, [&slice.into(), &staged_row, &(&in_row * width + first)], piece);
+                    let offset = tile.offset(
+                        writer,
+                        [&slice.into(), &staged_row, &(&columns.in_tile * width + first)],
+                        piece,
+                    );
                     pieces.push(writer.load(tile.array, &offset));
                 }
                 let stored = match pieces[..] {
@@ -147,13 +188,25 @@ impl Epilogue<'_> {
 
         let row_in_tile = staged_row + staged.first_row;
         let (row, has_row) = writer.clamp(&(tile_row * height + &row_in_tile), &fused.extents[ROW]);
-        let (vector, has_columns) =
-            writer.clamp(&(tile_column * row_vectors + in_row), &(&fused.extents[COLUMN] / width));
-        let exists = writer.both(is_staged, has_row);
-        let exists = writer.both(exists, has_columns);
-        let at = point([(BATCH, batch), (ROW, &row), (COLUMN, &vector_at(&vector, width))]);
+        let exists =
+            [is_busy, is_staged, has_row].into_iter().fold(columns.exists, |all, one| writer.both(all, one));
+        let at = point([(BATCH, batch), (ROW, &row), (COLUMN, &columns.at)]);
         (row_in_tile, ResultVector { at, exists, sums })
     }
+}
+
+/// The first few loads that the outputs always need, and that differ from column to column but not from row to row.
+fn column_loads(fused: &Fused) -> Vec<FormulaId> {
+    let (mut pending, mut loads) = (BTreeSet::from_iter(fused.roots()), Vec::new());
+    while let Some(id) = pending.pop_last().filter(|_| loads.len() < MAX_COLUMN_LOADS) {
+        let entry = &fused.entries[id];
+        match entry.formula {
+            Formula::Load { .. } if entry.uses(COLUMN) && !entry.uses(ROW) => loads.push(id),
+            Formula::Map(..) | Formula::MultiplyAdd(_) => pending.extend(entry.formula.operands()),
+            _ => {}
+        }
+    }
+    loads
 }
 
 /// How far to unroll an epilogue that loads whole tensors, such as a residual. Each round of its loop waits for memory
