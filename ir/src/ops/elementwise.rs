@@ -20,6 +20,8 @@ enum Definition {
     Like(MapOp, Formula),
     /// Takes floats, and rounds once.
     Floats(Formula),
+    /// The same, for `numerator / (1 + exp(exponent))`. It gives the numerator and the exponent.
+    Logistic(for<'a> fn(Tracer<'a>) -> [Tracer<'a>; 2]),
 }
 
 impl Builder {
@@ -35,7 +37,7 @@ impl Builder {
             Definition::Primitive(op) => op.result_dtype(&dtypes),
             _ if dtypes.iter().any(|&dtype| dtype != dtypes[0]) => Err("operands of one type"),
             Definition::Like(op, _) => op.result_dtype(&vec![dtypes[0]; op.arity()]),
-            Definition::Floats(_) => MapOp::Exp.result_dtype(&dtypes[..1]),
+            Definition::Floats(_) | Definition::Logistic(_) => MapOp::Exp.result_dtype(&dtypes[..1]),
         }
         .map_err(|expected| self.refusal(name, expected, operands))?;
 
@@ -45,6 +47,9 @@ impl Builder {
             Definition::Primitive(op) => self.map(op, &operands),
             Definition::Like(_, formula) => self.formula(padded, formula),
             Definition::Floats(formula) => self.float_formula(name, padded, formula),
+            Definition::Logistic(parts) => {
+                self.float_formula(name, padded, |[x, ..]| logistic(parts(x), dtypes[0]))
+            }
         }
     }
 
@@ -125,16 +130,27 @@ fn definition(function: Function) -> Definition {
         }),
         Acosh => Floats(|[x, ..]| inverse_hyperbolic(x, (x - 1.0) + (x - 1.0).sqrt() * (x + 1.0).sqrt())),
         Atanh => Floats(|[x, ..]| 0.5 * (x.log1p() - (-x).log1p())),
-        Sigmoid => Floats(|[x, ..]| 1.0 / (1.0 + (-x).exp())),
-        Silu => Floats(|[x, ..]| x / (1.0 + (-x).exp())),
+        Sigmoid => Logistic(|x| [1.0.beside(x), -x]),
+        Silu => Logistic(|x| [x, -x]),
         Softplus => Floats(|[x, ..]| x.max(0.0) + (-x.abs()).exp().log1p()),
         Gelu => Floats(|[x, ..]| 0.5 * x * (1.0 + (x * FRAC_1_SQRT_2).erf())),
         // (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.
-        GeluTanh => Floats(|[x, ..]| {
+        GeluTanh => Logistic(|x| {
             let scale = -2.0 * (2.0 / PI).sqrt();
-            x / (1.0 + (x * (scale + 0.044715 * scale * (x * x))).exp())
+            [x, x * (scale + 0.044715 * scale * (x * x))]
         }),
     }
+}
+
+/// `numerator / (1 + exp(exponent))`, for a result of this type.
+fn logistic<'a>([numerator, exponent]: [Tracer<'a>; 2], dtype: DType) -> Tracer<'a> {
+    let divisor = 1.0 + exponent.exp();
+    if dtype == dtype.widened() {
+        return numerator / divisor;
+    }
+    // A GPU takes ten instructions to divide, and one for this root, whose error is far below a 16-bit float's last place.
+    let root = divisor.rsqrt();
+    numerator * root * root
 }
 
 fn sign(x: Tracer<'_>) -> Tracer<'_> {
