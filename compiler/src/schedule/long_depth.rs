@@ -4,7 +4,7 @@
 //! `n / 50,000,000` off. A GPU's kernel therefore adds up a block, and then the blocks' totals. A BLAS library
 //! gets the blocks as a batch, and [`add_parts`] adds them. The CPU's own kernels have a [cascade](super::cascade).
 
-use wavefuse_ir::{DType, Expr, ReduceOp, Target, TensorType};
+use wavefuse_ir::{DType, Expr, ReduceOp, Scalar, Target, TensorType};
 
 use super::accumulator::Accumulator;
 use super::cascade::Merge;
@@ -155,8 +155,13 @@ pub fn add_sums(writer: &mut Writer<'_>, [ours, theirs]: [&[Value]; 2]) -> Vec<V
 }
 
 /// The kernel that adds up the blocks of a GEMM that a library computed. It reads the f32 results of `count` whole
-/// blocks and that of the last block, and writes `result`. One lane takes each element.
-pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> (Fused, Schedule) {
+/// blocks and, if it `has_rest`, that of a last block, and writes `result`. One lane takes each element.
+pub fn add_parts(
+    count: &Expr,
+    has_rest: bool,
+    result: &TensorType,
+    target: &'static Target,
+) -> (Fused, Schedule) {
     let elements = result.elements();
     let mut extents: [Expr; AXES] = std::array::from_fn(|_| 1.into());
     (extents[ROW], extents[COLUMN]) = (elements.clone(), count.clone());
@@ -170,17 +175,19 @@ pub fn add_parts(count: &Expr, result: &TensorType, target: &'static Target) -> 
             1 << ROW | 1 << COLUMN,
             0,
         ),
-        entry(Formula::Load { read: 1, offset: element.clone() }, DType::F32, 1 << ROW, 0),
+        match has_rest {
+            true => entry(Formula::Load { read: 1, offset: element.clone() }, DType::F32, 1 << ROW, 0),
+            false => entry(Formula::Constant(Scalar::zero(DType::F32)), DType::F32, 0, 0),
+        },
         entry(Formula::Reduce(ReduceOp::Sum, part), result.dtype, 1 << ROW, 1),
     ];
+    let mut reads = vec![TensorType::new(DType::F32, [count, &elements])];
+    reads.extend(has_rest.then(|| TensorType::new(DType::F32, [&elements])));
     let fused = Fused {
         domain: Domain::Reduce,
         extents,
         entries,
-        reads: vec![
-            TensorType::new(DType::F32, [count, &elements]),
-            TensorType::new(DType::F32, [&elements]),
-        ],
+        reads,
         writes: vec![Write { ty: result.clone(), offset: element, value: total, is_per_row: true }],
         crop: Vec::new(),
         faults: Vec::new(),

@@ -74,6 +74,7 @@ fn blas_gets_a_long_depth_only_in_blocks() {
     for (parameters, expected) in [
         ("a: f32[4, 16384], b: f32[16384, 4]", "library g"),
         ("a: f32[4, 16385], b: f32[16385, 4]", "library/blocks ggk"),
+        ("a: f32[4, 20000], b: f32[20000, 4]", "library/blocks gk"),
         ("a: bf16[4, k], b: bf16[k, 4]", "library g, library/blocks ggk"),
         ("a: f32[2, 4, 16385], b: f32[2, 16385, 4]", "library/blocks gggggggggk"),
         ("a: f32[2, 4, 65537], b: f32[2, 65537, 4]", ""),

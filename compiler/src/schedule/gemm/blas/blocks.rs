@@ -15,6 +15,8 @@ const TILE_SIDE: i64 = 128;
 /// A block's depth is whole steps of a library's main loop, and enough of them to be worth storing its result.
 const DEPTH_MULTIPLE: i64 = 64;
 const MIN_DEPTH: i64 = 512;
+/// Blocks of a multiple of this depth start at whole vectors, as a library's fast kernels need.
+const ALIGNED_DEPTH: i64 = 8;
 
 pub struct Blocks {
     depth: Expr,
@@ -33,8 +35,10 @@ impl Blocks {
         let tiles = rows.div_ceil(TILE_SIDE) * columns.div_ceil(TILE_SIDE);
         let blocks = (target.compute_units() / tiles.maximum(1)).maximum(1);
         let filling = (depth.div_ceil(blocks * DEPTH_MULTIPLE) * DEPTH_MULTIPLE).maximum(MIN_DEPTH);
-        let depth =
+        let wanted =
             if target.has_lanes() { filling.minimum(long.block_depth) } else { long.block_depth.into() };
+        let equal = depth.as_constant().and_then(|depth| equal_block_depth(depth, wanted.low(), long));
+        let depth = equal.map_or(wanted, Expr::from);
         (batch.low() <= 1).then_some(Self { depth, calls: None })
     }
 
@@ -51,16 +55,17 @@ impl Blocks {
                 (results, (fused, schedule))
             }
             None => {
-                // One call takes the whole blocks, and another the last, which may be shorter.
+                // One call takes the whole blocks, and another the last if that may be shorter.
                 builder.require(-batch.clone() + 1);
-                let count = (k - 1).maximum(0) / &self.depth;
+                let has_rest = !self.depth.as_constant().is_some_and(|depth| k.is_multiple_of(depth));
+                let count = (k - i64::from(has_rest)).maximum(0) / &self.depth;
                 let whole =
                     Gemm { shape: GemmShape { k: self.depth.clone(), ..gemm.shape.clone() }, ..gemm.clone() };
-                let results = vec![
-                    self.call_from(builder, &whole, &count, &0.into()),
-                    self.call_from(builder, &gemm, &1.into(), &(&count * &self.depth)),
-                ];
-                (results, add_parts(&count, ty, builder.target))
+                let mut results = vec![self.call_from(builder, &whole, &count, &0.into())];
+                if has_rest {
+                    results.push(self.call_from(builder, &gemm, &1.into(), &(&count * &self.depth)));
+                }
+                (results, add_parts(&count, has_rest, ty, builder.target))
             }
         };
         let writes = vec![gemm.result];
@@ -87,6 +92,14 @@ impl Blocks {
         builder.call(Gemm { shape, left, right, bias: None, activation: None, result });
         result
     }
+}
+
+/// The depth of blocks that is nearest to the `wanted` one and leaves no rest. A call for a rest would find most of a GPU
+/// idle.
+fn equal_block_depth(depth: i64, wanted: i64, long: &LongDepth) -> Option<i64> {
+    let near = wanted / 2..=long.block_depth.min(2 * wanted);
+    let dividing = near.filter(|block| block % ALIGNED_DEPTH == 0 && depth % block == 0);
+    dividing.min_by_key(|block| block.abs_diff(wanted))
 }
 
 /// The map that adds so many tensors of f32 in order, and stores the sum as `ty`.
