@@ -17,14 +17,14 @@ use crate::schedule::index::{element_of, fitting_width, vector_at, width_of};
 use crate::schedule::{Launch, Schedule, Writer, power_within};
 
 /// The lanes in a workgroup of the second launch. Its results are few, so small workgroups reach more compute units.
-const JOIN_LANES: i64 = 128;
+const SECOND_LAUNCH_LANES: i64 = 128;
 /// A lane of the second launch reads many parts of its vector at once, into at most this many registers.
-const JOIN_REGISTERS: f64 = 64.0;
+const REGISTERS_FOR_PARTS: f64 = 64.0;
 /// It reads more parts than this in several rounds. A symbolic number is usually small, so its rounds are shorter.
 const MAX_PARTS_IN_ROUND: i64 = 32;
 const SYMBOLIC_PARTS_IN_ROUND: i64 = 8;
 /// Its widest vector is a full one of f32.
-const JOIN_WIDTH: i64 = 4;
+const MAX_PART_WIDTH: i64 = 4;
 
 /// A vector of the result, before the epilogue.
 #[derive(Clone)]
@@ -202,20 +202,24 @@ impl<'a> GemmOutput<'a> {
         }
         let width = |output @ Self { fused, gemms, .. }: &Self| {
             let parts = output.parts_in_round() * gemms.len() as i64;
-            fitting_width(power_within(JOIN_REGISTERS / parts as f64, JOIN_WIDTH), &fused.extents[COLUMN])
+            fitting_width(
+                power_within(REGISTERS_FOR_PARTS / parts as f64, MAX_PART_WIDTH),
+                &fused.extents[COLUMN],
+            )
         };
         let shape_in_vectors = |output: &Self| {
             let [batch, rows, columns, ..] = output.fused.extents.clone();
             [batch, rows, columns / width(output)]
         };
-        let workgroups = |output: &Self| element_count(&shape_in_vectors(output)).div_ceil(JOIN_LANES);
+        let workgroups =
+            |output: &Self| element_count(&shape_in_vectors(output)).div_ceil(SECOND_LAUNCH_LANES);
         let counts = Vec::from_iter(outputs.iter().map(workgroups));
-        let writer = Writer::new(outputs[0].fused, target, JOIN_LANES, &scratch);
+        let writer = Writer::new(outputs[0].fused, target, SECOND_LAUNCH_LANES, &scratch);
         let second = writer.launch([&counts.iter().cloned().sum()], |writer, [workgroup]| {
             Self::dispatch(writer, outputs, &counts, &workgroup, |writer, output, workgroup| {
                 let shape = shape_in_vectors(output);
                 let (position, exists) =
-                    writer.clamp(&(workgroup * JOIN_LANES + &writer.lane), &element_count(&shape));
+                    writer.clamp(&(workgroup * SECOND_LAUNCH_LANES + &writer.lane), &element_count(&shape));
                 let index = unflatten(&position, &shape);
                 let column = vector_at(&index[2], width(output));
                 let at = point([(BATCH, &index[0]), (ROW, &index[1]), (COLUMN, &column)]);

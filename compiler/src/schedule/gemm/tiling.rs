@@ -27,8 +27,8 @@ const WASTEFUL_PARTS: i64 = 8;
 const MIN_BYTES_TO_SPLIT: i64 = 16 * STEP_BYTES;
 /// A split reads at least so many bytes of operands for each of its sums, which it writes and the second launch reads.
 const MIN_SPLIT_BYTES_PER_SUM: i64 = 16;
-/// The terms that those bounds leave to a split of 16-bit operands. Wider types and siblings have the bytes sooner, but
-/// with shorter splits their parts would take several times the memory of all else in a small model.
+/// A small tile has those bytes within a step or two. With fewer terms than this its pipeline would hardly start, and
+/// the parts would take several times the memory of all else in a small model.
 const MIN_SPLIT_DEPTH: i64 = 256;
 /// The most workgroups that share a tile: enough for a result of one tile to fill a large chip.
 const MAX_SPLITS: i64 = 256;
@@ -116,10 +116,10 @@ impl Tiling {
     /// The most workgroups that the depth is long enough for (split-K). Below 2, it is not worth splitting.
     pub fn most_splits(&self, fused: &Fused) -> Expr {
         let bytes = self.depth(fused) * self.step_bytes(1);
-        // Each split keeps two steps, so that its pipeline has one to load while it multiplies another.
-        let least_bytes =
-            (self.grid.extents().iter().product::<i64>() * MIN_SPLIT_BYTES_PER_SUM).max(2 * STEP_BYTES);
-        let by_length = (&bytes / least_bytes).minimum(&fused.extents[DEPTH] / MIN_SPLIT_DEPTH);
+        // Siblings have one operand in common, so there are as many GEMMs as pairs of operands.
+        let sums: i64 = self.grid.extents().iter().chain(&self.operands).product();
+        let by_length =
+            (&bytes / (sums * MIN_SPLIT_BYTES_PER_SUM)).minimum(&fused.extents[DEPTH] / MIN_SPLIT_DEPTH);
         by_length.minimum((bytes / MIN_BYTES_TO_SPLIT).minimum(1) * MAX_SPLITS)
     }
 
