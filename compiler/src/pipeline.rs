@@ -71,8 +71,7 @@ pub fn run<T>(
     let mut times = PassTimes::default();
 
     let graph = times.time("rewrite", || rewrite::rewrite(written, options.rules));
-    let is_for_gpu = targets.iter().any(|target| target.has_lanes());
-    let graph = times.time("layout", || layout::choose(graph, options.rules.permissions(), is_for_gpu));
+    let graph = times.time("layout", || layout::choose(graph, options.rules.permissions(), targets));
     times.time("verify", || graph.verify())?;
     show!(Progress::Optimized(&graph));
 

@@ -81,9 +81,9 @@ macro_rules! suites {
                 windows: depthwise_windows long_windows pooled_windows resized_windows;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 gemms: gemm_sizes gemm_tilings gemm_forms sibling_gemms rewritten_gemms split_depths many_small_matrices;
-                implicit_gemms: padded_windows halos grouped_convolutions;
+                implicit_gemms: padded_windows halos grouped_convolutions joined_groups;
                 transposed: transposed_convolutions phases_of_transposed_convolutions
-                    special_values_of_transposed_convolutions;
+                    depthwise_transposed_convolutions special_values_of_transposed_convolutions;
                 attention: attention_sizes attention_forms causal_attention attention_head_sizes grouped_attention
                     exported_attention attention_with_rising_scores;
                 attention_masks: masks_of_positions added_masks keys_that_outweigh_their_mask masks_of_data_spare_reads;

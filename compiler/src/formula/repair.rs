@@ -13,13 +13,60 @@
 
 use std::collections::BTreeSet;
 
-use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp};
+use wavefuse_ir::{
+    Builder, DType, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, Scalar, TensorType,
+};
 
 use super::visit::Tracer;
 use super::{DEPTH, Domain, Formula, Refusal};
 
 /// A repair adds its terms one after another, which is accurate enough for so many.
 pub const MAX_REPAIRED_DEPTH: i64 = 1 << 14;
+
+type Built = Result<NodeId, GraphError>;
+
+/// Adds the GEMM of `[batch, rows.., depth]` and `[batch, depth, columns]`, and gives its repaired sums in the widened
+/// type. `is_real` gets the shape `[batch, rows.., columns, depth]`, and adds the mask of the terms that count.
+pub fn add_gemm(
+    builder: &mut Builder,
+    [left, right]: [NodeId; 2],
+    is_real: impl FnOnce(&mut Builder, &[Expr]) -> Built,
+) -> Built {
+    let TensorType { dtype, mut shape } = builder.ty(left).clone();
+    let (column, term) = (shape.len() - 1, shape.len());
+    shape.insert(column, builder.ty(right).shape[2].clone());
+    let ty = TensorType::new(dtype.widened(), &shape[..term]);
+    let gemm = builder.add(Node { op: Op::Contract { left, right }, ty })?;
+
+    let left = builder.view(left, &shape, None, |at| [&at[..column], &at[term..]].concat())?;
+    let right =
+        builder.view(right, &shape, None, |at| [0, term, column].map(|axis| at[axis].clone()).into())?;
+    let is_real = is_real(builder, &shape)?;
+    let terms = real_products(builder, [left, right], is_real)?;
+    let total = builder.apply(Op::Reduce { op: ReduceOp::Sum, source: terms, axes: vec![term] })?;
+    let is_nan = builder.map(MapOp::NotEqual, &[gemm, gemm])?;
+    builder.map(MapOp::Select, &[is_nan, total, gemm])
+}
+
+/// The mask of this shape that holds where an index lies inside the `extents`.
+pub fn is_inside(
+    builder: &mut Builder,
+    shape: &[Expr],
+    extents: &[Expr],
+    index: impl FnOnce(&[Expr]) -> Vec<Expr>,
+) -> Built {
+    let everywhere = builder.fill(Scalar::one(DType::Bool), extents)?;
+    builder.view(everywhere, shape, Some(Scalar::zero(DType::Bool)), index)
+}
+
+/// The products of two tensors in their widened type, and zeros where a mask does not hold.
+pub fn real_products(builder: &mut Builder, [left, right]: [NodeId; 2], is_real: NodeId) -> Built {
+    let TensorType { dtype, shape } = builder.ty(left).clone();
+    let factors = [builder.cast(left, dtype.widened())?, builder.cast(right, dtype.widened())?];
+    let (products, zeros) =
+        (builder.map(MapOp::Mul, &factors)?, builder.fill(Scalar::zero(dtype.widened()), &shape)?);
+    builder.map(MapOp::Select, &[is_real, products, zeros])
+}
 
 /// The nodes of a GEMM's repair.
 #[derive(Clone, Copy)]
@@ -32,14 +79,6 @@ pub struct Repair {
 }
 
 impl Repair {
-    /// Adds the repaired sums of a GEMM. `terms` has its shape, and then its depth.
-    pub fn add(builder: &mut Builder, gemm: NodeId, terms: NodeId) -> Result<NodeId, GraphError> {
-        let axes = vec![builder.ty(gemm).rank()];
-        let total = builder.apply(Op::Reduce { op: ReduceOp::Sum, source: terms, axes })?;
-        let is_nan = builder.map(MapOp::NotEqual, &[gemm, gemm])?;
-        builder.map(MapOp::Select, &[is_nan, total, gemm])
-    }
-
     /// The repair of which a node is the `result`.
     pub fn of<'a>(node: impl Fn(NodeId) -> &'a Node, result: NodeId) -> Option<Self> {
         let Node { op: Op::Map(MapOp::Select, operands), ty } = node(result) else { return None };

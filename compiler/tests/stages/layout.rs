@@ -73,6 +73,15 @@ fn the_layout_lasts_through_the_layers_between_convolutions() {
 }
 
 #[test]
+fn only_a_matrix_instruction_joins_small_groups() {
+    let source = "pub fn f(x: f16[2, 9, 9, 64], weight k: f16[64, 4, 3, 3]) {
+        conv(x.permute(0, 3, 1, 2), k, groups = 16).permute(0, 2, 3, 1)
+    }";
+    assert!(emit(source, "gfx1152", Stage::Optimized).contains("f32[2, 2, 49, 32] = contract"));
+    assert!(emit(source, "gfx90c", Stage::Optimized).contains("f32[16, 2, 49, 4] = contract"));
+}
+
+#[test]
 fn a_photograph_gets_a_fourth_channel() {
     let source = "pub fn f(x: f16[4, 3, 64, 64], k: f16[32, 3, 7, 7]) { conv(x, k, padding = 3) }";
     let optimized = emit(source, "cpu", Stage::Optimized);

@@ -3,7 +3,7 @@
 //! Where the windows lie side by side, as in upsampling, each position of the result has one of them, and a view puts
 //! them in their places (a pixel shuffle). Windows that overlap are added up by a fold (col2im). An ordinary
 //! convolution over the padded input would spare that, but would multiply the padding by weights that never reach it,
-//! and so turn an infinite one into NaN.
+//! and so turn an infinite one into NaN. For a GPU, the compiler finds the fold again and takes that way with a repair.
 
 use super::{Built, SPATIAL, Window};
 use crate::index::{element_count, unflatten};

@@ -63,3 +63,15 @@ pub fn grouped_convolutions(on: &Rig) {
         on.case(&parameters, &layer).of(&[F16]).data(Data::Small).fixed([[1, 5]]).every_route().check();
     }
 }
+
+/// Small groups are joined, with zeros between their weights. An infinity in one group must not reach the others.
+pub fn joined_groups(on: &Rig) {
+    let mut elements = [1.0; 997];
+    (elements[0], elements[500]) = (f64::INFINITY, f64::NAN);
+    for (filters, window) in [(48, 3), (24, 1)] {
+        let parameters = format!("x: T[b, 15, 17, 48], weight k: T[{filters}, 4, {window}, {window}]");
+        let body = "conv(x.permute(0, 3, 1, 2), k, padding = 1, groups = 12).permute(0, 2, 3, 1)";
+        let case = on.case(&parameters, body).of(&[BF16]).given("x", &elements).given("k", &[1.0, 2.0, 3.0]);
+        if window == 3 { case.symbolic([[0], [2]]) } else { case }.fixed([[1]]).check();
+    }
+}

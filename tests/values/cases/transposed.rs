@@ -79,6 +79,21 @@ pub fn phases_of_transposed_convolutions(on: &Rig) {
     on.case("x: f32[2, 8, 2, 3, 2], weight k: f32[8, 4, 3, 4, 3]", &body).data(Data::Small).check();
 }
 
+/// Each filter sees one channel, so the phases are a stencil. Infinities still reach only their own windows.
+pub fn depthwise_transposed_convolutions(on: &Rig) {
+    let layer = "conv_transpose(x, k, stride = 2, padding = 1, groups = 8)";
+    let mut elements = [2.0; 37];
+    elements[0] = f64::INFINITY;
+    let case = on.case("x: f16[b, h, w, 8], weight k: f16[8, 1, 4, 4]", &with_channels_last(layer));
+    case.given("x", &[1.0, 3.0])
+        .given("k", &elements)
+        .symbolic([[1, 1, 1], [2, 5, 7]])
+        .fixed([[2, 5, 7]])
+        .check();
+    let case = on.case("x: f32[2, 8, 5, 7], k: f32[8, 2, 3, 3]", layer);
+    case.given("x", &elements).given("k", &[1.0, 2.0]).check();
+}
+
 /// By phases, zeros stand for what lies beyond the image and the window. They must not turn an infinity into NaN.
 pub fn special_values_of_transposed_convolutions(on: &Rig) {
     let ordinary = |count: usize| Vec::from_iter((0..count).map(|at| (at % 3 + 1) as f64));

@@ -8,6 +8,7 @@ use wavefuse_ir::index::{axes, element_count, unflatten};
 use wavefuse_ir::{Builder, Expr, GraphError, Node, NodeId, Op, Scalar, TensorType};
 
 use super::add_view;
+use super::groups::JoinedGroups;
 use super::order::{Digit, Location, Order, VECTOR_ELEMENTS};
 use super::regions::Convolution;
 use crate::formula::sharing::sample;
@@ -33,6 +34,7 @@ pub fn lay_out(
     convolution: &Convolution,
     [weights, windows]: [NodeId; 2],
     ty: &TensorType,
+    has_matrix_units: bool,
 ) -> Result<(NodeId, Order), GraphError> {
     let Convolution { group_axes, item_axes, .. } = convolution;
     let (filter_axis, place_axis) = (ty.rank() - 2, ty.rank() - 1);
@@ -70,6 +72,21 @@ pub fn lay_out(
         windows = builder.view(windows, &shape, None, |at| reordered(at, filter_axis))?;
         packed = builder.view(packed, &packed_shape, None, |at| reordered(at, depth_axis))?;
     }
+    // As `windows.T @ weights.T`, the items of the batch are more rows, and the channels come last.
+    let swapped = || group_axes.iter().chain(item_axes).copied().chain([place_axis, filter_axis]);
+    let (rows, mut order) = (Order::of_axes(&shape, swapped()), Order::of_axes(&ty.shape, swapped()));
+
+    // Every matrix unit multiplies floats of 16 bits.
+    let dtype = builder.ty(packed).dtype;
+    let has_idle_units =
+        has_matrix_units && dtype.is_float() && dtype.bytes() == 2 && ty.dtype == dtype.widened();
+    let channels = digits.0.last().filter(|_| has_idle_units && has_dense_depth && gathers > packing);
+    if let Some(joined) = channels.and_then(|channels| JoinedGroups::of(&packed_shape, &channels.extent)) {
+        let (group, left) = (order.0[0].clone(), rows.arrange(builder, windows)?);
+        order.0[0] = Digit { unit: joined.count.into(), extent: &group.extent / joined.count, ..group };
+        order.0.insert(order.0.len() - 1, Digit { extent: joined.count.into(), ..group });
+        return Ok((joined.add_gemm(builder, [left, packed])?, order));
+    }
     // Weights that come with their channels last can be read as they are.
     let (matrix, weights) =
         (Order::of_axes(&packed_shape, [depth_axis - 1, depth_axis]), Location::of(builder, packed));
@@ -85,11 +102,7 @@ pub fn lay_out(
         let stored = builder.add(Node { op: Op::Contract { left, right: windows }, ty: ty.clone() })?;
         return Ok((stored, Order::of_axes(&ty.shape, 0..ty.rank())));
     }
-    // As `windows.T @ weights.T`, the items of the batch are more rows, and the channels come last.
-    let swapped = || group_axes.iter().chain(item_axes).copied().chain([place_axis, filter_axis]);
-    let left = Order::of_axes(&shape, swapped()).arrange(builder, windows)?;
-    let right = builder.transpose(packed, -1, -2)?;
-    let order = Order::of_axes(&ty.shape, swapped());
+    let (left, right) = (rows.arrange(builder, windows)?, builder.transpose(packed, -1, -2)?);
     let ty = TensorType::new(ty.dtype, order.shape());
     Ok((builder.add(Node { op: Op::Contract { left, right }, ty })?, order))
 }
@@ -108,9 +121,7 @@ pub fn pack_filters(builder: &mut Builder, operand: NodeId, is_known: bool) -> R
     if order.0.len() < 2 || !is_small || !pays || Location::of(builder, operand).is_dense(row) {
         return Ok(operand);
     }
-    let arranged = order.arrange(builder, operand)?;
-    let copy = stored_copy(builder, arranged)?;
-    order.restore(builder, copy, &ty.shape)
+    order.copy(builder, operand)
 }
 
 /// What a copy of such a tensor costs, in gathered elements.
@@ -185,9 +196,7 @@ impl Image {
 
         let others = (0..shape.len()).filter(|&axis| axis != self.channel_axis);
         let order = Order::of_axes(&shape, others.chain([self.channel_axis]));
-        let arranged = order.arrange(builder, image)?;
-        let copy = stored_copy(builder, arranged)?;
-        let source = order.restore(builder, copy, &shape)?;
+        let source = order.copy(builder, image)?;
         let index = index.iter().map(|at| at.at(&axes(&ty.shape))).collect();
         Ok([weights, add_view(builder, Node { op: Op::View { source, index, fill }, ty })?])
     }

@@ -7,32 +7,35 @@
 //! every node is shown to its users through a view, so the graph means what it did.
 
 mod convolution;
+mod groups;
 mod order;
 mod phases;
 mod regions;
+mod sub_pixel;
 mod transposed;
 
 use std::collections::HashSet;
 
 use order::{Digit, Location, Order};
-use phases::Phases;
 use regions::Regions;
 use wavefuse_ir::index::axes;
-use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, TensorType};
+use wavefuse_ir::{Builder, Expr, Graph, GraphError, MapOp, Node, NodeId, Op, ReduceOp, Target};
 
 use super::rewrite;
 use crate::permissions::Permissions;
 
 type Built = Result<NodeId, GraphError>;
 
-/// The same graph, with its tensors in the layouts that suit it.
-pub fn choose(graph: Graph, permissions: Permissions, is_for_gpu: bool) -> Graph {
-    if permissions.channels_last { reordered(&graph, is_for_gpu).unwrap_or(graph) } else { graph }
+/// The same graph, with its tensors in the layouts that suit it. One graph serves all the `targets`.
+pub fn choose(graph: Graph, permissions: Permissions, targets: &[&Target]) -> Graph {
+    if permissions.channels_last { reordered(&graph, targets).unwrap_or(graph) } else { graph }
 }
 
 /// The graph with new layouts, if any of its regions gains by one.
-fn reordered(graph: &Graph, is_for_gpu: bool) -> Option<Graph> {
-    let regions = Regions::of(graph, is_for_gpu);
+fn reordered(graph: &Graph, targets: &[&Target]) -> Option<Graph> {
+    let gpus = Vec::from_iter(targets.iter().filter(|target| target.has_lanes()));
+    let has_matrix_units = !gpus.is_empty() && gpus.iter().all(|gpu| gpu.matrix.is_some());
+    let regions = Regions::of(graph, !gpus.is_empty());
     // With one place in each image, as in a squeeze-and-excite block, both layouts are the same, and only the
     // transposed form makes one GEMM of the whole batch.
     let has_one_place = |id: NodeId| graph[id].ty.shape.last() == Some(&1.into());
@@ -48,8 +51,14 @@ fn reordered(graph: &Graph, is_for_gpu: bool) -> Option<Graph> {
         let changed = match (&node.op, regions.convolution(id)) {
             _ if !may_change(id) => None,
             (&Op::Contract { left, right }, Some(convolution)) => Some(
-                convolution::lay_out(&mut reorderer.builder, convolution, [left, right], ty)
-                    .and_then(|(stored, order)| reorderer.show(stored, &order, &ty.shape)),
+                convolution::lay_out(
+                    &mut reorderer.builder,
+                    convolution,
+                    [left, right],
+                    ty,
+                    has_matrix_units,
+                )
+                .and_then(|(stored, order)| reorderer.show(stored, &order, &ty.shape)),
             ),
             (Op::Map(map, operands), _) => {
                 let are_known = Vec::from_iter(op.operands().into_iter().map(|it| regions.shows_weights(it)));
@@ -78,15 +87,8 @@ struct Reorderer {
 impl Reorderer {
     /// A view of a convolution's result, in the shape that was written.
     fn show(&mut self, stored: NodeId, order: &Order, shape: &[Expr]) -> Built {
-        self.chosen.insert(stored);
+        self.chosen.insert(Location::of(&self.builder, stored).stored);
         order.restore(&mut self.builder, stored, shape)
-    }
-
-    /// The result of a transposed convolution.
-    fn by_phases(&mut self, phases: &Phases, built: &[NodeId], ty: &TensorType) -> Built {
-        let sums = phases.add_sums(&mut self.builder, built, ty)?;
-        self.chosen.insert(sums);
-        phases.interleave(&mut self.builder, sums, &ty.shape)
     }
 
     /// The order in which to store work on these operands, and whether it is a chosen one.

@@ -12,6 +12,7 @@ use wavefuse_ir::{Builder, Expr, GraphError, NodeId, Op};
 use crate::formula::permuted::MIN_RUN;
 use crate::formula::repair::Repair;
 use crate::formula::sharing::{divisors, exact_quotient, sample};
+use crate::fuse::stored_copy;
 
 /// How many views may lie between a node and the stored one that it shows. The builder merges most views of views,
 /// so chains are short: padded ones stay apart.
@@ -77,6 +78,13 @@ impl Order {
             };
             self.0.iter().map(value).collect()
         })
+    }
+
+    /// A view of a copy of `node` that is stored in this order.
+    pub fn copy(&self, builder: &mut Builder, node: NodeId) -> Result<NodeId, GraphError> {
+        let (shape, arranged) = (builder.ty(node).shape.clone(), self.arrange(builder, node)?);
+        let copy = stored_copy(builder, arranged)?;
+        self.restore(builder, copy, &shape)
     }
 
     /// Joins each digit to the one before it, if that is the next greater one of its axis.
