@@ -140,6 +140,8 @@ def main() -> None:
     both("TANH", "tanh(x) = x + x^3 P(x^2), for |x| <= 0.625.", odd(mp.tanh, 0.625), (5, 12))
     both("ERF_NEAR", "erf(x) = x + x P(x^2), for |x| <= 1.", erf_near(1), (7, 12))
     both("ERF_FAR", "erf(1 + u) = 1 - P(u)^4, up to 4 or 6.", erf_far(4), (9, 22), erf_far(6))
+    log1p = Fit(lambda f: (mp.log1p(f) - f) / f**2, lambda f: abs(f**2 / mp.log1p(f)), -0.25, 0.5)
+    gpu("GPU_LOG1P", "log(1 + f) = f + f^2 P(f), for f from -1/4 to 1/2.", log1p, 9)
     gpu("GPU_ERF_NEAR", "erf(x) = x + x P(x^2), for |x| <= 0.72.", erf_near(0.72), 5)
     gpu("GPU_ERF_FAR", "erf(x) = 1 - 2^P(x), from 0.72.", erf_exponent(0.72), 6)
     gpu("COARSE_ERF", "erf(x) = 1 - 2^P(x), from 2^-7.", erf_exponent(2**-7), 6)

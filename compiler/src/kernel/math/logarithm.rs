@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 use wavefuse_ir::target::Vendor;
 use wavefuse_ir::{DType, Scalar};
 
-use super::coefficients::{self, ATANH, ATANH_TAIL, THIRD};
+use super::coefficients::{self, ATANH, ATANH_TAIL, GPU_LOG1P, THIRD};
 use super::exponential::precise_exp;
 use super::float::{Pair, two_to};
 use super::traced::Traced;
@@ -59,12 +59,29 @@ pub fn log(x: Traced, dtype: DType) -> Traced {
 }
 
 pub fn log1p(x: Traced) -> Traced {
+    if x.has_hardware() {
+        return gpu_log1p(x);
+    }
     let sum = x + 1.0;
     let (n, significand) = split(sum);
     let lost = (x - (sum - 1.0)).quick_div(sum);
     let is_near_zero = n.equals(0.0);
     let tail = x.like(0.0).unless(n.abs().below(64.0) & !is_near_zero, lost);
     join(n, (significand - 1.0).unless(is_near_zero, x), Some(tail)).with_sign_of(x)
+}
+
+/// Writes `1 + x` as `2^n (1 + f)`, with `f` from -1/4 to 1/2. A fused multiply-add gives `f = 2^-n x + (2^-n - 1)`
+/// with no rounding, unless `x` is so large that the 1 does not matter.
+fn gpu_log1p(x: Traced) -> Traced {
+    let sum = x + 1.0;
+    let exponent_bits = (sum.bits() - x.like(0.75).bits()) & -1 << x.fraction_bits();
+    // 2^-n itself may be subnormal, so it cannot be made by subtracting exponents.
+    let scale = (x.like(4.0).bits() - exponent_bits).bitcast(DType::F32) * 0.25;
+    let f = x.mul_add(scale, scale - 1.0);
+    let of_fraction = (f.polynomial(GPU_LOG1P) * f).mul_add(f, f);
+    let ordinary = exponent_bits.convert(DType::F32).mul_add(LN_2 * two_to(-x.fraction_bits()), of_fraction);
+    let estimate = sum.unary(HardwareLog2);
+    estimate.unless(estimate.abs().below(f64::INFINITY), ordinary.with_sign_of(x))
 }
 
 /// The logarithm with a dozen bits to spare, since a power multiplies its error by up to 700.
