@@ -63,6 +63,8 @@ impl Tracer<'_> {
         let extent = extent.as_constant().filter(|_| is_tiny(&extent)).ok_or(refusal)?;
         self.keep_order(id, op, true)?;
         let wide = match ty.dtype {
+            // An extreme is one of its elements, so it needs no rounding to their type.
+            _ if matches!(op, ReduceOp::Min | ReduceOp::Max) => ty.dtype,
             // The first of two factors is no partial product.
             _ if !is_float_product || extent <= 2 => ty.dtype.widened(),
             DType::F64 => return Err(refusal),

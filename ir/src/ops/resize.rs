@@ -121,11 +121,12 @@ impl Builder {
         let blends = resizings.iter().any(|resizing| !matches!(resizing.filter, Filter::Nearest(_)));
         let wide = if dtype.bytes() >= 4 && !dtype.is_float() { DType::F64 } else { dtype.max(DType::F32) };
         let x = if blends { self.cast(x, wide)? } else { x };
-        let x = resizings.iter().try_fold(x, |x, resizing| self.resize_axis(x, resizing))?;
+        let needs_pivot = dtype.bytes() > 2;
+        let x = resizings.iter().try_fold(x, |x, resizing| self.resize_axis(x, resizing, needs_pivot))?;
         self.formula([x], |[x]| if blends && !dtype.is_float() { x.round() } else { x }.cast(dtype))
     }
 
-    fn resize_axis(&mut self, x: NodeId, resizing: &Resizing) -> Built {
+    fn resize_axis(&mut self, x: NodeId, resizing: &Resizing, needs_pivot: bool) -> Built {
         let Resizing { axis, extent, scale: [up, down], alignment, filter, .. } = resizing;
         let (ty, axis) = (self.ty(x).clone(), self.axis("resize", x, *axis as i64)?);
         let (source, shape) = (&ty.shape[axis], replaced(&ty.shape, axis, std::slice::from_ref(extent)));
@@ -184,10 +185,13 @@ impl Builder {
                 let elements = self.view(x, &whole, None, |at| taken(at, position(&at[axis], &at[last])))?;
                 let weights =
                     self.view(weights, &whole, None, |at| vec![at[axis].clone(), at[last].clone()])?;
-                // Rounded weights do not sum to 1, so a plain area of 255 would come out just below it. Blending the
-                // differences from one of the elements keeps such an area exact.
+                // Rounded weights do not sum to 1, so a plain area of 255 would come out just below it. Rounding to 16
+                // bits hides that. Else the differences from one of the elements are blended, which are 0 there.
                 let pivots = self.view(x, &shape, None, |at| taken(at, numerator(&at[axis]) / unit))?;
                 self.formula([elements, weights, pivots], |[x, weights, pivot]| {
+                    if !needs_pivot {
+                        return (x * weights).reduce(ReduceOp::Sum, &[last]);
+                    }
                     let pivot = 0.0.beside(pivot).unless(pivot.abs().less(MAX_PIVOT), pivot);
                     pivot + ((x - pivot.spread(&[last], &whole)) * weights).reduce(ReduceOp::Sum, &[last])
                 })?
