@@ -78,7 +78,8 @@ macro_rules! suites {
                 order: scans scan_sizes sorts sort_sizes sorts_on_chip long_sorts sorted_values_alone first_few_in_order selections sliced_sorts;
                 scatters: histograms exact_scatter_adds scatters_of_slices last_updates_stay indices_that_count_up bad_indices_among_many
                     short_lists few_updates_for_many_places scalars_travel_with_their_index;
-                windows: depthwise_windows long_windows pooled_windows resized_windows;
+                windows: depthwise_windows long_windows pooled_windows resized_windows
+                    windows_in_small_planes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 gemms: gemm_sizes gemm_tilings gemm_forms sibling_gemms rewritten_gemms split_depths many_small_matrices;
                 implicit_gemms: padded_windows halos grouped_convolutions joined_groups;

@@ -1,7 +1,7 @@
 //! The axes of a map, and how its loads move along them. Fusion asks what neighbouring points would share; the map
 //! schedule chooses from the same facts which block of points, or *patch*, a lane takes.
 
-use wavefuse_ir::index::{element_count, flatten};
+use wavefuse_ir::index::{Atom, axes as variables, element_count, flatten};
 use wavefuse_ir::{Expr, Target};
 
 use super::sharing::{divisors, exact_quotient, grow, indices, sample};
@@ -51,7 +51,7 @@ pub struct MapAxes<'a> {
     pub extents: Vec<Expr>,
 }
 
-/// A load from a tensor that is about as large as the output.
+/// A load from a tensor whose order in memory matters, as one about as large as the output.
 pub struct LargeLoad {
     pub id: FormulaId,
     pub read: usize,
@@ -99,12 +99,43 @@ impl<'a> MapAxes<'a> {
         flatten(index, &self.extents)
     }
 
+    /// Each formula's offset, value or margins, with a variable for each axis. In the map's one position they divide
+    /// to find each axis, and in these variables they need not.
+    pub fn expressions(&self) -> Vec<Vec<Expr>> {
+        let position = [self.position(&variables(&self.extents))];
+        let by_axes = |formula| Vec::from_iter(expressions(formula).iter().map(|expr| expr.at(&position)));
+        self.fused.entries.iter().map(|entry| by_axes(&entry.formula)).collect()
+    }
+
+    /// For each axis, after how many steps its pattern of loads repeats, as after 2 in an image that is enlarged
+    /// twice. Neighbours only share their work in a patch that is known to start where the pattern does.
+    pub fn periods(&self) -> Vec<i64> {
+        let (mut periods, mut pending) = (vec![1; self.extents.len()], self.expressions().concat());
+        while let Some(expr) = pending.pop() {
+            for atom in expr.terms().iter().flat_map(|term| &term.atoms).filter(|atom| atom.has_variables()) {
+                if let Atom::Div(dividend, divisor) = atom
+                    && let (Some(axis), Some(divisor)) = (dividend.last_variable(), divisor.as_constant())
+                {
+                    periods[axis as usize] = divisor.max(periods[axis as usize]);
+                }
+                pending.extend(atom.operands().into_iter().flatten().cloned());
+            }
+        }
+        periods
+    }
+
     /// The position of an index, with a sample for each symbol.
     pub fn sample_position(&self, index: &[i64]) -> i64 {
         let digits = index.iter().zip(&self.extents);
         digits.fold(0, |position: i64, (at, extent)| {
             position.saturating_mul(sample(extent, &[])).saturating_add(*at)
         })
+    }
+
+    /// Whether its free axes are likely to be those of a feature map, and so short.
+    pub fn is_image(&self) -> bool {
+        self.extents.len() > 2 && self.is_padded()
+            || self.extents.len().max(self.fused.writes[0].ty.rank()) > 3
     }
 
     pub fn is_padded(&self) -> bool {
@@ -114,6 +145,11 @@ impl<'a> MapAxes<'a> {
     /// The most places at which the point in the middle reads a tensor that is not small. A stencil has several. A
     /// concatenation or a roll has one, as its other loads stand in padding there.
     pub fn taps(&self) -> usize {
+        self.taps_by_read().into_iter().max().unwrap_or(0)
+    }
+
+    /// The same for each read.
+    pub fn taps_by_read(&self) -> Vec<usize> {
         let middle = [self.sample_position(&self.middle())];
         let mut is_needed = vec![false; self.fused.entries.len()];
         for root in self.fused.roots() {
@@ -129,10 +165,10 @@ impl<'a> MapAxes<'a> {
             }
         }
         let mut taps = vec![0; self.fused.reads.len()];
-        for (id, read, _) in self.loads_of_large(STENCIL_RATIO) {
+        for (id, read, _) in self.loads().filter(|&(_, read, _)| self.is_within_ratio(read, STENCIL_RATIO)) {
             taps[read] += usize::from(is_needed[id]);
         }
-        taps.into_iter().max().unwrap_or(0)
+        taps
     }
 
     pub fn large_loads(&self) -> Vec<LargeLoad> {
@@ -156,13 +192,24 @@ impl<'a> MapAxes<'a> {
             }
             LargeLoad { id, read, order }
         };
-        self.loads_of_large(LARGE_RATIO).map(with_order).collect()
+        // A tensor that is repeated counts only if it is transposed, and too large for the first-level cache.
+        let matters = |load: &LargeLoad| {
+            let is_transposed = !load.order.iter().rev().is_sorted();
+            self.is_within_ratio(load.read, LARGE_RATIO)
+                || is_transposed && sample(&self.fused.reads[load.read].elements(), &[]) >= MIN_ELEMENTS
+        };
+        self.loads().map(with_order).filter(matters).collect()
     }
 
     /// The instructions for a point of a patch with these sides, over those for a point alone.
     pub fn unshared_work(&self, sides: &[i64]) -> f64 {
         let alone = self.instructions(&vec![1; sides.len()]).max(1);
         self.instructions(sides) as f64 / (sides.iter().product::<i64>() as usize * alone) as f64
+    }
+
+    /// Whether a patch with these sides keeps within [`MAX_INSTRUCTIONS`].
+    pub fn is_short(&self, sides: &[i64]) -> bool {
+        self.instructions(sides) <= MAX_INSTRUCTIONS
     }
 
     /// An index away from any border, where a step may go nowhere or far.
@@ -175,19 +222,23 @@ impl<'a> MapAxes<'a> {
         self.fused.shared_instructions(&points, |_| true)
     }
 
-    /// The formula, read and offset of each load from a tensor that is at most `ratio` times smaller than the output.
-    fn loads_of_large(&self, ratio: i64) -> impl Iterator<Item = (FormulaId, usize, &'a Expr)> {
-        let (fused, count) = (self.fused, sample(&self.fused.extents[BATCH], &[]));
-        fused.entries.iter().enumerate().filter_map(move |(id, entry)| {
-            let Formula::Load { read, offset } = &entry.formula else { return None };
-            let is_large = sample(&fused.reads[*read].elements(), &[]).saturating_mul(ratio) >= count;
-            is_large.then_some((id, *read, offset))
+    /// The formula, read and offset of each load.
+    fn loads(&self) -> impl Iterator<Item = (FormulaId, usize, &'a Expr)> {
+        self.fused.entries.iter().enumerate().filter_map(|(id, entry)| match &entry.formula {
+            Formula::Load { read, offset } => Some((id, *read, offset)),
+            _ => None,
         })
+    }
+
+    /// Whether a read is at most `ratio` times smaller than the output.
+    fn is_within_ratio(&self, read: usize, ratio: i64) -> bool {
+        let elements = sample(&self.fused.reads[read].elements(), &[]);
+        elements.saturating_mul(ratio) >= sample(&self.fused.extents[BATCH], &[])
     }
 }
 
 /// A formula's offset, value or margins.
-pub fn expressions(formula: &Formula) -> &[Expr] {
+fn expressions(formula: &Formula) -> &[Expr] {
     match formula {
         Formula::Load { offset: expr, .. } | Formula::Index(expr) => std::slice::from_ref(expr),
         Formula::Padded { margins, .. } => margins,

@@ -1,8 +1,9 @@
 //! How much work neighbouring points of a domain have in common, and so what a lane saves by taking several.
 
+use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashSet, FxHasher};
 use wavefuse_ir::Expr;
 use wavefuse_ir::index::Atom;
 
@@ -54,25 +55,29 @@ impl Fused {
     /// About how many instructions the `counted` formulas take at all the points, if equal values are worked
     /// out once.
     pub fn shared_instructions(&self, points: &[Vec<i64>], counted: impl Fn(&Entry) -> bool) -> usize {
-        // This is value numbering: formulas with the same operator and the same parts get the same number.
-        let (mut numbers, mut total) = (FxHashMap::default(), 0);
+        // This is value numbering: formulas with the same operator and the same parts get the same number. A hash
+        // serves as the number, as a rare collision only spoils an estimate.
+        let operands = Vec::from_iter(self.entries.iter().map(|entry| entry.formula.operands()));
+        let (mut seen, mut values, mut total) = (FxHashSet::default(), vec![0; self.entries.len()], 0);
         for point in points {
-            let mut values: Vec<i64> = Vec::new();
             for (id, entry) in self.entries.iter().enumerate() {
-                let mut parts: Vec<i64> = entry.formula.operands().iter().map(|&id| values[id]).collect();
-                let mut operator = None;
-                match &entry.formula {
-                    Formula::Map(op, _) => operator = Some(*op),
-                    Formula::MultiplyAdd(_) => {}
-                    Formula::Index(value) => parts.push(sample(value, point)),
-                    Formula::Load { read, offset } => parts.extend([*read as i64, sample(offset, point)]),
-                    Formula::Padded { margins, .. } => parts.extend(margins.iter().map(|m| sample(m, point))),
-                    _ => parts.push(id as i64),
+                let mut hasher = FxHasher::default();
+                (discriminant(&entry.formula), entry.dtype).hash(&mut hasher);
+                for &operand in &operands[id] {
+                    hasher.write_u64(values[operand]);
                 }
-                let (key, next) =
-                    ((discriminant(&entry.formula), operator, entry.dtype, parts), numbers.len());
-                values.push(*numbers.entry(key).or_insert(next) as i64);
-                total += if numbers.len() > next && counted(entry) { entry.instructions() } else { 0 };
+                match &entry.formula {
+                    Formula::Map(op, _) => op.hash(&mut hasher),
+                    Formula::MultiplyAdd(_) | Formula::Padded { .. } => {}
+                    Formula::Index(value) => sample(value, point).hash(&mut hasher),
+                    Formula::Load { read, offset } => (read, sample(offset, point)).hash(&mut hasher),
+                    _ => id.hash(&mut hasher),
+                }
+                let number = hasher.finish();
+                // In a patch, an element is padded alike for all taps that reach it, whichever margins they have.
+                values[id] =
+                    if let Formula::Padded { inside, .. } = entry.formula { values[inside] } else { number };
+                total += if seen.insert(number) && counted(entry) { entry.instructions() } else { 0 };
             }
         }
         total

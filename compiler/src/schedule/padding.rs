@@ -30,7 +30,9 @@ impl Writer<'_> {
             self.step_through_all(&self.expressions(id, at), width);
         }
         // Elements are widened only once all are loaded, or an AMD GPU would wait for each in its own branch.
-        if let Some((read, offset, fill)) = self.plain_load(*inside, *fill) {
+        if let Some((load, fill)) = self.plain_load(*inside, *fill)
+            && let Formula::Load { read, ref offset } = self.fused.entries[load].formula
+        {
             let offset = offset.at(at);
             let stored = if is_shared {
                 self.read_or(&shared, read, &offset, fill)
@@ -72,19 +74,17 @@ impl Writer<'_> {
         operands[1..].iter().all(is_stored)
     }
 
-    /// On a GPU, the read and offset of a formula that only loads and widens, and `fill` in the type that memory holds.
-    fn plain_load(&self, id: FormulaId, fill: Scalar) -> Option<(usize, Expr, Scalar)> {
+    /// On a GPU, the load of a formula that only loads and widens, and `fill` in the type that memory holds.
+    pub(super) fn plain_load(&self, id: FormulaId, fill: Scalar) -> Option<(FormulaId, Scalar)> {
         let entries = &self.fused.entries;
         let load = match &entries[id].formula {
-            Formula::Map(MapOp::Cast(to), from) if entries[from[0]].dtype.widened() == *to => {
-                &entries[from[0]]
-            }
-            _ => &entries[id],
+            Formula::Map(MapOp::Cast(to), from) if entries[from[0]].dtype.widened() == *to => from[0],
+            _ => id,
         };
-        let Formula::Load { read, offset } = &load.formula else { return None };
-        let stored = fill.cast(load.dtype);
+        let stored = fill.cast(entries[load].dtype);
         let is_exact = stored.cast(fill.dtype()).bits() == fill.bits();
-        (is_exact && self.code.target().has_lanes()).then(|| (*read, offset.clone(), stored))
+        let is_load = matches!(entries[load].formula, Formula::Load { .. });
+        (is_load && is_exact && self.code.target().has_lanes()).then_some((load, stored))
     }
 
     /// The elements of a read where no margin is negative, and `fill` elsewhere.

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use wavefuse_ir::{DType, Expr, Scalar};
 
 use super::Writer;
+use super::arithmetic::unsigned;
 use super::index::{consecutive_from, element_of, fitting_width, full_vector, vector_at, width_of};
 use crate::formula::{Formula, FormulaId};
-use crate::kernel::{Binary, Memory, Value};
+use crate::kernel::{Address, Binary, Memory, Value};
 
 /// Elements within this many vector widths of each other come from a few wide loads, rather than one load each.
 const NEAR_VECTORS: i64 = 4;
@@ -103,21 +104,30 @@ impl Writer<'_> {
         if is_plain || !self.code.target().has_lanes() || aligned == 1 || !offsets.iter().all(is_near) {
             return self.load(Memory::Buffer(read), offset);
         }
-        let elements: Vec<Value> =
-            offsets.iter().map(|offset| self.read_element(read, offset, false)).collect();
+        let elements = Vec::from_iter(offsets.iter().map(|offset| {
+            let (vector, element) = self.vector_around(read, offset, false);
+            self.code.extract(vector, element)
+        }));
         self.code.build(&elements)
     }
 
-    /// One element of a read. If it `may_be_outside` the tensor, which must not be empty, it is then any other.
-    pub fn read_element(&mut self, read: usize, offset: &Expr, may_be_outside: bool) -> Value {
-        let width = self.aligned_width(read, offset);
+    /// The aligned vector that holds one element of a read, and the element's place in it. If that `may_be_outside`
+    /// the tensor, which must not be empty, the vector is then any other.
+    pub fn vector_around(&mut self, read: usize, offset: &Expr, may_be_outside: bool) -> (Value, usize) {
+        let (width, memory) = (self.aligned_width(read, offset), Memory::Buffer(read));
         let element = offset.constant_term().rem_euclid(width);
-        let mut vector = (offset - element) / width;
-        if may_be_outside {
-            vector = vector.maximum(0).minimum(self.fused.reads[read].elements() / width - 1).maximum(0);
+        let (start, last) = (offset - element, self.fused.reads[read].elements() - width);
+        let elements = vector_at(&(&start / width), width);
+        if !may_be_outside || start.is_within(&(&last + 1)) {
+            return (self.load(memory, &elements), element as usize);
         }
-        let vector = self.load(Memory::Buffer(read), &vector_at(&vector, width));
-        self.code.extract(vector, element as usize)
+        // Without its sign a negative offset is huge, so one minimum keeps both ends inside.
+        let dtype = self.common_dtype(&[&start, &last]);
+        let [start, last] = [start, last].map(|offset| self.wrapped_as(&offset, unsigned(dtype)));
+        let offset = self.code.binary(Binary::Min, start, last);
+        let offset = self.code.convert(offset, if dtype == DType::I32 { DType::U32 } else { dtype });
+        let address = Address { offset, displacement: 0, ..self.addresses(memory, &elements)[0] };
+        (self.code.load(address, width as usize), element as usize)
     }
 
     /// The widest vector that tiles the tensor, and in which the element's place is known.

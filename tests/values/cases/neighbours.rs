@@ -37,6 +37,7 @@ pub fn permutations(on: &Rig) {
     check("x: T[5, 2, 2, 57, 60]", "x.permute(0, 3, 1, 4, 2)", I64);
     check("x: T[50, 37, 24], y: T[50, 20, 24]", "concat([x, y], 1).mT", F16);
     check("x: T[259, 256]", "(x.T, x.T & (x.T ^ true))", Bool);
+    check("x: T[64, 128, 8], y: T[5, 1, 1, 128]", "x.permute(2, 0, 1) + y", F16);
     let windows = "max_pool(x.permute(0, 3, 1, 2), 3, stride = 1, padding = 1)";
     check("x: T[2, 9, 11, 20]", windows, F32);
     on.case("x: T[a, b, c]", "x.mT").of(&[F16]).symbolic([[2, 3, 11_001], [3, 136, 168]]).check();

@@ -51,3 +51,21 @@ pub fn resized_windows(on: &Rig) {
         case.symbolic([[1, 0, 3], [3, 19, 25]]).check();
     }
 }
+
+/// Small planes with ragged rows go through shared memory. The sizes give a workgroup one plane or many, leave the
+/// last one fewer, and end the tensor in part of a vector; the largest planes do not fit, and the smallest hold no patch.
+pub fn windows_in_small_planes(on: &Rig) {
+    let layer = "relu(conv(x, k, bias, padding = 2, groups = 3)) + x";
+    let case = on.case("x: T[b, 3, h, w], k: T[3, 1, 5, 5], bias: T[3]", layer).of(&[F16]).every_route();
+    let sizes = [[9, 3, 7], [29, 7, 7], [3, 19, 13], [1, 57, 59], [1, 70, 71]];
+    case.data(Data::Sprinkled).symbolic(sizes).fixed([[15, 9, 11]]).check();
+
+    let both = "let y = max_pool(x, 3, stride = 2, padding = 1); (y, y > 0)";
+    let case = on.case("x: T[b, 7, h, w]", both).of(&[BF16, U8]).every_route().data(Data::Sprinkled);
+    case.symbolic([[41, 7, 7], [2, 38, 21]]).check();
+    let causal = "conv(x, k, padding = [(6, 0)], dilation = 2, groups = 5)";
+    let case = on.case("x: T[b, 5, n], k: T[5, 1, 4]", causal).of(&[F64]).every_route();
+    case.symbolic([[7, 14], [3, 211]]).check();
+    let enlarged = on.case("x: T[b, 5, h, w]", r#"resize(x, [3 * h, 4 * w], "linear")"#);
+    enlarged.of(&[F16]).every_route().symbolic([[23, 7, 7]]).check();
+}

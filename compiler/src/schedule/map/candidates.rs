@@ -3,6 +3,7 @@
 use wavefuse_ir::{Expr, Target};
 
 use super::config::Patch;
+use super::planes::SharedPlanes;
 use super::search::PatchSearch;
 use super::shared_tile::SharedTile;
 use super::{flat, flat_in_vectors, patch};
@@ -14,7 +15,9 @@ use crate::schedule::{Candidate, Launch, Schedule, Search, WORKGROUP_LANES, vect
 const MIN_WINDOWED_ELEMENTS: i64 = 1 << 8;
 /// With fewer taps, padding is more likely a concatenation than a window.
 const MIN_WINDOW_TAPS: usize = 3;
-/// A stencil's patch costs registers, so it must leave no more than this share of the instructions.
+/// With so many taps, a patch pays by the loads that it shares and by their simple addresses.
+const MIN_STENCIL_TAPS: usize = 5;
+/// A patch of fewer taps costs registers, so it must leave no more than this share of the instructions.
 const MAX_UNSHARED_WORK: f64 = 0.8;
 /// A run of so many bytes that the input and the output have in common is read well enough as it is.
 const MIN_COMMON_RUN_BYTES: i64 = 64;
@@ -36,6 +39,7 @@ enum Form {
     Flat,
     Patch(Patch),
     Shared(SharedTile),
+    Planes(SharedPlanes),
 }
 
 /// The schedule of a stencil or a transpose; `None` for a map that is best taken flat.
@@ -66,17 +70,29 @@ pub fn schedule(fused: &Fused, target: &'static Target, search: Search<'_>) -> O
         axes.taps() > if count.as_constant().is_some() { MAX_RACED_TAPS } else { MAX_RACED_FREE_TAPS };
     // Along a stencil's long rows the estimate is sure, and the second patch only has narrower vectors.
     let is_blocked = |form: &Form| matches!(form, Form::Patch(Patch { block: Some(_), .. }));
-    let rivals = if is_costly || forms.iter().take(RIVALS).all(is_blocked) { 1 } else { RIVALS };
+    let mut rivals = if is_costly || forms.iter().take(RIVALS).all(is_blocked) { 1 } else { RIVALS };
+    // Shared planes take the place of one rival, but the sizes that they do not serve need another form.
+    let planes = (axes.taps() > 1 && axes.is_image()).then(|| SharedPlanes::new(&axes)).flatten();
+    let room_for_planes = planes.as_ref().map_or((-1).into(), |planes| planes.room(&axes));
+    if planes.is_some() {
+        rivals = (rivals - 1).max(usize::from(!room_for_planes.is_non_negative()));
+    }
+    let rooms = forms.iter().take(rivals).map(|form| form.room(&axes));
+    let room_for_rivals = rooms.reduce(|least, room| least.minimum(room)).unwrap_or_else(|| (-1).into());
+
+    let mut candidates = Vec::new();
+    candidates.extend(planes.map(|planes| Form::Planes(planes).candidate().when(room_for_planes.clone())));
+    for (rank, form) in forms.into_iter().enumerate() {
+        candidates.push(match form.room(&axes) {
+            room if rank >= rivals => form.candidate().when(room).wide(),
+            _ => form.candidate().when(room_for_rivals.clone()),
+        });
+    }
     // Patches read elements that are then dropped, which an empty tensor does not have.
     let reads = fused.reads.iter().map(|ty| ty.elements() - 1);
-    let rooms = forms.iter().take(rivals).map(|form| form.room(&axes));
-    let room = reads.chain(rooms).fold(count - least, |least: Expr, room| least.minimum(room));
-    let candidates = forms.into_iter().enumerate().map(|(rank, form)| {
-        let room = form.room(&axes);
-        let candidate = Candidate::new(form.name(), form);
-        if rank < rivals { candidate } else { candidate.when(room).wide() }
-    });
-    let offer = || search.offer(candidates.collect(), |form| Some(form.kernel(&axes, target).into()));
+    let room = reads.fold(count - least, |least: Expr, room| least.minimum(room));
+    let room = room.minimum(room_for_rivals.maximum(room_for_planes));
+    let offer = || search.offer(candidates, |form| Some(form.kernel(&axes, target).into()));
     // The flat kernel only serves small outputs here, so it is kept short, and is no reason for more kernels.
     Some(Schedule::choose(room, offer, || {
         Launch { narrowed: 0, ..flat_in_vectors(fused, target, &[], 1) }.into()
@@ -131,7 +147,7 @@ fn stencils(axes: &MapAxes<'_>, target: &Target, most: i64, has_windows: bool) -
     let Some(unshared) = patches.first().map(|best| axes.unshared_work(&best.sides)) else {
         return Vec::new();
     };
-    if !has_windows && unshared > MAX_UNSHARED_WORK {
+    if !has_windows && axes.taps() < MIN_STENCIL_TAPS && unshared > MAX_UNSHARED_WORK {
         return Vec::new();
     }
     let (last, wave) = (axes.last(), i64::from(target.wave_width));
@@ -141,8 +157,7 @@ fn stencils(axes: &MapAxes<'_>, target: &Target, most: i64, has_windows: bool) -
     }
     for patch in &mut patches {
         let row = &patch.counts(&axes.extents)[last];
-        let is_long =
-            row.as_constant().map_or(!has_windows && last < 3, |row| row >= MIN_BLOCKED_ROW_WAVES * wave);
+        let is_long = row.as_constant().map_or(!axes.is_image(), |row| row >= MIN_BLOCKED_ROW_WAVES * wave);
         if let Some(across) =
             (0..last).rfind(|&axis| patch.sides[axis] > 1).filter(|_| is_long && !has_windows)
         {
@@ -160,36 +175,50 @@ fn stencils(axes: &MapAxes<'_>, target: &Target, most: i64, has_windows: bool) -
 }
 
 impl Form {
-    fn name(&self) -> String {
-        match self {
+    fn candidate(self) -> Candidate<Form> {
+        let name = match &self {
             Form::Flat => "flat".into(),
             Form::Patch(patch) => patch.name(),
             Form::Shared(tile) => tile.name(),
-        }
+            Form::Planes(planes) => planes.name(),
+        };
+        Candidate::new(name, self)
     }
 
     /// This is 0 or more at the sizes that it serves.
     fn room(&self, axes: &MapAxes<'_>) -> Expr {
-        if let Form::Patch(patch) = self { patch.room(&axes.extents) } else { 0.into() }
+        match self {
+            Form::Flat | Form::Shared(_) => 0.into(),
+            Form::Patch(patch) => patch.room(&axes.extents),
+            Form::Planes(planes) => planes.room(axes),
+        }
     }
 
     fn kernel(&self, axes: &MapAxes<'_>, target: &'static Target) -> Launch {
-        let mut launch = match self {
-            Form::Flat => return flat(axes.fused, target, &[]),
+        match self {
+            Form::Flat => flat(axes.fused, target, &[]),
             Form::Shared(tile) => tile.kernel(axes, target),
-            Form::Patch(patch) => fitting(axes, target, patch.clone()),
-        };
-        if let Form::Patch(_) = self {
-            launch.narrowed = ragged_rows(axes, target);
+            Form::Patch(patch) => {
+                let launch = fitting(axes, target, patch, |patch| patch::kernel(axes, target, patch));
+                Launch { narrowed: ragged_rows(axes, target), ..launch }
+            }
+            Form::Planes(planes) => fitting(axes, target, &planes.patch, |patch| {
+                Some(planes.kernel(axes, target, patch)).filter(|launch| patch::fits_registers(axes, launch))
+            }),
         }
-        launch
     }
 }
 
-/// The kernel for a patch, whose longest outer side is halved until it fits into a lane's registers.
-fn fitting(axes: &MapAxes<'_>, target: &'static Target, mut patch: Patch) -> Launch {
+/// What `kernel` gives for a patch, whose longest outer side is halved until it fits into a lane's registers.
+fn fitting(
+    axes: &MapAxes<'_>,
+    target: &'static Target,
+    patch: &Patch,
+    kernel: impl Fn(&Patch) -> Option<Launch>,
+) -> Launch {
+    let mut patch = patch.clone();
     loop {
-        if let Some(launch) = patch::kernel(axes, target, &patch) {
+        if let Some(launch) = kernel(&patch) {
             return launch;
         }
         let longest =

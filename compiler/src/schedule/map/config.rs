@@ -6,9 +6,10 @@
 use wavefuse_ir::{Expr, Target};
 
 use crate::formula::patch::MapAxes;
+use crate::formula::sharing::indices;
 use crate::formula::vectors::fitting_width;
 use crate::schedule::index::full_vector;
-use crate::schedule::{WORKGROUP_LANES, power_above, power_below, vector_width};
+use crate::schedule::{WORKGROUP_LANES, Writer, power_above, power_below, vector_width};
 
 /// So many lanes side by side cover a 128-byte cache line with full vectors.
 const CACHE_LINE_LANES: i64 = 8;
@@ -66,6 +67,24 @@ impl Patch {
         self.sides[partial.unwrap_or(0)..].iter().product()
     }
 
+    /// The first index of the patch that has these numbers along the axes. The last is moved back to fit.
+    pub fn origin(&self, writer: &mut Writer<'_>, extents: &[Expr], numbers: &[Expr]) -> Vec<Expr> {
+        let along = |((extent, &side), number): ((&Expr, &i64), &Expr)| {
+            // Counted in steps that divide the extent, so that the alignment stays known.
+            let step = origin_step(extent, side);
+            let last = (extent - side) / step;
+            writer.named(&(number * (side / step)).minimum(&last), &(last + 1)) * step
+        };
+        extents.iter().zip(&self.sides).zip(numbers).map(along).collect()
+    }
+
+    /// The index of each of its points, the last axis fastest.
+    pub fn indices(&self, origin: &[Expr]) -> Vec<Vec<Expr>> {
+        let index =
+            |steps: &Vec<i64>| Vec::from_iter(origin.iter().zip(steps).map(|(start, &step)| start + step));
+        indices(&self.sides).iter().map(index).collect()
+    }
+
     /// This is 0 or more if it fits into the output.
     pub fn room(&self, extents: &[Expr]) -> Expr {
         extents
@@ -95,4 +114,9 @@ impl Patch {
         }
         Patch { block: Some(block), ..self }
     }
+}
+
+/// What the first position of every patch along an axis is a multiple of. The last patch is moved back to fit.
+pub fn origin_step(extent: &Expr, side: i64) -> i64 {
+    if extent.is_multiple_of(side) { side } else { fitting_width(1 << side.trailing_zeros(), extent) }
 }

@@ -1,9 +1,11 @@
 //! The map schedule: each workgroup takes a run of positions, and each lane a few vectors of it. Stencils and
-//! transposes go by [patches](patch) or [shared tiles](shared_tile) instead.
+//! transposes go by [patches](patch), [shared planes](planes) or [shared tiles](shared_tile) instead.
 
 mod candidates;
 mod config;
 mod patch;
+mod planes;
+mod points;
 mod search;
 mod shared_tile;
 
@@ -12,8 +14,12 @@ use std::collections::BTreeSet;
 use wavefuse_ir::{Expr, Target, TensorType};
 
 use super::evaluate::point;
+use super::index::full_vector;
 use super::strided_loop::StridedLoop;
-use super::{Launch, Schedule, Search, WORKGROUP_LANES, Writer, power_below, unroll_limit, vector_width};
+use super::{
+    Launch, MAX_UNROLLED_ELEMENTS, Schedule, Search, WORKGROUP_LANES, Writer, power_below, unroll_limit,
+    vector_width,
+};
 use crate::formula::{BATCH, Fused};
 
 /// The positions in a CPU's workgroup: enough to hide the call, few enough to share among threads.
@@ -31,7 +37,17 @@ pub fn schedule(fused: &Fused, target: &'static Target, search: Search<'_>) -> S
 
 /// The kernel that takes no notice of the output's axes. `scratch` is that of the launches beside it.
 pub fn flat(fused: &Fused, target: &'static Target, scratch: &[TensorType]) -> Launch {
-    flat_in_vectors(fused, target, scratch, vector_width(fused, target))
+    let mut width = vector_width(fused, target);
+    if target.has_lanes() {
+        // A vector that took two stores would fill only half of each sector with either.
+        width = fused.writes.iter().map(|write| full_vector(write.ty.dtype)).fold(width, i64::min);
+        // A fallback also serves windows, all of whose loads may be in registers at once.
+        if fused.is_fallback() {
+            width = width
+                .min(power_below(MAX_UNROLLED_ELEMENTS / fused.loads_using(&[BATCH]).count().max(1) as i64));
+        }
+    }
+    flat_in_vectors(fused, target, scratch, width)
 }
 
 fn flat_in_vectors(fused: &Fused, target: &'static Target, scratch: &[TensorType], width: i64) -> Launch {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::{DType, Expr, Target};
 
-use super::config::Patch;
+use super::config::{Patch, origin_step};
 use crate::formula::patch::{MAX_INSTRUCTIONS, MapAxes};
 use crate::formula::sharing::{indices, sample};
 use crate::formula::vectors::fitting_width;
@@ -22,14 +22,14 @@ const SLOT_LANES: f64 = 32.0;
 const CACHE_LINE_BYTES: i64 = 128;
 /// The least that a store moves to the second-level cache.
 const SECTOR_BYTES: i64 = 32;
-/// In the time that the first-level cache serves one line, a compute unit issues so many instructions.
-const LINE_SLOTS: f64 = 4.0;
+/// The first-level cache serves a line in four slots, of which about half overlap with other instructions.
+const LINE_SLOTS: f64 = 2.0;
 /// The same for a sector that is stored, which takes about as long as it would in memory.
 const SECTOR_SLOTS: f64 = 8.0;
 /// A load or store, and its address.
 const ACCESS_SLOTS: f64 = 3.0;
 /// What a load from a padded tensor costs besides: its condition, and keeping its address inside.
-const PADDED_SLOTS: f64 = 4.0;
+const PADDED_SLOTS: f64 = 2.0;
 /// What a lane spends on finding its patch, and on waiting for its loads.
 const LANE_SLOTS: f64 = 100.0;
 /// A larger patch costs registers, so it must leave no more than this share of the estimate.
@@ -37,6 +37,8 @@ const LEAST_GAIN: f64 = 0.98;
 /// The longest side. Along a free axis of an image it is less, as that may be as short as 7.
 const MAX_SIDE: i64 = 16;
 const MAX_FREE_IMAGE_SIDE: i64 = 4;
+/// The waves whose accesses are counted. One alone may be lucky in how it meets the cache's lines.
+const SAMPLED_WAVES: [i64; 3] = [0, 1, 5];
 /// Stand for the symbols in the estimate. They are primes, so that no side seems to tile them.
 const TYPICAL_IMAGE_EXTENT: i64 = 59;
 const TYPICAL_EXTENT: i64 = 1019;
@@ -47,23 +49,25 @@ pub struct PatchSearch<'a> {
     /// The map at typical sizes, and its extents there.
     typical: Fused,
     extents: Vec<Expr>,
-    /// Whether its free axes are likely to be those of a feature map, and so short.
     is_image: bool,
+    periods: Vec<i64>,
 }
 
-/// The patches of one wave, at typical sizes.
-struct Wave<'a> {
+/// The patches of a few waves, at typical sizes.
+struct Waves<'a> {
     axes: MapAxes<'a>,
     patch: &'a Patch,
-    /// The position at which each lane's patch starts, and all the points of the first lane's.
-    lanes: Vec<i64>,
+    /// For each wave, the position at which each lane's patch starts.
+    starts: Vec<Vec<i64>>,
+    /// All the points of the first lane's patch.
     points: Vec<Vec<i64>>,
 }
 
-impl Wave<'_> {
-    /// The part of a count for the whole wave that falls to the lanes of one slot.
-    fn share_of(&self, count: i64) -> f64 {
-        count as f64 * SLOT_LANES / self.lanes.len() as f64
+impl Waves<'_> {
+    /// The mean of a count for each wave's starts, as the part of it that falls to the lanes of one slot.
+    fn share_of(&self, count: impl Fn(&[i64]) -> i64) -> f64 {
+        let total: i64 = self.starts.iter().map(|starts| count(starts)).sum();
+        total as f64 * SLOT_LANES / self.starts.iter().map(Vec::len).sum::<usize>() as f64
     }
 }
 
@@ -71,11 +75,18 @@ impl<'a> PatchSearch<'a> {
     pub fn new(axes: &'a MapAxes<'a>, target: &'a Target) -> Self {
         let shapes = axes.fused.reads.iter().flat_map(|ty| &ty.shape);
         let symbols = shapes.chain(&axes.extents).flat_map(Expr::symbols);
-        let is_image = axes.extents.len() > 2 && axes.is_padded() || axes.extents.len() > 3;
+        let is_image = axes.is_image();
         let extent = if is_image { TYPICAL_IMAGE_EXTENT } else { TYPICAL_EXTENT };
         let values = BTreeMap::from_iter(symbols.map(|name| (name, Expr::from(extent))));
         let extents = axes.extents.iter().map(|extent| extent.with_symbols(&values).maximum(1)).collect();
-        Self { axes, target, typical: axes.fused.with_symbols(&values), extents, is_image }
+        Self {
+            axes,
+            target,
+            typical: axes.fused.with_symbols(&values),
+            extents,
+            is_image,
+            periods: axes.periods(),
+        }
     }
 
     /// The best patch of up to `most` points for each length of its last side, the best of those first. It has
@@ -97,7 +108,7 @@ impl<'a> PatchSearch<'a> {
         found.into_iter().map(|(_, patch)| patch).collect()
     }
 
-    /// Lengthens one side after another, each time the one that gains the most for the points that it adds.
+    /// Lengthens one side after another, each time the one that gains the most.
     fn grown(&self, patch: Patch, most: i64, first_axis: usize) -> Option<(f64, Patch)> {
         let mut best = (self.slots(&patch)?, patch);
         loop {
@@ -112,13 +123,7 @@ impl<'a> PatchSearch<'a> {
             let estimated = larger
                 .filter(|larger| larger.points() <= most)
                 .filter_map(|larger| Some((self.slots(&larger)?, larger)));
-            let gain = |(own, larger): &(f64, Patch)| {
-                (slots - own) / (larger.points() as f64 / patch.points() as f64).ln()
-            };
-            match estimated
-                .filter(|(own, _)| *own <= LEAST_GAIN * slots)
-                .max_by(|a, b| gain(a).total_cmp(&gain(b)))
-            {
+            match estimated.filter(|(own, _)| *own <= LEAST_GAIN * slots).min_by(|a, b| a.0.total_cmp(&b.0)) {
                 Some(better) => best = better,
                 None => return Some(best),
             }
@@ -130,9 +135,11 @@ impl<'a> PatchSearch<'a> {
         let fixed = self.axes.extents[axis].as_constant();
         let longest =
             fixed.unwrap_or(if self.is_image { MAX_FREE_IMAGE_SIDE } else { MAX_SIDE }).min(MAX_SIDE);
+        let period = self.periods[axis];
         let tiles = move |&other: &i64| {
             fixed.is_some_and(|extent| {
-                other != 2 * side && (other - extent % other) % other * MAX_SIDE <= extent
+                let overlap = (other - extent % other) % other;
+                other != 2 * side && other % period == 0 && overlap * MAX_SIDE <= extent
             })
         };
         let tiling = (side + 1..=longest).filter(tiles).take(2);
@@ -142,15 +149,15 @@ impl<'a> PatchSearch<'a> {
     /// The estimate for each point of the output, unless the patch has too many instructions.
     fn slots(&self, patch: &Patch) -> Option<f64> {
         let axes = MapAxes { fused: &self.typical, extents: self.extents.clone() };
-        let lanes = Vec::from_iter(self.origins(patch).iter().map(|origin| axes.sample_position(origin)));
-        let point = |step: &Vec<i64>| vec![lanes[0].saturating_add(axes.sample_position(step))];
+        let starts = Vec::from_iter(SAMPLED_WAVES.map(|wave| self.starts(&axes, patch, wave)));
+        let point = |step: &Vec<i64>| vec![starts[0][0].saturating_add(axes.sample_position(step))];
         let points = Vec::from_iter(indices(&patch.sides).iter().map(point));
         let is_arithmetic = |entry: &Entry| !matches!(entry.formula, Formula::Load { .. });
         let arithmetic = self.typical.shared_instructions(&points, is_arithmetic);
 
-        let wave = Wave { axes, patch, lanes, points };
-        let loads = (0..self.typical.reads.len()).filter_map(|read| self.loads(&wave, read));
-        let stores = self.typical.writes.iter().map(|write| self.stores(&wave, write.ty.dtype));
+        let waves = Waves { axes, patch, starts, points };
+        let loads = (0..self.typical.reads.len()).filter_map(|read| self.loads(&waves, read));
+        let stores = self.typical.writes.iter().map(|write| self.stores(&waves, write.ty.dtype));
         let (mut instructions, mut slots) = (arithmetic, LANE_SLOTS + arithmetic as f64);
         for (count, each) in loads.chain(stores) {
             instructions += count;
@@ -162,7 +169,7 @@ impl<'a> PatchSearch<'a> {
     }
 
     /// How many vectors a lane loads from a read, and what each costs besides its instruction.
-    fn loads(&self, wave: &Wave<'_>, read: usize) -> Option<(usize, f64)> {
+    fn loads(&self, waves: &Waves<'_>, read: usize) -> Option<(usize, f64)> {
         let offsets = Vec::from_iter(self.typical.entries.iter().filter_map(|entry| match &entry.formula {
             Formula::Load { read: own, offset } if *own == read => Some(offset),
             _ => None,
@@ -170,47 +177,56 @@ impl<'a> PatchSearch<'a> {
         let (ty, central) = (&self.typical.reads[read], *offsets.get(offsets.len() / 2)?);
         let offset_at = |position: i64| sample(central, &[position]);
         let widest = fitting_width(full_vector(ty.dtype), &ty.elements());
-        let (width, bytes) = (self.aligned_width(wave, widest, &offset_at), ty.dtype.bytes() as i64);
+        let (width, bytes) = (self.aligned_width(waves, widest, &offset_at), ty.dtype.bytes() as i64);
         let mut vectors = FxHashSet::default();
         for offset in offsets {
-            vectors.extend(wave.points.iter().map(|point| sample(offset, point).div_euclid(width)));
+            vectors.extend(waves.points.iter().map(|point| sample(offset, point).div_euclid(width)));
         }
 
-        let lines = touched(wave.lanes.iter().copied().map(offset_at), width, CACHE_LINE_BYTES / bytes);
         // The cache hands out a line's worth of bytes at a time, even if many lanes want the same ones.
-        let passes = lines.max(wave.lanes.len() as i64 * width * bytes / CACHE_LINE_BYTES);
+        let line = CACHE_LINE_BYTES / bytes;
+        let passes_after = |shift: i64| {
+            waves.share_of(|starts| {
+                let offsets = starts.iter().map(|&start| offset_at(start).saturating_add(shift));
+                touched(offsets, width, line).max(starts.len() as i64 * width / line)
+            })
+        };
+        // The central tap may be aligned to the lines where its neighbours are not.
+        let passes = (passes_after(0) + passes_after(line / 2)) / 2.0;
         // About half of the elements that are loaded are used, and those of a narrow type are widened.
         let widening = if ty.dtype.widened() == ty.dtype { 0.0 } else { width as f64 / 2.0 };
         let padding = if self.axes.is_padded() && self.typical.is_large(ty) { PADDED_SLOTS } else { 0.0 };
-        Some((vectors.len(), wave.share_of(passes) * LINE_SLOTS + widening + padding))
+        Some((vectors.len(), passes * LINE_SLOTS + widening + padding))
     }
 
     /// The same for the stores to an output of this type.
-    fn stores(&self, wave: &Wave<'_>, dtype: DType) -> (usize, f64) {
-        let widest = fitting_width(full_vector(dtype), &wave.patch.run(&self.extents).into());
+    fn stores(&self, waves: &Waves<'_>, dtype: DType) -> (usize, f64) {
+        let widest = fitting_width(full_vector(dtype), &waves.patch.run(&self.extents).into());
         let width = match self.target.unaligned_vectors() {
             true => widest,
-            false => self.aligned_width(wave, widest, &|position| position),
+            false => self.aligned_width(waves, widest, &|position| position),
         };
-        let sectors = touched(wave.lanes.iter().copied(), width, SECTOR_BYTES / dtype.bytes() as i64);
-        ((wave.patch.points() / width) as usize, wave.share_of(sectors) * SECTOR_SLOTS)
+        let sectors =
+            |starts: &[i64]| touched(starts.iter().copied(), width, SECTOR_BYTES / dtype.bytes() as i64);
+        ((waves.patch.points() / width) as usize, waves.share_of(sectors) * SECTOR_SLOTS)
     }
 
-    /// The first point of each lane's patch, for a wave in the middle of the output.
-    fn origins(&self, patch: &Patch) -> Vec<Vec<i64>> {
+    /// The position at which each lane's patch starts, for a wave that comes so many after one amid the output.
+    fn starts(&self, axes: &MapAxes<'_>, patch: &Patch, wave: i64) -> Vec<i64> {
         let counts = Vec::from_iter(patch.counts(&self.extents).iter().map(Expr::high));
         let middle = counts
             .iter()
             .fold(0, |number: i64, count| number.saturating_mul(*count).saturating_add(count / 3));
         let lanes = i64::from(self.target.wave_width);
         let origin = |lane: i64| {
-            let (mut number, mut origin) = (middle / lanes * lanes + lane, vec![0; counts.len()]);
+            let (mut number, mut origin) =
+                ((middle / lanes * lanes).saturating_add(wave * lanes + lane), vec![0; counts.len()]);
             for axis in (0..counts.len()).rev() {
                 let side = patch.sides[axis];
                 origin[axis] = (number % counts[axis] * side).min(self.extents[axis].high() - side).max(0);
                 number /= counts[axis];
             }
-            origin
+            axes.sample_position(&origin)
         };
         (0..lanes).map(origin).collect()
     }
@@ -218,7 +234,7 @@ impl<'a> PatchSearch<'a> {
     /// The widest vector that is aligned alike in all patches, for a tensor that has this offset at each position.
     fn aligned_width(
         &self,
-        Wave { axes, patch, .. }: &Wave<'_>,
+        Waves { axes, patch, .. }: &Waves<'_>,
         widest: i64,
         offset: &dyn Fn(i64) -> i64,
     ) -> i64 {
@@ -231,11 +247,6 @@ impl<'a> PatchSearch<'a> {
             fitting_width(width, &to.saturating_sub(from).into())
         })
     }
-}
-
-/// What the first position of every patch along an axis is a multiple of. The last patch is moved back to fit.
-pub fn origin_step(extent: &Expr, side: i64) -> i64 {
-    if extent.is_multiple_of(side) { side } else { fitting_width(1 << side.trailing_zeros(), extent) }
 }
 
 /// How many blocks of so many elements hold the vectors at these offsets.

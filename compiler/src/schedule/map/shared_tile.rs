@@ -9,7 +9,7 @@ use wavefuse_ir::{Expr, Target};
 
 use crate::formula::patch::{MAX_INSTRUCTIONS, MapAxes};
 use crate::formula::sharing::indices;
-use crate::formula::{BATCH, FormulaId};
+use crate::formula::{BATCH, Formula, FormulaId};
 use crate::kernel::Value;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{full_vector, vector_at};
@@ -17,6 +17,8 @@ use crate::schedule::{Launch, WORKGROUP_LANES, Writer, vector_width};
 
 /// Bounds the elements that a lane takes, and so the kernel's length and its registers.
 const MAX_ELEMENTS: i64 = 32 * WORKGROUP_LANES;
+/// What each element spends on a padded view: its margins, its branch and its own address.
+const PADDED_INSTRUCTIONS: usize = 20;
 /// The shortest run that is tried. It is a multiple of every vector.
 const MIN_RUN: i64 = 16;
 /// The width of a bank of shared memory.
@@ -36,7 +38,11 @@ impl SharedTile {
     /// The tile with the longest runs that holds no more than so many bytes of the `staged` formulas.
     pub fn new(axes: &MapAxes<'_>, staged: &[FormulaId], order: &[usize], most_bytes: i64) -> Option<Self> {
         let bytes: usize = staged.iter().map(|&id| axes.fused.entries[id].dtype.bytes()).sum();
-        let per_lane = MAX_INSTRUCTIONS / axes.fused.instructions(&axes.fused.roots()).max(1);
+        let padded =
+            axes.fused.entries.iter().filter(|entry| matches!(entry.formula, Formula::Padded { .. }));
+        let instructions =
+            axes.fused.instructions(&axes.fused.roots()) + PADDED_INSTRUCTIONS * padded.count();
+        let per_lane = MAX_INSTRUCTIONS / instructions.max(1);
         let most = MAX_ELEMENTS.min(most_bytes / bytes as i64).min(per_lane as i64 * WORKGROUP_LANES);
         let output_order = Vec::from_iter((0..axes.extents.len()).rev());
         let with_runs = |runs: [i64; 2]| {
