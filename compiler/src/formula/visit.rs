@@ -235,13 +235,6 @@ impl<'a> Tracer<'a> {
         let may_contract = self.region.permissions.contraction && matches!(op, MapOp::Add | MapOp::Sub);
         let multiply = operands.iter().position(|&id| may_contract && self.can_fuse_into_add(id));
         let Some(side) = multiply else {
-            // The graph orders operands by age, and a mask or scale that layers share is older than all but the first.
-            // In an order that ignores age, every layer's attention has the same formulas, and so the same kernels.
-            let mut operands = operands.to_vec();
-            if op.commutes() && self.fused.domain == Domain::Attention {
-                let is_fill = |id: NodeId| matches!(self.node(id).op, Op::Fill(_));
-                operands.sort_by_key(|id| (is_fill(*id), !self.region.members.contains(id)));
-            }
             return Ok(Formula::Map(
                 op,
                 operands.iter().map(|&id| self.visit(id, index)).collect::<Result<_, _>>()?,
