@@ -80,7 +80,9 @@ pub fn lower(fusion: &Fusion<'_>, target: &'static Target, options: &Options) ->
         }
         ways
     };
-    let schedules = distinct.into_par_iter().map(|fused| (fused, ways(fused))).collect();
+    // Groups take very different times, so the threads share them out one by one.
+    let schedules =
+        Vec::from_iter(distinct).into_par_iter().with_max_len(1).map(|fused| (fused, ways(fused))).collect();
     let lowered = Lowered {
         kernels: vec![],
         homes: BTreeMap::new(),

@@ -80,8 +80,9 @@ pub fn generate(kernels: &[Kernel], target: &'static Target) -> Result<Code, Cod
         Vendor::Amd => gpu_module(group, target, Listing::Hsaco),
         Vendor::Nvidia => gpu_module(group, target, Listing::Asm),
     };
-    // Gathered in order, so that which error is reported does not depend on the threads.
-    let modules: Vec<_> = kernels.par_chunks(group_size).map(compile).collect();
+    // Gathered in order, so that which error is reported does not depend on the threads. Rayon would give a thread a
+    // long run of modules, which no other could then take from it, and the others would end up waiting.
+    let modules: Vec<_> = kernels.par_chunks(group_size).with_max_len(1).map(compile).collect();
     let entry_point = |(number, kernel): (usize, &Kernel)| EntryPoint {
         name: kernel.name.clone(),
         module: number / group_size,
