@@ -89,7 +89,8 @@ macro_rules! suites {
                     exported_attention attention_with_rising_scores;
                 attention_masks: masks_of_positions added_masks keys_that_outweigh_their_mask masks_of_data_spare_reads;
                 attention_steps: attention_with_jumping_scores attention_of_the_largest_values
-                    attention_with_late_special_logits causal_attention_of_many_heads;
+                    attention_with_late_special_logits short_padding_masks joined_masks_are_not_stored
+                    causal_attention_of_many_heads;
                 decoding: norms_in_gemms fused_scatters attention_of_few_queries;
                 launches: fused_launches;
                 written_out: division_by_a_root written_out_halves written_out_norm_of_one_element

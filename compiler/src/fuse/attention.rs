@@ -4,14 +4,18 @@
 use std::collections::BTreeSet;
 
 use wavefuse_ir::index::{axes, flatten};
-use wavefuse_ir::{Graph, MapOp, NodeId, Op};
+use wavefuse_ir::{Graph, MapOp, NodeId, Op, TensorType};
 
-use super::Fuser;
 use super::roles::Role;
-use crate::formula::Domain;
+use super::{Fuser, Group};
+use crate::formula::{DEPTH, Domain, Fused, ROW};
 
 /// Bounds the search from each GEMM. It leaves room for a written-out softmax with its scale, masks and casts.
 const MAX_NODES: usize = 64;
+/// An attention works out a mask for itself if that takes no more steps than this, and the tensors that it then reads
+/// are so many times smaller. A causal mask that an exporter has joined with a padding mask takes two.
+const MAX_MASK_STEPS: usize = 3;
+const MIN_MASK_SHRINKAGE: f64 = 8.0;
 
 impl Fuser<'_> {
     /// Merges every attention, while each node is still a group of its own.
@@ -95,6 +99,26 @@ impl Fuser<'_> {
         }
         Some(members)
     }
+}
+
+/// Whether a group is an attention, and a tensor has an element for each of its queries and keys.
+pub(super) fn is_like_scores(ty: &TensorType, group: &Group) -> bool {
+    let Fused { domain, extents, .. } = &group.fused;
+    *domain == Domain::Attention && ty.shape.ends_with(&[extents[ROW].clone(), extents[DEPTH].clone()])
+}
+
+/// Whether an attention is better `after` it has taken over the work of making a `mask`, which it read `before`.
+pub(super) fn gains_by_own_mask(mask: &TensorType, before: &Group, after: &Group) -> bool {
+    let new_reads =
+        after.reads.iter().zip(&after.fused.reads).filter(|(read, _)| !before.reads.contains(read));
+    let new_bytes: f64 = new_reads.map(|(_, ty)| ty.bytes().estimate()).sum();
+    // Keys and values lie apart too, so only a further load that does so would cost the masks their vectors.
+    let scattered_loads = |group: &Group| {
+        group.fused.loads_using(&[DEPTH]).filter(|(_, offset)| Fused::first_step(offset, DEPTH) != 1).count()
+    };
+    after.members.len() <= before.members.len() + MAX_MASK_STEPS
+        && new_bytes * MIN_MASK_SHRINKAGE <= mask.bytes().estimate()
+        && scattered_loads(after) <= scattered_loads(before)
 }
 
 /// Whether a node lays the heads of what may be an attention's result side by side in each row. The attention can store

@@ -10,7 +10,7 @@ use wavefuse_ir::{MapOp, NodeId, Op};
 
 use super::copy::is_stored_copy;
 use super::dependencies::GroupId;
-use super::{Fuser, Group, MAX_MEMBERS};
+use super::{Fuser, Group, MAX_MEMBERS, attention};
 use crate::formula::Domain;
 
 /// Each reader is traced again, which this bounds. With many, storing is cheaper anyway.
@@ -66,11 +66,11 @@ impl Fuser<'_> {
                 && !group.is_prepare
                 && group.per_column.is_empty()
         };
-        let is_possible = !self.roles.is_output(stored)
-            && (1..=MAX_READERS).contains(&readers.len())
-            && is_plain(writer)
-            && readers.iter().all(|reader| is_plain(reader));
-        if !is_possible {
+        let is_mask = !readers.is_empty()
+            && readers.iter().all(|reader| attention::is_like_scores(&self.graph[stored].ty, reader));
+        let has_few_plain_readers =
+            (1..=MAX_READERS).contains(&readers.len()) && readers.iter().all(|reader| is_plain(reader));
+        if self.roles.is_output(stored) || !is_plain(writer) || !(is_mask || has_few_plain_readers) {
             return None;
         }
         let is_repeatable = |id: NodeId| {
@@ -80,14 +80,25 @@ impl Fuser<'_> {
         // Smaller tensors, such as a norm's scales, are better stored, but the writer may have no way to store them.
         let is_as_large = |id: NodeId| self.graph[id].ty.elements() == self.graph[stored].ty.elements();
         let large = self.leading_within(writer, &[stored], |id| is_repeatable(id) && is_as_large(id));
+        if is_mask {
+            let (rest, changed) = self.repeating(&large, stored, writer, &readers)?;
+            let pays = |(before, after): (&&Group, &Group)| {
+                attention::gains_by_own_mask(&self.graph[stored].ty, before, after)
+            };
+            return readers.iter().zip(&changed).all(pays).then_some((rest, changed));
+        }
+        let before: f64 = readers.iter().chain([&writer]).map(|group| group.time_ns).sum();
+        let pays = |(rest, changed): &(Option<Group>, Vec<Group>)| {
+            changed.iter().chain(rest).map(|group| group.time_ns).sum::<f64>() <= MAX_SHARE_OF_TIME * before
+        };
         let all = Some(self.leading_within(writer, &[stored], is_repeatable)).filter(|all| *all != large);
         [large]
             .into_iter()
             .chain(all)
-            .find_map(|repeated| self.repeating(&repeated, stored, writer, &readers))
+            .find_map(|repeated| self.repeating(&repeated, stored, writer, &readers).filter(pays))
     }
 
-    /// As [`Self::without_storing`], if the readers get these nodes.
+    /// As [`Self::without_storing`], if the readers get these nodes, whether that pays or not.
     fn repeating(
         &self,
         repeated: &[NodeId],
@@ -111,9 +122,7 @@ impl Fuser<'_> {
             members if members.is_empty() => None,
             members => Some(self.kernel(members, writes, Vec::new()).ok()?),
         };
-        let before: f64 = readers.iter().chain([&writer]).map(|group| group.time_ns).sum();
-        let after: f64 = changed.iter().chain(&rest).map(|group| group.time_ns).sum();
-        (after <= MAX_SHARE_OF_TIME * before).then_some((rest, changed))
+        Some((rest, changed))
     }
 
     /// The members of a group that `roots` are made from, and those themselves, as far back as `goes_on` holds.

@@ -43,6 +43,36 @@ pub fn attention_with_late_special_logits(on: &Rig) {
     case.of(&[F16, BF16]).data(Data::Small).given("bias", &bias).every_route().check();
 }
 
+/// Each sequence has its padding at the end, at the start, in the middle, everywhere or nowhere.
+pub fn short_padding_masks(on: &Rig) {
+    let parameters = "q: T[5, 20, 8], k: T[5, n, 8], v: T[5, n, 8], keep: bool[5, 1, n]";
+    for keys in [200, 300] {
+        let is_kept =
+            |at: usize| [at % keys < 130, at % keys >= 70, at % keys != 150, false, true][at / keys];
+        let keep = Vec::from_iter((0..5 * keys).map(|at| f64::from(is_kept(at))));
+        for body in [
+            "softmax(q @ k.mT * 0.25 + select(keep, 0.0, -3.0)) @ v",
+            "attention(q, k, v, mask = keep, softcap = 9.0)",
+        ] {
+            let case = on.case(parameters, body).of(&[F16]).data(Data::Small).given("keep", &keep);
+            if keys == 200 { case.symbolic([[keys]]) } else { case.fixed([[keys]]) }.check();
+        }
+    }
+}
+
+/// Exporters join a causal mask and a padding mask, for all layers. Each attention works that out, so it is not stored.
+pub fn joined_masks_are_not_stored(on: &Rig) {
+    let body = "let is_causal = arange(n) <= arange(n)[.., None]; \
+        let mask = select(is_causal & keep, 0.0, -inf) as f16; \
+        (softmax(q @ k.mT * 0.25 + mask) @ v, softmax(k @ q.mT * 0.25 + mask) @ v)";
+    let case =
+        on.case("q: f16[4, n, 8], k: f16[4, n, 8], v: f16[4, n, 2], keep: bool[n]", body).data(Data::Small);
+    let keep = Vec::from_iter((0..264).map(|key| f64::from(key < 230 && key != 77)));
+    for report in case.given("keep", &keep).fixed([[264]]).check() {
+        assert!(report.isa.starts_with("cpu") || report.arena_bytes < 264 * 264, "{report:?}");
+    }
+}
+
 /// Heads under a causal mask go in sections, of which the first has those that are left over.
 pub fn causal_attention_of_many_heads(on: &Rig) {
     let case = on.case("q: T[h, n, 8], k: T[h, n, 8], v: T[h, n, 8]", "attention(q, k, v, causal = true)");

@@ -22,7 +22,7 @@ use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::{DType, Expr, Target};
 
 use super::Attention;
-use super::mask_summary::MaskSummary;
+use super::mask_summary::{MaskSummary, PaddingMask};
 use super::online_softmax::{Normalizer, Statistics, exp_relative};
 use super::split_kv::Splits;
 use super::tile::{Shape, Steps, Tile};
@@ -44,6 +44,8 @@ pub(super) struct Flash<'a> {
     pub tile: Tile,
     pub splits: Splits,
     pub summary: Option<MaskSummary<'a>>,
+    /// It stands in for a summary at the sizes where that would not pay.
+    pub padding: Option<PaddingMask>,
 }
 
 impl<'a> Flash<'a> {
@@ -51,7 +53,7 @@ impl<'a> Flash<'a> {
     pub fn new(attention: &'a Attention<'a>, shape: Shape, may_split: bool, target: &Target) -> Option<Self> {
         let fitted = |may_split: bool| {
             let tile = Tile::fit(attention, shape, may_split, target)?;
-            let flash = Self { attention, tile, splits: Splits::none(), summary: None };
+            let flash = Self { attention, tile, splits: Splits::none(), summary: None, padding: None };
             Some((Splits::to_fill(attention, &flash.tiles(), target), flash))
         };
         let (splits, mut flash) = fitted(false)?;
@@ -64,6 +66,9 @@ impl<'a> Flash<'a> {
         }
         if shape.slices == 1 && shape.steps != Steps::Short {
             flash.summary = MaskSummary::new(attention, flash.splits.scratch(attention).len(), target);
+        }
+        if shape.slices == 1 {
+            flash.padding = PaddingMask::new(attention, flash.summary.as_ref());
         }
         Some(flash)
     }
@@ -80,7 +85,7 @@ impl<'a> Flash<'a> {
     }
 
     pub fn schedule(&self, target: &'static Target) -> Schedule {
-        let Self { attention, tile: Tile { mma, grid, .. }, splits, summary } = self;
+        let Self { attention, tile: Tile { mma, grid, .. }, splits, summary, .. } = self;
         let (fused, [down, across]) = (attention.fused, self.tiles_of_head());
         let workgroups = [fused.extents[BATCH].clone(), down, splits.count.clone(), across];
         let long = LongDepth::of(fused).filter(|_| self.tile.steps != Steps::Short);

@@ -43,6 +43,11 @@ pub(super) struct Positions {
 }
 
 impl KeyRange {
+    /// The least range that has the keys of both.
+    pub fn hull(&self, other: &KeyRange) -> KeyRange {
+        KeyRange { first: self.first.minimum(&other.first), end: self.end.maximum(&other.end) }
+    }
+
     pub fn intersection(&self, other: &KeyRange) -> KeyRange {
         KeyRange { first: self.first.maximum(&other.first), end: self.end.minimum(&other.end) }
     }

@@ -10,8 +10,9 @@
 
 use std::f64::consts::LOG2_E;
 
-use wavefuse_ir::{DType, Scalar};
+use wavefuse_ir::DType;
 
+use super::holds_in_wave;
 use super::online_softmax::{across_lanes, constant, raised_max};
 use super::tile_logits::Logits;
 use super::tile_softmax::{TileSoftmax, with_rows};
@@ -133,10 +134,7 @@ impl LazySoftmax {
                     (raised_max(writer, all[0], &all[1..], &[]), constant(writer, limit / scale));
                 writer.code.compare(Comparison::Less, limit, most)
             });
-        let code = &mut writer.code;
-        let own = code.binary(Binary::Or, is_risen, is_large);
-        let lanes = code.ballot(own);
-        let none = code.constant(Scalar::zero(code.type_of(lanes).dtype));
-        code.compare(Comparison::NotEqual, lanes, none)
+        let own = writer.code.binary(Binary::Or, is_risen, is_large);
+        holds_in_wave(&mut writer.code, own)
     }
 }

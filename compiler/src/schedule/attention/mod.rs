@@ -46,9 +46,9 @@ use wavefuse_ir::{DType, Expr, Scalar, Target};
 
 use super::gemm::FusedGemm;
 use super::gemm::output::{GemmOutput, ResultVector};
-use crate::formula::masks::Test;
+use crate::formula::masks::{MaskedLogit, Test};
 use crate::formula::{DEPTH, Formula, FormulaId, Fused, ROW, Softmax};
-use crate::kernel::{Binary, Unary, Value};
+use crate::kernel::{Binary, Comparison, KernelBuilder, Unary, Value};
 use crate::schedule::{Schedule, Search, Writer};
 
 /// Smaller keys or values may stay in the chip's cache from one token to the next.
@@ -118,6 +118,14 @@ impl<'a> Attention<'a> {
         GemmOutput::for_widths(std::slice::from_ref(self.fused), 1).remove(0)
     }
 
+    /// The logit, if it is made of masks that tell keys apart, and positions alone do not decide them.
+    fn masks_of_data(&self) -> Option<MaskedLogit> {
+        let logit = self.fused.masked_logit(self.softmax)?;
+        let is_of_data = logit.core != self.softmax.logit || !self.positions.other_tests.is_empty();
+        let has_keys = logit.masks.iter().any(|mask| self.fused.entries[mask.formula()].uses(DEPTH));
+        (is_of_data && has_keys && !self.fused.is_fallback()).then_some(logit)
+    }
+
     /// Whether a logit and its tests read memory at each key, as a mask or a bias does.
     fn loads_along_keys(&self, (logit, tests): (FormulaId, &[Test])) -> bool {
         let roots = Vec::from_iter(tests.iter().map(|test| test.formula).chain([logit]));
@@ -169,6 +177,13 @@ impl<'a> Attention<'a> {
 fn passes(writer: &mut Writer<'_>, Test { formula, keeps }: Test, at: &[Expr]) -> Value {
     let holds = writer.value(formula, at);
     if keeps { holds } else { writer.code.unary(Unary::Not, holds) }
+}
+
+/// The condition that another holds in some lane of the wave.
+fn holds_in_wave(code: &mut KernelBuilder, condition: Value) -> Value {
+    let lanes = code.ballot(condition);
+    let none = code.constant(Scalar::zero(code.type_of(lanes).dtype));
+    code.compare(Comparison::NotEqual, lanes, none)
 }
 
 /// The logits where a condition holds, and `-inf` elsewhere.

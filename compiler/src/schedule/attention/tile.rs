@@ -31,6 +31,8 @@ pub(super) const STEP_COST_IN_KEYS: i64 = 12;
 /// the fragments of keys and values. A back end that [paces its loads](Target::paces_loads) needs fewer of those.
 const TILE_REGISTERS: [i64; 2] = [176, 64];
 const TILE_REGISTERS_IF_PACED: [i64; 2] = [192, 160];
+/// There, one band has half as many rows to keep track of. That leaves room for the queries of a head of 256.
+const ONE_BAND_SPARE_REGISTERS: i64 = 16;
 /// A tile leaves so many more free for the exponentials of a long step, or for a loop over the blocks of a long depth.
 const RESERVED_REGISTERS: i64 = 16;
 /// The same for a fallback, which also has addresses of 64 bits.
@@ -178,7 +180,10 @@ impl Tile {
     fn register_limit(&self, attention: &Attention<'_>, target: &Target) -> i64 {
         let has_outer_loop =
             LongDepth::of(attention.fused).is_some() && !target.paces_loads() && self.grid.slices == 1;
-        let [registers, _] = register_limits(target);
+        let [mut registers, _] = register_limits(target);
+        if target.paces_loads() && self.grid.mma_tiles[0] == 1 {
+            registers += ONE_BAND_SPARE_REGISTERS;
+        }
         let reserved = if attention.fused.is_fallback() && !target.paces_loads() {
             FALLBACK_REGISTERS
         } else {

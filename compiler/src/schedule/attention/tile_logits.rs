@@ -54,11 +54,15 @@ impl<'a> TileLogits<'a> {
     pub fn new(writer: &mut Writer<'_>, flash: &'a Flash<'a>, batch: &Expr, first_row: &Expr) -> Self {
         let (attention, [height, _]) = (flash.attention, flash.tile.grid.extents());
         let mut keys = attention.positions.of_tile(batch, first_row, height);
-        if let Some(summary) = &flash.summary {
-            let of_data = summary.of_tile(writer, &flash.tile, batch, first_row);
-            keys.live = keys.live.intersection(&of_data.live);
-            keys.clear = of_data.clear;
+        let of_summary =
+            flash.summary.as_ref().map(|summary| summary.of_tile(writer, &flash.tile, batch, first_row));
+        let of_padding = flash.padding.as_ref().map(|padding| padding.clear_keys(writer, batch));
+        if let Some(of_summary) = &of_summary {
+            keys.live = keys.live.intersection(&of_summary.live);
         }
+        // At each size, at most one of the two has any keys.
+        let of_data = of_summary.map(|keys| keys.clear).into_iter().chain(of_padding);
+        keys.clear = of_data.reduce(|one, other| one.hull(&other)).unwrap_or(keys.clear);
         let mut rows = Vec::new();
         for own in flash.own_rows(writer) {
             rows.push(writer.clamp(&(first_row + own), &attention.fused.extents[ROW]).0);
@@ -75,7 +79,10 @@ impl<'a> TileLogits<'a> {
             attention.positions.has_bounds() || !attention.fused.extents[DEPTH].is_multiple_of(step_keys);
         let within_bounds =
             |writer: &mut Writer<'_>, logits: &[Value]| self.within_bounds(writer, logits, first_key);
-        let Some(summary) = &self.flash.summary else {
+        let Flash { summary, padding, .. } = self.flash;
+        let Some(masked_logit) =
+            summary.as_ref().map(|it| &it.logit).or(padding.as_ref().map(|it| &it.logit))
+        else {
             let logits = self.evaluated(writer, masks, &scores, first_key);
             let is_clear = self.is_clear(writer, first_key).filter(|_| has_edges);
             let Some(is_clear) = is_clear else { return whole(logits) };
@@ -83,13 +90,13 @@ impl<'a> TileLogits<'a> {
             return whole(changed_if(writer, is_edge, logits, within_bounds));
         };
 
-        let is_clear = self.is_clear(writer, first_key).expect("only a run knows the summary's keys");
+        let is_clear = self.is_clear(writer, first_key).expect("only a run knows the clear keys");
         let is_edge = writer.code.unary(Unary::Not, is_clear);
         let logits = changed_if(writer, is_edge, scores, |writer, scores| {
             let logits = self.evaluated(writer, masks, scores, first_key);
             if has_edges { within_bounds(writer, &logits) } else { logits }
         });
-        match &summary.logit {
+        match masked_logit {
             logit if !logit.is_scaled_score => {
                 whole(changed_if(writer, is_clear, logits, |writer, scores| {
                     self.evaluated(writer, (logit.core, &[]), scores, first_key)

@@ -9,10 +9,14 @@
 //! - no score of the row is large enough to make up for the mask, or infinite, or NaN. So the launch also finds the
 //!   largest magnitude in each *chunk* of keys, and a tile skips nothing unless those and its queries
 //!   [bound the scores](score_bound).
+//!
+//! A short [padding mask](padding) needs no launch.
 
+mod padding;
 mod rows;
 mod score_bound;
 
+pub(super) use padding::PaddingMask;
 use wavefuse_ir::index::element_count;
 use wavefuse_ir::{DType, Expr, ReduceOp, Target, TensorType};
 
@@ -20,7 +24,7 @@ use super::key_range::{KeyRange, TileKeys};
 use super::online_softmax::constant;
 use super::tile::{Tile, WAVES};
 use super::{Attention, is_at_least, masked_unless, passes};
-use crate::formula::masks::MaskedLogit;
+use crate::formula::masks::{Mask, MaskedLogit};
 use crate::formula::{BATCH, DEPTH, ROW};
 use crate::kernel::{Comparison, Memory, Value};
 use crate::schedule::combine::Team;
@@ -66,24 +70,15 @@ pub(super) struct MaskSummary<'a> {
 impl<'a> MaskSummary<'a> {
     /// That of an attention whose masks can gain by one.
     pub fn new(attention: &'a Attention<'a>, first_scratch: usize, target: &Target) -> Option<Self> {
-        let (fused, softmax) = (attention.fused, attention.softmax);
-        let logit = fused.masked_logit(softmax)?;
+        let (fused, logit) = (attention.fused, attention.masks_of_data()?);
         let masks = Vec::from_iter(logit.masks.iter().map(|mask| mask.formula()));
         let runs = [BATCH, ROW].map(|axis| fused.run_length(&masks, axis));
         let [batch, rows, _, keys, _] = &fused.extents;
         let is_used = is_at_least(&(batch * rows * keys), target.compute_units() * MIN_SCORES_PER_UNIT)
             * is_at_least(keys, MIN_KEYS)
             * is_at_least(&MAX_KEYS.into(), keys);
-        let is_of_data = logit.core != softmax.logit || !attention.positions.other_tests.is_empty();
         let is_shared = element_count(&runs).estimate() >= MIN_SHARING;
-        let has_keys = masks.iter().any(|&mask| fused.entries[mask].uses(DEPTH));
-        (is_of_data && is_shared && has_keys && is_used.high() > 0 && !fused.is_fallback()).then_some(Self {
-            attention,
-            logit,
-            runs,
-            is_used,
-            first_scratch,
-        })
+        (is_shared && is_used.high() > 0).then_some(Self { attention, logit, runs, is_used, first_scratch })
     }
 
     /// Whether a masked key's logit depends on its score.
@@ -197,6 +192,24 @@ impl<'a> MaskSummary<'a> {
             KeyRange { first: live.first / CHUNK_KEYS * CHUNK_KEYS, end: end.minimum(&extents[DEPTH]) };
         TileKeys { live, clear: key_range(writer, &totals[2..]) }
     }
+}
+
+/// The condition that no mask changes any logit of the vector at a point.
+fn is_clear(writer: &mut Writer<'_>, logit: &MaskedLogit, at: &[Expr]) -> Value {
+    let mut all = None;
+    for &mask in &logit.masks {
+        let leaves = match mask {
+            Mask::Select(test, _) => passes(writer, test, at),
+            Mask::Added(formula) => {
+                let (added, zero) = (writer.value(formula, at), constant(writer, 0.0));
+                writer.code.compare(Comparison::Equal, added, zero)
+            }
+        };
+        for element in writer.code.elements(leaves) {
+            all = writer.both(all, Some(element));
+        }
+    }
+    all.expect("there is a mask")
 }
 
 /// This lane's wave as a team, its lanes, and this lane's place among them.

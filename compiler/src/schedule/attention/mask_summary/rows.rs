@@ -4,12 +4,10 @@
 use wavefuse_ir::{DType, Expr, ReduceOp};
 
 use super::{DEAD, MAX_KEYS, MaskSummary, RANGE_WORDS, Table, own_wave};
-use crate::formula::masks::Mask;
 use crate::formula::{BATCH, DEPTH, ROW};
-use crate::kernel::{Binary, Comparison, Value};
+use crate::kernel::{Binary, Comparison};
 use crate::schedule::Writer;
 use crate::schedule::attention::online_softmax::constant;
-use crate::schedule::attention::passes;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::vector_at;
 
@@ -20,24 +18,6 @@ const GROUP_KEYS: i64 = 8;
 const UNROLL: i64 = 4;
 
 impl MaskSummary<'_> {
-    /// The condition that no mask changes any logit of the vector at a point.
-    fn is_clear(&self, writer: &mut Writer<'_>, at: &[Expr]) -> Value {
-        let mut all = None;
-        for &mask in &self.logit.masks {
-            let leaves = match mask {
-                Mask::Select(test, _) => passes(writer, test, at),
-                Mask::Added(formula) => {
-                    let (added, zero) = (writer.value(formula, at), constant(writer, 0.0));
-                    writer.code.compare(Comparison::Equal, added, zero)
-                }
-            };
-            for element in writer.code.elements(leaves) {
-                all = writer.both(all, Some(element));
-            }
-        }
-        all.expect("there is a mask")
-    }
-
     /// Writes the summary of the row with this number.
     pub(super) fn summarize_row(&self, writer: &mut Writer<'_>, row_number: &Expr) {
         use ReduceOp::{Max, Min, Sum};
@@ -65,7 +45,7 @@ impl MaskSummary<'_> {
                     let at = point([(BATCH, &batch), (ROW, &row), (DEPTH, &vector_at(&vector, width))]);
                     let resting = self.resting_logits(writer, &at);
                     logits.extend(writer.code.elements(resting));
-                    let is_vector_clear = self.is_clear(writer, &at);
+                    let is_vector_clear = super::is_clear(writer, &self.logit, &at);
                     is_clear = writer.both(is_clear, Some(is_vector_clear));
                 }
                 let (highest, is_clear) =
