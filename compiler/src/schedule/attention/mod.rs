@@ -9,8 +9,8 @@
 //! | [`BATCH`](crate::formula::BATCH) | The batch and the heads of the keys |
 //! | [`ROW`] | The queries, of all heads that [share those keys](Fused::with_packed_heads) |
 //! | [`DEPTH`] | The keys and values, over which the second GEMM sums |
-//! | [`INNER`](crate::formula::INNER) | The head dimension of a query and a key, over which the first GEMM sums |
-//! | [`COLUMN`](crate::formula::COLUMN) | The head dimension of a value |
+//! | [`INNER`] | The head dimension of a query and a key, over which the first GEMM sums |
+//! | [`COLUMN`] | The head dimension of a value |
 //!
 //! | File | Job |
 //! |---|---|
@@ -47,7 +47,7 @@ use wavefuse_ir::{DType, Expr, Scalar, Target};
 use super::gemm::FusedGemm;
 use super::gemm::output::{GemmOutput, ResultVector};
 use crate::formula::masks::{MaskedLogit, Test};
-use crate::formula::{DEPTH, Formula, FormulaId, Fused, ROW, Softmax};
+use crate::formula::{COLUMN, DEPTH, Formula, FormulaId, Fused, INNER, ROW, Softmax};
 use crate::kernel::{Binary, Comparison, KernelBuilder, Unary, Value};
 use crate::schedule::{Schedule, Search, Writer};
 
@@ -100,6 +100,11 @@ impl<'a> Attention<'a> {
 
     fn keys_and_values(&self) -> [FormulaId; 2] {
         self.gemms.map(|gemm| gemm.operands[1])
+    }
+
+    /// Whether each key, and each value, lies in one piece.
+    fn has_contiguous_keys(&self) -> bool {
+        ![INNER, COLUMN].iter().any(|&axis| self.fused.is_denser_along(DEPTH, axis))
     }
 
     /// For a kernel that reads each key and value once. Those of a long cache are not read again before a model's other
