@@ -2,7 +2,7 @@
 //!
 //! The figures only rank merges, so one middling machine of each kind serves all targets.
 
-use wavefuse_ir::Target;
+use wavefuse_ir::{Expr, Target};
 
 use crate::formula::patch::unshared_work;
 use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, INNER, ROW, Softmax};
@@ -28,6 +28,9 @@ const UNCOALESCED_SLOWDOWN: f64 = 4.0;
 const CACHE_SPEED_UP: f64 = 3.0;
 /// An operand with more loads of one tensor than a rotary embedding has is a stencil.
 const MAX_PROLOGUE_LOADS: usize = 3;
+/// Windows that are only loaded are copied without address arithmetic, and share a tile among taps. To lose that costs
+/// about so many instructions for each of their elements. Fitted on an NVIDIA H100.
+const WINDOW_PROLOGUE_INSTRUCTIONS: f64 = 16.0;
 
 pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
     let machine = if target.has_lanes() { GPU } else { CPU };
@@ -48,6 +51,7 @@ pub fn time_ns(fused: &Fused, target: &Target) -> f64 {
         + memory_ns.max(work_ns)
         + wasted_bytes / machine.bytes_per_ns
         + serial_ns(fused, target, &machine)
+        + worked_window_elements(fused, target) * WINDOW_PROLOGUE_INSTRUCTIONS / machine.instructions_per_ns
 }
 
 /// Whether a GPU's tiled GEMM would work out a stencil for each element of an operand. A map shares those loads among
@@ -67,6 +71,19 @@ pub fn has_stencil_prologue(fused: &Fused, target: &Target) -> bool {
         && fused.domain == Domain::Contract
         && !fused.has_one_row()
         && fused.operands_of_contractions().any(is_stencil)
+}
+
+/// The elements of a convolution's windows, if a GPU's tiles must work each of them out.
+fn worked_window_elements(fused: &Fused, target: &Target) -> f64 {
+    let Some([left, right, _]) = fused.contraction().filter(|_| target.has_lanes()) else { return 0.0 };
+    let of_operand = |(operand, lines): (FormulaId, usize)| {
+        let Formula::Padded { margins, inside, .. } = &fused.entries[operand].formula else { return 0.0 };
+        let slides = |margin: &Expr| [lines, DEPTH].iter().all(|&axis| margin.uses_variable(axis as u32));
+        let is_loaded = fused.walk(&[*inside], &mut |entry| !matches!(entry.formula, Formula::Map(..)));
+        let elements = [BATCH, lines, DEPTH].map(|axis| fused.extents[axis].estimate()).iter().product();
+        if margins.iter().any(slides) && !is_loaded { elements } else { 0.0 }
+    };
+    fused.narrowed([left, right]).into_iter().zip([ROW, COLUMN]).map(of_operand).sum()
 }
 
 /// A reduction's lanes run along its rows or across them. This gives the bytes of the tensors that lie the other way.

@@ -175,6 +175,13 @@ fn a_gemm_narrows_its_result_before_a_norm_reads_it() {
 }
 
 #[test]
+fn work_on_a_large_image_is_not_repeated_for_each_tap() {
+    let body = "conv(relu(x).permute(0, 3, 1, 2), k, padding = 1).permute(0, 2, 3, 1)";
+    let kinds = fusion("x: f16[64, 64, 64, 32], weight k: f16[64, 32, 3, 3]", body).0;
+    assert_eq!(kinds.iter().filter(|kind| *kind == "map").count(), 2, "one packs the weights: {kinds:?}");
+}
+
+#[test]
 fn a_stencil_joins_neither_a_gemm_nor_a_large_reduction() {
     let pooled = "let y = relu(conv(x, k, padding = 1, groups = 64)); (y, sum(y, [2, 3]))";
     assert_eq!(fusion("x: f32[256, 64, 56, 56], k: f32[64, 1, 3, 3]", pooled).0, ["map", "reduce"]);
