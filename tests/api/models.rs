@@ -123,3 +123,16 @@ fn the_report_has_the_latest_products() {
     assert_eq!((&*report.device, &*report.isa, report.launches), ("cpu", "cpu", 1));
     assert_eq!(Vec::from_iter(report.gemms.iter().map(|gemm| [gemm.m, gemm.n, gemm.k])), [[2, 2, 3]]);
 }
+
+/// One graph serves all of a program's targets, so here the CPU too runs by a GPU's phases, and must repair their sums.
+#[cfg(feature = "llvm")]
+#[test]
+fn the_cpu_runs_a_transposed_convolution_that_was_laid_out_for_a_gpu() {
+    let text = "pub fn f(x: f32[1, 1, 2], k: f32[1, 1, 3]) { conv_transpose(x, k, stride = 2) }";
+    let graph = wavefuse::Graph::parse(text, None).unwrap();
+    let program = Program::compile(&graph, &["cpu", "gfx1152"], &Options::default()).unwrap();
+    let model = Device::open("cpu").unwrap().load(&program, &Weights::new()).unwrap();
+    let (x, k) = (floats(&[1, 1, 2], &[1., 2.]), floats(&[1, 1, 3], &[f32::INFINITY, 1., 3.]));
+    let expected = floats(&[1, 1, 5], &[f32::INFINITY, 1., f32::INFINITY, 2., 6.]);
+    assert_eq!(model.run([&x, &k]).unwrap(), [expected]);
+}
