@@ -32,6 +32,8 @@ fn only_what_is_no_strided_matrix_gets_a_kernel() {
         ("relu(x @ w + b)", "library gk"),
         ("x as f32 @ w as f32", "library g"),
         ("(x as f32 @ w as f32 + b as f32) as f16", "library+bias g, library gk"),
+        ("relu((x as f32 @ w as f32 + b as f32) as f16)", "library+bias gk, library gk"),
+        ("let y = x as f32 @ w as f32; (y + b as f32) as f16 * y as f16", "library gk"),
         ("(x as f32 @ w as f32 + b as f32) as bf16", "library gk"),
         ("x as i32 @ w as i32", ""),
     ] {

@@ -45,6 +45,8 @@ pub fn library_epilogues(on: &Rig) {
     assert!(on.is_plain() || was_solved_by(&reports, "library") == was_solved_by(&reports, "library+bias"));
     let rounded_once = on.case(parameters, "(x as f32 @ w.T as f32 + bias as f32) as T").of(&[F16, BF16]);
     rounded_once.fixed([[24]]).every_route().check();
+    let body = "let y = (x as f32 @ w.T as f32 + bias as f32) as T; (y, relu(y) * x[.., ..24])";
+    on.case(parameters, body).of(&[F16]).fixed([[24]]).every_route().check();
     let gelu = format!("{LIBRARY_GELU} pub fn case<T = f16>({parameters}) {{ gelu_tanh(x @ w.T + bias) }}");
     // Each sum is the first element of its row, and these cover the range where GELU turns.
     let first = |element: f64| std::iter::once(element).chain([0.0; 39]);

@@ -44,7 +44,7 @@ pub fn map(
     for (id, entry) in group.entries.iter().enumerate().filter(|(id, _)| is_needed[*id]) {
         let mut formula = entry.formula.clone();
         match &mut formula {
-            Formula::Contract { .. } => {
+            _ if stored.contains_key(&id) => {
                 let read = position_or_push(&mut reads, stored[&id].clone());
                 let (_, ty) = &stored[&id];
                 let is_padded = ty.elements() != count;

@@ -31,6 +31,27 @@ pub fn absorb(widths: &[Fused], target: &Target) -> Option<(String, Vec<Calls>)>
     ([bias, gelu] != ["", ""]).then(|| (format!("library{bias}{gelu}"), calls))
 }
 
+/// For each GEMM, the formula that adds a bias to its sums in f32 and rounds them to 16 bits, if nothing else uses those
+/// sums. A library that stops there leaves the rest of the epilogue half as many bytes to read.
+pub fn rounded_sums(fused: &Fused) -> Option<Vec<(FormulaId, Absorbed)>> {
+    let has_one_use = |id: FormulaId| {
+        let operands = fused.entries.iter().flat_map(|entry| entry.formula.operands());
+        operands.chain(fused.roots()).filter(|&used| used == id).count() == 1
+    };
+    let rounded = |sum: FormulaId| {
+        fused.entries.iter().enumerate().find_map(|(id, entry)| {
+            let Formula::Map(MapOp::Cast(DType::F16 | DType::BF16), source) = &entry.formula else {
+                return None;
+            };
+            let call =
+                biased_gemm(fused, id).filter(|call| call.bias.is_some() && call.contraction[2] == sum)?;
+            (has_one_use(sum) && has_one_use(source[0])).then_some((id, call))
+        })
+    };
+    fused.permissions.library_bias.then_some(())?;
+    fused.contractions().map(|[.., sum]| rounded(sum)).collect()
+}
+
 fn calls(fused: &Fused, target: &Target) -> Option<Calls> {
     let calls = own_writes(fused).map(|(number, write)| {
         let is_half = matches!(write.ty.dtype, DType::F16 | DType::BF16);

@@ -81,6 +81,13 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
                 builder.call(gemm);
             }
         }));
+    } else if is_short.high() >= 0
+        && let Some(sums) = widths.iter().map(epilogue::rounded_sums).collect::<Option<Vec<_>>>()
+    {
+        routes.push(Builder::build(&widths, target, "library+bias".into(), |builder, width| {
+            builder.require(is_short.clone());
+            builder.call_with_epilogue(&sums[width], |builder, gemm, _| builder.call(gemm));
+        }));
     }
     let paddings = [None].into_iter().chain(padding::aligned_extents(fused, target).map(Some));
     for padded in paddings {
@@ -89,7 +96,7 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
             routes.push(Builder::build(&widths, target, name.into(), |builder, _| {
                 builder.require(is_short.clone());
                 builder.pad_to(padded.as_ref());
-                builder.call_with_epilogue(|builder, gemm, _| builder.call(gemm));
+                builder.call_with_epilogue(&builder.plain_sums(), |builder, gemm, _| builder.call(gemm));
             }));
         }
         if let Some((long, blocks)) =
@@ -98,7 +105,9 @@ pub fn routes(fused: &Fused, target: &'static Target) -> Vec<LibraryRoute> {
             routes.push(Builder::build(&widths, target, format!("{name}/blocks"), |builder, _| {
                 builder.require(long.is_long.clone());
                 builder.pad_to(padded.as_ref());
-                builder.call_with_epilogue(|builder, gemm, ty| blocks.call(builder, gemm, ty));
+                builder.call_with_epilogue(&builder.plain_sums(), |builder, gemm, ty| {
+                    blocks.call(builder, gemm, ty)
+                });
             }));
         }
     }
@@ -190,19 +199,31 @@ impl<'a> Builder<'a> {
         self.fault(self.fused.faults.len() + self.route.temporaries.len() - 1)
     }
 
-    /// The library stores each GEMM, straight into an output if that is one, and a kernel does the rest.
+    /// The formula of each GEMM, and a call that gives just that.
+    fn plain_sums(&self) -> Vec<(FormulaId, Absorbed)> {
+        let plain = |contraction @ [.., sum]: [FormulaId; 3]| {
+            (sum, Absorbed { contraction, bias: None, activation: None })
+        };
+        self.fused.contractions().map(plain).collect()
+    }
+
+    /// The library stores each of the `sums`, straight into an output if that is one, and a kernel does the rest.
     /// `call` adds the steps for one GEMM, given the type of its result.
-    fn call_with_epilogue(&mut self, call: impl Fn(&mut Self, Gemm, &TensorType)) {
+    fn call_with_epilogue(
+        &mut self,
+        sums: &[(FormulaId, Absorbed)],
+        call: impl Fn(&mut Self, Gemm, &TensorType),
+    ) {
         let fused = self.fused;
         let mut writes =
             Vec::from_iter(own_writes(fused).map(|(number, write)| (self.output(number), write.clone())));
         let mut stored = HashMap::new();
-        for contraction @ [.., sum] in fused.contractions() {
+        for &(sum, absorbed) in sums {
             let ty = TensorType::new(fused.entries[sum].dtype, &self.extents[..=COLUMN]);
             let direct = writes.iter().position(|(_, write)| write.value == sum && is_in_order(fused, write));
             let direct = direct.filter(|_| !self.is_padded(ROW) && !self.is_padded(COLUMN));
             let result = direct.map_or_else(|| self.temporary(ty.clone()), |at| writes.remove(at).0);
-            let gemm = self.gemm(Absorbed { contraction, bias: None, activation: None }, result);
+            let gemm = self.gemm(absorbed, result);
             call(self, gemm, &ty);
             stored.insert(sum, (result, ty));
         }
