@@ -44,14 +44,15 @@ fn an_output_is_updated_in_place_only_if_nothing_needs_the_old_contents() {
 #[test]
 fn many_updates_are_applied_in_place() {
     let (device, reference) = (Device::open("emu:gfx1152").unwrap(), Device::open("reference").unwrap());
-    let at = Vec::from_iter((0..200).map(|update| update * update % 100));
-    // By atomics, by winners, by segments, and all at once; and a sum into so many places that it takes segments too.
+    let at = Vec::from_iter((0..8200).map(|update| update * update % 100));
+    // By atomics, by winners, by segments, and all at once; then sums by segments, as they are sparse, and on chip.
     for (body, length) in [
         ("scatter_add(x, at, at)", 400),
         ("scatter(x, at, iota(m, i32))", 400),
         (r#"scatter(x, at, 3, 0, "multiply")"#, 400),
-        ("scatter(x, at[1] + iota(m, i32), at)", 400),
-        ("scatter_add(x, at, at)", 300_000),
+        ("scatter(x, at[1] + iota(m, i32), at)", 9000),
+        ("scatter_add(x, at, at)", 400_000),
+        ("scatter_add(x, at[..200], 1)", 400),
     ] {
         let x = Vec::from_iter(0..length);
         let (model, mut output) = (compile(&device, body), resident(&device, &x));
@@ -186,6 +187,21 @@ fn rows_are_normalised_in_place() {
                 assert_eq!(was_in_place(&model), is_in_place, "{body} on {device} at {m} by {n}");
             }
         }
+    }
+}
+
+#[test]
+fn a_step_beside_a_sum_of_its_input_is_in_place() {
+    let (x, other) = (Vec::from_iter(0..70_003), vec![3; 70_003]);
+    for device in ["cpu", "emu:gfx1152"].map(|name| Device::open(name).unwrap()) {
+        let model = compile(&device, "(x - other, sum(x & other, 0, keepdims = true))");
+        let expected = model.run([&x[..], &other, &[0]]).unwrap();
+        let mut state = [resident(&device, &x), resident(&device, &[0])];
+        model.run_into([Input::output(0), Input::from(&other), Input::from(&[0])], &mut state).unwrap();
+        assert!(
+            state.map(|tensor| tensor.to_tensor().unwrap()) == expected[..] && was_in_place(&model),
+            "{device}"
+        );
     }
 }
 

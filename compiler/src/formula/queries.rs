@@ -87,10 +87,14 @@ impl Fused {
         let is_written_after_loads = |write: &Write| match self.domain {
             Domain::Map => true,
             // An output that waits for a reduction is written when the last reduction of its row is done. Any other may
-            // be written while the row is still to be read again.
+            // be written in the first sweep over the row, so that must be the only one.
             Domain::Reduce => {
-                let waits = self.entries[write.value].level > 0;
-                waits && write.offset.uses_variable(COLUMN as u32) && !self.has_column_totals()
+                let waits = |write: &Write| !write.is_per_row && self.entries[write.value].level > 0;
+                let sweeps_once =
+                    self.entries.iter().all(|entry| entry.level <= 1) && !self.writes.iter().any(waits);
+                (waits(write) || sweeps_once)
+                    && write.offset.uses_variable(COLUMN as u32)
+                    && !self.has_column_totals()
             }
             _ => false,
         };

@@ -7,6 +7,7 @@ pub mod profile;
 mod replay;
 mod run;
 mod timing;
+mod workspace;
 
 pub use model::Model;
 pub use planner::Planner;

@@ -8,7 +8,8 @@ use wavefuse_ir::{Bindings, Program, Requirement, Shaped, Signature, Tensor, Ten
 
 use super::in_place::{self, InPlace};
 use super::planner::Planner;
-use super::run::{Placed, Run, Usage, Workspace};
+use super::run::{Placed, Run, Usage};
+use super::workspace::Workspace;
 use crate::error::{Result, RuntimeError};
 use crate::lock;
 use crate::memory::{Decision, Need, Place, Placer, RawTensor, Resident, buffer_name, count_reads};

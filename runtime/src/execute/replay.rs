@@ -165,10 +165,17 @@ mod tests {
             let gemm = Gemm { dtype: DType::F32, batch: 1, m: 1, n: 1, k: 1, route, solution };
             Arc::new(Plan { gemms: vec![gemm], ..Plan::default() })
         };
-        let seen =
-            |plan| Replay { plan, addresses: Vec::new(), arena: 0, skipped: Vec::new(), state: State::Seen };
+        let seen = |plan| Replay {
+            plan,
+            addresses: Vec::new(),
+            arena: 0,
+            part: 0..0,
+            skipped: Vec::new(),
+            state: State::Seen,
+        };
         let mut replays = Replays(vec![seen(plan("rocblas")), seen(plan(OURS))]);
-        let launches = Launches { plan: &plan("rocblas"), addresses: &[], arena: 0, skipped: &[] };
+        let launches =
+            Launches { plan: &plan("rocblas"), addresses: &[], arena: 0, part: 0..0, skipped: &[] };
         // SAFETY: the plan has no steps.
         unsafe { replays.queue(&Cpu::default(), &Resource::unowned(0), launches) }.unwrap();
         assert_eq!(Vec::from_iter(replays.0.iter().map(|kept| &kept.plan.gemms[0].route)), [OURS]);

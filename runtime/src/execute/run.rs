@@ -1,18 +1,16 @@
 //! One run of a plan on a device: gives each buffer an address, launches, and collects the outputs and fault
 //! flags. However a run ends, the device is done with its memory by then. The steps at load are a run too.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use wavefuse_ir::program::BufferId;
 
-use super::replay::{Launches, Replays};
+use super::replay::Launches;
+use super::workspace::Workspace;
 use crate::device::{Device, Resource};
 use crate::error::{Result, RuntimeError};
-use crate::memory::{
-    Decision, Location, Need, Place, Placer, RawTensor, SmallTensors, Staging, release_file_pages,
-};
+use crate::memory::{Decision, Location, Need, Place, Placer, RawTensor, release_file_pages};
 use crate::plan::{FLAG_STRIDE, Plan, PlannedStep};
 
 /// What a device did and held.
@@ -32,30 +30,6 @@ pub struct Usage {
 
 /// A tensor of the host's: its buffer, its size, and where it was put.
 pub type Placed = (BufferId, u64, Decision);
-
-/// A stream and device memory that serve one run at a time, and grow to fit the largest.
-pub struct Workspace {
-    /// The copy of an input or output, or for `None` the arena, with its size.
-    memory: BTreeMap<Option<BufferId>, (Resource, u64)>,
-    staging: Staging,
-    small_tensors: SmallTensors,
-    replays: Replays,
-    stream: Resource,
-}
-
-impl Workspace {
-    pub fn new(device: &dyn Device) -> Result<Self> {
-        let (memory, staging, small_tensors, replays) = Default::default();
-        Ok(Self { memory, staging, small_tensors, replays, stream: device.create_stream()? })
-    }
-
-    fn reserve(&mut self, placer: &Placer, owner: Option<BufferId>, bytes: u64) -> Result<u64> {
-        // The old memory goes first, since both may not fit.
-        let kept = self.memory.remove(&owner).filter(|&(_, size)| size >= bytes);
-        let memory = kept.map_or_else(|| placer.allocate(bytes).map(|memory| (memory, bytes)), Ok)?;
-        Ok(self.memory.entry(owner).or_insert(memory).0.handle)
-    }
-}
 
 pub struct Run<'a> {
     pub device: &'a dyn Device,
