@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use wavefuse_ir::{DType, Expr, TensorType};
 
 use super::{Launch, Schedule, Writer};
-use crate::kernel::{Atomic, Memory, Value};
+use crate::kernel::{Atomic, Binary, Memory, Value};
 
 /// The most elements that a count or a position in a u32 serves. One bit is spare, so that an i32 holds it too.
 pub const MAX_COUNT: i64 = i32::MAX as i64;
@@ -88,5 +88,27 @@ impl Writer<'_> {
             });
         }
         sum
+    }
+
+    /// For each u32, its sum over the lanes of the workgroup that come before this one. All of them must get here.
+    pub fn sums_before_lane<const N: usize>(&mut self, counts: [Value; N]) -> [Value; N] {
+        let (lane, width) = (self.lane.clone(), self.wave_width());
+        let (waves, own_wave) = ((lane.high() + 1) / width, self.word(&lane / width));
+        let is_last = self.is_below(&(width - 2).into(), &(&lane % width));
+        let partial = counts.map(|count| {
+            let (in_wave, totals) =
+                (self.sum_up_to_lane(count), self.code.shared(DType::U32, waves as usize));
+            self.when(is_last, |writer| writer.store(totals, &(&lane / width), in_wave));
+            (self.code.binary(Binary::Sub, in_wave, count), totals)
+        });
+        self.code.barrier();
+        partial.map(|(in_wave, totals)| {
+            (0..waves - 1).fold(in_wave, |sum, wave| {
+                let total = self.load(totals, &wave.into());
+                self.code.compute([sum, total, own_wave], |[sum, total, own]| {
+                    sum.unless(own.above(wave), sum + total)
+                })
+            })
+        })
     }
 }

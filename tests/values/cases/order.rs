@@ -87,6 +87,14 @@ pub fn selections(on: &Rig) {
     on.case("x: f32[n], y: f32[k]", "topk(x, k)").symbolic([[0, 5], [30, 2000], [1500, 2000]]).check();
 }
 
+pub fn selections_by_threshold(on: &Rig) {
+    // The threshold has many ties in the first, and in the second it is the greatest key, which padding has too.
+    on.case("x: f16[3, n]", "topk(x, 5000)").data(Data::Sprinkled).symbolic([[175_001]]).check();
+    let nearly_all_least = "topk(where(iota(530000) % 200 == 0, x, 0), 4200)";
+    on.case("x: u8[530000]", nearly_all_least).check();
+    on.case("x: T[2, 262144]", "topk(x, 4097, largest = false).0").of(&[F64]).data(Data::Sprinkled).check();
+}
+
 pub fn sliced_sorts(on: &Rig) {
     for body in [
         "sort(x)[.., ..20]",

@@ -4,8 +4,8 @@
 //! | File | Job |
 //! |---|---|
 //! | [`key`], [`record`], [`rows`] | What is sorted, and how it comes from the formulas and becomes the outputs |
-//! | [`network`] | Rows that fit a workgroup, and the first few elements of longer ones |
-//! | [`select`] | The first elements of long rows |
+//! | [`network`], [`runs`] | Rows that fit a workgroup, and the first few elements of longer ones |
+//! | [`select`], [`threshold`] | The first elements of long rows |
 //! | [`radix`] | Long rows |
 //! | [`heap`], [`merge`] | The CPU's selection, and its sort of short rows |
 
@@ -16,7 +16,9 @@ mod network;
 pub mod radix;
 pub mod record;
 pub mod rows;
+mod runs;
 mod select;
+mod threshold;
 
 use key::Keys;
 use radix::RadixSort;
@@ -44,6 +46,10 @@ const FEW_RECORDS_OF_ANY_LENGTH: i64 = 1024;
 const FEW_RECORDS_TO_TRUNCATE: i64 = 8192;
 /// The most elements that are selected where their number is symbolic.
 const MAX_SYMBOLIC_KEPT: i64 = 1024;
+/// To find a threshold takes about a third of the time of a whole sort, so it pays where a row has so many elements for
+/// each that is kept. So many elements in all make up for its launches.
+const THRESHOLD_RATIO: i64 = 2;
+const MIN_ELEMENTS_FOR_THRESHOLD: i64 = 1 << 19;
 /// With so many rows for each compute unit, a truncated network fills the chip, however long they are.
 const ROWS_FOR_EACH_UNIT: i64 = 2;
 
@@ -161,6 +167,21 @@ impl Sort<'_> {
             let short = if length.as_constant().is_some() { few } else { few.max(FEW_RECORDS_OF_ANY_LENGTH) };
             Schedule::choose(-length.clone() + short, || self.by_network(short), by_rounds)
         };
-        Schedule::choose(-kept.clone() + most, selected, || self.whole())
+        Schedule::choose(-kept.clone() + most, selected, || self.first_many())
+    }
+
+    /// For more elements than a tournament selects.
+    fn first_many(&self) -> Schedule {
+        let [rows, kept, length] = [ROW, COLUMN, DEPTH].map(|axis| &self.fused.extents[axis]);
+        let drops_enough =
+            (length - kept * THRESHOLD_RATIO).minimum(rows * length - MIN_ELEMENTS_FOR_THRESHOLD);
+        let is_long = length - network::capacity(self.packing(&length.minimum(MAX_COUNT)), length) - 1;
+        let suits = drops_enough.minimum(is_long).minimum(-length.clone() + threshold::MAX_LENGTH);
+        let by_threshold = || {
+            self.bare_if_possible().with_rows(threshold::MAX_LENGTH, |rows, write| {
+                threshold::schedule(rows, &kept.minimum(threshold::MAX_LENGTH), write)
+            })
+        };
+        Schedule::choose(suits, by_threshold, || self.whole())
     }
 }

@@ -19,8 +19,9 @@
 
 use wavefuse_ir::{Expr, TensorType};
 
-use super::record::{Packing, Record, Records, in_order, precedes, select};
+use super::record::{Packing, Record, Records, precedes, select};
 use super::rows::{Rows, Write};
+use super::runs::{least_in_order, lesser_run, sort_bitonic};
 use crate::kernel::{KernelBuilder, Value};
 use crate::schedule::words::bits_reached;
 use crate::schedule::{Launch, WORKGROUP_LANES, Writer, power_above, power_below};
@@ -37,6 +38,8 @@ const BUSY_LANES: i64 = 512;
 const COALESCED_LANES: i64 = 8;
 /// The records that a lane of a truncated network loads at once, unless its run is longer.
 const BATCH: i64 = 8;
+/// From this length on, a lane has so many batches that their waits for memory decide the time, and it loads all it can.
+const MIN_LENGTH_FOR_LONG_BATCH: i64 = 1 << 13;
 
 /// The longest of these rows that a network sorts whole. One kernel for rows of any length has a usual workgroup.
 pub fn capacity(packing: Packing, length: &Expr) -> i64 {
@@ -134,7 +137,7 @@ impl Network {
         let is_truncated = truncates(rows.packing, kept);
         let (run, batch, last_member) = if is_truncated {
             let run = power_above(kept.high());
-            let batch = run.max(BATCH.min(longest));
+            let batch = run.max(if longest < MIN_LENGTH_FOR_LONG_BATCH { BATCH.min(longest) } else { most });
             // A level costs about as much as a batch does, so a team is only as large as the chip needs.
             let wanted =
                 (Expr::from(busy_lanes) / &rows.count).maximum(COALESCED_LANES).minimum(WORKGROUP_LANES);
@@ -174,7 +177,12 @@ impl Network {
             true => (&rows.length - 1).maximum(0) / (&self.team_lanes * self.batch),
             false => 0.into(),
         };
-        let last = least_of(writer, &(&full_batches * &span + member), &self.team_lanes);
+        // With a variable for a symbolic team's lanes, no multiple of them needs an argument of its own.
+        let team_lanes = match self.team_lanes.as_constant() {
+            Some(lanes) => lanes.into(),
+            None => writer.named(&self.team_lanes, &(self.lanes + 1).into()),
+        };
+        let last = least_of(writer, &(&full_batches * &span + member), &team_lanes);
 
         // The batches before the last need no check of the row's end. A team that has any is no smaller than a group of
         // coalesced lanes, so its loads can be a constant distance apart, whatever its size.
@@ -264,55 +272,5 @@ impl Network {
         let others = (0..self.run).map(|item| shared.load(writer, &(&partner + item * self.lanes))).collect();
         let kept = keep(&mut writer.code, &own, others);
         writer.code.end_if(is_far, &Vec::from_iter(kept.into_iter().zip(own)))
-    }
-}
-
-fn order_pair(code: &mut KernelBuilder, records: &mut [Record], low: usize, high: usize) {
-    [records[low], records[high]] = in_order(code, &records[low], &records[high]);
-}
-
-/// The least `count` of a lane's records, in order. Both numbers are powers of two.
-fn least_in_order(code: &mut KernelBuilder, mut records: Vec<Record>, count: usize) -> Vec<Record> {
-    if records.len() == 1 {
-        return records;
-    }
-    let later = records.split_off(records.len() / 2);
-    let [mut earlier, later] = [records, later].map(|half| least_in_order(code, half, count));
-    if earlier.len() == count {
-        return lesser_run(code, &earlier, &later);
-    }
-    earlier.extend(later);
-    merge_halves(code, &mut earlier, 0, 1);
-    earlier
-}
-
-/// Batcher's odd-even merge of the two sorted halves of the records at `first`, `first + step` and so on.
-fn merge_halves(code: &mut KernelBuilder, records: &mut [Record], first: usize, step: usize) {
-    if 2 * step == records.len() {
-        return order_pair(code, records, first, first + step);
-    }
-    merge_halves(code, records, first, 2 * step);
-    merge_halves(code, records, first + step, 2 * step);
-    for low in (first + step..records.len() - step).step_by(2 * step) {
-        order_pair(code, records, low, low + step);
-    }
-}
-
-/// The lesser half of the records of two sorted runs, in order.
-fn lesser_run(code: &mut KernelBuilder, a: &[Record], b: &[Record]) -> Vec<Record> {
-    let lesser = |(a, b): (&Record, &Record)| {
-        let [lesser, _] = in_order(code, a, b);
-        lesser
-    };
-    let mut records = Vec::from_iter(a.iter().zip(b.iter().rev()).map(lesser));
-    sort_bitonic(code, &mut records);
-    records
-}
-
-fn sort_bitonic(code: &mut KernelBuilder, records: &mut [Record]) {
-    for distance in (0..records.len().ilog2()).rev().map(|bit| 1 << bit) {
-        for low in (0..records.len()).filter(|low| low & distance == 0) {
-            order_pair(code, records, low, low + distance);
-        }
     }
 }

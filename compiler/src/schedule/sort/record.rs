@@ -138,7 +138,11 @@ impl Packing {
 
     /// The records in the first scratch tensors, which [`Self::scratch`] gave.
     pub fn in_scratch(self, writer: &Writer<'_>) -> Records {
-        Records((0..self.dtypes().len()).map(|part| writer.scratch(part)).collect())
+        self.in_scratch_from(writer, 0)
+    }
+
+    pub fn in_scratch_from(self, writer: &Writer<'_>, first: usize) -> Records {
+        Records((0..self.dtypes().len()).map(|part| writer.scratch(first + part)).collect())
     }
 
     pub fn in_shared(self, writer: &mut Writer<'_>, length: i64) -> Records {

@@ -192,7 +192,7 @@ fn find_limit(writer: &mut Writer<'_>, packing: Packing, records: &[Vec<Value>],
 
 /// The first digit at which a histogram's running total reaches `wanted`, and that total before and after the digit.
 /// Every wave works this out for itself.
-fn find_digit(writer: &mut Writer<'_>, histograms: Memory, pass: &Expr, wanted: Value) -> [Value; 3] {
+pub fn find_digit(writer: &mut Writer<'_>, histograms: Memory, pass: &Expr, wanted: Value) -> [Value; 3] {
     let wave = writer.wave_width();
     let (bins, member) = (RADIX / wave, &writer.lane % wave);
     let counts = writer.load(histograms, &vector_at(&(pass * wave + &member), bins));

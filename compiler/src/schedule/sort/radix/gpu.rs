@@ -11,7 +11,7 @@ use crate::schedule::{Launch, WORKGROUP_LANES as LANES, Writer, power_above};
 
 /// The digits whose running totals a workgroup makes. A tile's counts of them fill the least that memory moves.
 const DIGITS_IN_A_WORKGROUP: i64 = 8;
-/// The most counts that a lane loads at once for a running total.
+/// The most counts that a lane loads at once.
 const MAX_COUNTS_IN_A_LANE: i64 = 8;
 /// With fewer tiles in a compute unit, nothing would run while one waits for memory.
 const RESIDENT_TILES: u32 = 2;
@@ -43,6 +43,22 @@ pub fn count(sort: &RadixSort<'_>, rows: &Rows<'_>, pass: &Expr, scratch: &[Tens
     launch.only_if(&sort.has_several_tiles())
 }
 
+/// The counts of a digit in so many tiles from the `first` on, each with its tile. They are 0 past the row's last tile.
+fn load_counts(
+    sort: &RadixSort<'_>,
+    writer: &mut Writer<'_>,
+    [row, first, digit]: [&Expr; 3],
+    tiles: i64,
+) -> Vec<(Value, Expr)> {
+    let (zero, [counts, _]) = (writer.word(0), sort.counts_and_totals(writer));
+    let load = |tile: Expr| {
+        let (clamped, exists) = writer.clamp(&tile, &sort.tiles);
+        let count = writer.load(counts, &sort.count_offset(row, &clamped, digit));
+        (exists.map_or(count, |exists| writer.code.select(exists, count, zero)), tile)
+    };
+    (0..tiles).map(|step| first + step).map(load).collect()
+}
+
 /// The kernel that replaces each count of a digit with the sum of those before it. Each lane takes a *run* of tiles,
 /// and goes through it twice: for its sum, and once it has the sums of the runs before it.
 pub fn running_totals(sort: &RadixSort<'_>, scratch: &[TensorType]) -> Launch {
@@ -59,17 +75,16 @@ pub fn running_totals(sort: &RadixSort<'_>, scratch: &[TensorType]) -> Launch {
         let add_run = |writer: &mut Writer<'_>, start: Value, stores: bool| {
             let own_rounds = (&sort.tiles - &first).maximum(0).div_ceil(items).minimum(&rounds);
             writer.repeat(&own_rounds, vec![start], |writer, round, total| {
-                let (mut loaded, mut total) = (Vec::new(), total[0]);
-                for item in 0..items {
-                    let (tile, exists) = writer.clamp(&(&first + &round * items + item), &sort.tiles);
-                    let offset = sort.count_offset(&row, &tile, &digit);
-                    loaded.push((writer.load(counts, &offset), offset, exists));
-                }
-                for (count, offset, exists) in loaded {
+                let mut total = total[0];
+                for (count, tile) in
+                    load_counts(sort, writer, [&row, &(&first + round * items), &digit], items)
+                {
                     if stores {
-                        writer.when(exists, |writer| writer.store(counts, &offset, total));
+                        let exists = writer.is_below(&tile, &sort.tiles);
+                        writer.when(exists, |writer| {
+                            writer.store(counts, &sort.count_offset(&row, &tile, &digit), total)
+                        });
                     }
-                    let count = exists.map_or(count, |exists| writer.code.select(exists, count, zero));
                     total = writer.code.binary(Binary::Add, total, count);
                 }
                 vec![total]
@@ -100,13 +115,17 @@ fn counts_around(sort: &RadixSort<'_>, writer: &mut Writer<'_>, row: &Expr, tile
         vec![before, writer.load(totals, &(row * sort.radix() + &digits))]
     });
     let has_few = sort.has_several_tiles() * (-has_many + 1);
-    let sums = writer.repeat(&(&sort.tiles * has_few), ready, |writer, other, sums| {
-        let count = writer.load(counts, &sort.count_offset(row, &other, &digits));
-        let [other, own] = [&other, tile].map(|tile| writer.word(tile));
-        let before = writer.code.compute([sums[0], count, other, own], |[sum, count, other, own]| {
-            sum.unless(other.below(own), sum + count)
-        });
-        vec![before, writer.code.binary(Binary::Add, sums[1], count)]
+    let items = power_above(sort.tiles.high()).min(MAX_COUNTS_IN_A_LANE);
+    let sums = writer.repeat(&(sort.tiles.div_ceil(items) * has_few), ready, |writer, round, mut sums| {
+        let own = writer.word(tile);
+        for (count, other) in load_counts(sort, writer, [row, &(round * items), &digits], items) {
+            let other = writer.word(other);
+            let before = writer.code.compute([sums[0], count, other, own], |[sum, count, other, own]| {
+                sum.unless(other.below(own), sum + count)
+            });
+            sums = vec![before, writer.code.binary(Binary::Add, sums[1], count)];
+        }
+        sums
     });
     [sums[0], sums[1]]
 }
@@ -222,7 +241,7 @@ fn rank_in_wave(sort: &RadixSort<'_>, writer: &mut Writer<'_>, counters: Memory,
 /// For each vector of counts, the sum of all before each element, in this lane and in those before it.
 fn sums_before_digit(writer: &mut Writer<'_>, counts: [Value; 2]) -> [Value; 2] {
     let in_lane = counts.map(|counts| writer.combine_elements(ReduceOp::Sum, counts));
-    let starts = sums_before_lane(writer, in_lane);
+    let starts = writer.sums_before_lane(in_lane);
     [0, 1].map(|which| {
         let (mut sums, mut sum) = (Vec::new(), starts[which]);
         for count in writer.code.elements(counts[which]) {
@@ -230,27 +249,5 @@ fn sums_before_digit(writer: &mut Writer<'_>, counts: [Value; 2]) -> [Value; 2] 
             sum = writer.code.binary(Binary::Add, sum, count);
         }
         writer.code.build(&sums)
-    })
-}
-
-/// For each count, its sum over the lanes of the workgroup that come before this one.
-fn sums_before_lane<const N: usize>(writer: &mut Writer<'_>, counts: [Value; N]) -> [Value; N] {
-    let (lane, width) = (writer.lane.clone(), writer.wave_width());
-    let (waves, own_wave) = (LANES / width, writer.word(&lane / width));
-    let is_last = writer.is_below(&(width - 2).into(), &(&lane % width));
-    let partial = counts.map(|count| {
-        let (in_wave, totals) =
-            (writer.sum_up_to_lane(count), writer.code.shared(DType::U32, waves as usize));
-        writer.when(is_last, |writer| writer.store(totals, &(&lane / width), in_wave));
-        (writer.code.binary(Binary::Sub, in_wave, count), totals)
-    });
-    writer.code.barrier();
-    partial.map(|(in_wave, totals)| {
-        (0..waves - 1).fold(in_wave, |sum, wave| {
-            let total = writer.load(totals, &wave.into());
-            writer
-                .code
-                .compute([sum, total, own_wave], |[sum, total, own]| sum.unless(own.above(wave), sum + total))
-        })
     })
 }
