@@ -11,12 +11,12 @@ pub fn histograms(on: &Rig) {
     let case = |body: &str| on.case("x: T[m], i: u32[n], u: T[n]", &format!("{SKEWED} {body}"));
     // As m, n: copies of each bin, a bin for each place, more places than bins with few updates for each and with
     // many, and more places than updates.
-    let sizes = [[1, 129], [10, 5000], [1500, 4097], [9000, 30_000], [2100, 30_000], [20_000, 200]];
-    case("scatter_add(x, at, u)").of(&[F32, I64]).symbolic(sizes).fixed([[7, 3000]]).check();
-    case("scatter_add(x, at, u)").of(&[BF16, F64, I8]).data(Data::Sprinkled).fixed([[300, 900]]).check();
-    case("scatter_add(-x, at, u)").of(&[F16, F32]).data(Data::Extreme).fixed([[2050, 17_000]]).check();
+    let sizes = [[1, 8200], [10, 9000], [1500, 8193], [11_000, 20_000], [2100, 30_000], [40_000, 4000]];
+    case("scatter_add(x, at, u)").of(&[F32, I64]).symbolic(sizes).fixed([[7, 9000]]).check();
+    case("scatter_add(x, at, u)").of(&[BF16, F64, I8]).data(Data::Sprinkled).fixed([[3000, 8200]]).check();
+    case("scatter_add(flip(x), at, u)").of(&[F16, F32]).data(Data::Extreme).fixed([[2050, 17_000]]).check();
     let extremes = r#"(scatter(x, at, u, 0, "min"), scatter(x, at, u, 0, "max"))"#;
-    case(extremes).of(&[F16, F64, I32, U8, Bool]).data(Data::Special).fixed([[400, 700]]).check();
+    case(extremes).of(&[F16, F64, I32, U8, Bool]).data(Data::Special).fixed([[4000, 8200]]).check();
     let along = r#"scatter_along_axis(x, i % 50, u, 1, "add")"#;
     on.case("x: f32[a, 50, b], i: i32[a, 90, b], u: f32[a, 90, b]", along)
         .symbolic([[3, 1], [2, 70], [130, 1]])
@@ -37,14 +37,10 @@ pub fn exact_scatter_adds(on: &Rig) {
         ([0.0, 0.0, 0.0], 0.0),
     ];
     let (terms, sums) = (places.map(|place| place.0).concat(), places.map(|place| place.1));
-    // With more updates, all of them 0, the sum takes two passes of atomics, and with many more, one.
+    // With many more updates, all of them 0, the sum takes one pass and not two.
     let body = "let at = iota(n) % 24 / 3 + iota(n) / 24 % 260 * 8;
                 scatter_add(zeros([2080], f32), at, pad(u, [[0, n - 24]]))[..8]";
-    on.case("u: f32[24], z: u8[n]", body)
-        .given("u", &terms)
-        .gives(&sums)
-        .fixed([[24], [200], [17_000]])
-        .check();
+    on.case("u: f32[24], z: u8[n]", body).given("u", &terms).gives(&sums).fixed([[24], [17_000]]).check();
 
     // Atomics take their turns in any order, so the order of the updates must change no bit.
     let text = "pub fn f(x: f32[m], i: u32[n], u: f32[n]) {
@@ -74,12 +70,14 @@ pub fn scatters_of_slices(on: &Rig) {
     on.case("x: f16[60, c], from: i64[500], to: i64[500], w: f16[500]", messages)
         .symbolic([[3], [13]])
         .check();
+    let along_rows = r#"(scatter_add(x, i % 30, u, 1), scatter(x, i % 30, u, 1, "max"))"#;
+    on.case("x: T[17, 30], i: i32[200], u: T[17, 200]", along_rows).of(&[F32, I8]).check();
     let batched = r#"scatter_along_axis(x, i[.., .., None] % 9, u, 1, "add")"#;
     on.case("x: i32[3, 9, 6], i: i32[3, 200], u: i32[3, 200, 6]", batched).check();
 }
 
 pub fn last_updates_stay(on: &Rig) {
-    let sizes = [[1, 129], [50, 40], [50, 300], [3000, 600], [6000, 9000]];
+    let sizes = [[1, 129], [50, 40], [50, 300], [3000, 300], [6000, 9000]];
     on.case("x: f32[m], i: i64[n], u: f32[n]", "scatter(x, i % m, u)").symbolic(sizes).check();
     let cache = on.case("x: f16[2, m, 64], i: i32[n], u: f16[2, n, 64]", "scatter(x, i % m, u, 1)");
     cache.symbolic(sizes[..4].to_vec()).fixed([[30, 20]]).check();
@@ -122,18 +120,31 @@ pub fn short_lists(on: &Rig) {
     on.case("i: i32[m, 2], u: T[m, 2]", routing).of(&[F16, F64]).symbolic([[1], [2100]]).check();
 }
 
+pub fn lists_on_chip(on: &Rig) {
+    let parameters = "x: T[a, m, b], i: i32[a, n, b], u: T[a, n, b]";
+    let case =
+        |x, combine| on.case(parameters, &format!(r#"scatter_along_axis({x}, i % m, u, 1, "{combine}")"#));
+    // As a, b, m, n: many blocks in a workgroup and a ragged last one, interleaved lists, several rounds, and parts.
+    let sizes = [[150, 1, 7, 16], [3, 5, 20, 33], [2, 1, 300, 5000], [2, 1, 4500, 900], [1, 3, 1500, 600]];
+    let reports = case("x", "add").symbolic(sizes).check();
+    assert!(on.is_plain() || on.is_cpu() || reports.iter().all(|report| report.arena_bytes <= 256));
+    case("flip(x, 1)", "add").of(&[F16, F64, I64]).data(Data::Sprinkled).fixed([sizes[0]]).check();
+    case("x", "min").of(&[BF16, U64]).data(Data::Special).fixed([sizes[1]]).check();
+    case("zeros_like(x)", "replace").symbolic([sizes[0], sizes[1], [2, 1, 21_000, 50]]).check();
+}
+
 pub fn few_updates_for_many_places(on: &Rig) {
-    // One segment is long, and the others have up to a few updates. The keys need two digits of 10 bits, or three of 9.
+    // One segment is long, and the others have up to a few updates. The keys need three digits.
     let indices = "let at = where(i % 2 == 0, m / 2, i / 2 % 150 * 1999);";
     let case = |body: &str| on.case("x: T[m], i: u32[n], u: T[n]", &format!("{indices} {body}"));
     let sizes = [[300_000, 5], [300_000, 700], [300_000, 4500]];
     let reports = [
         case("scatter_add(x, at, u)").symbolic(sizes).fixed([sizes[2]]).check(),
-        case(r#"scatter(zeros_like(x), at, u, 0, "max")"#).of(&[I16]).fixed([sizes[1]]).check(),
+        case(r#"scatter(zeros_like(x), at, u, 0, "max")"#).of(&[I16]).fixed([[450_000, 10_300]]).check(),
         case("scatter(x, at, u)").of(&[U8]).fixed([sizes[1]]).check(),
     ];
     for report in reports.concat().into_iter().filter(|_| !on.is_plain()) {
-        assert!(report.arena_bytes < 250_000, "it takes {} bytes of scratch", report.arena_bytes);
+        assert!(report.arena_bytes < 400_000, "it takes {} bytes of scratch", report.arena_bytes);
     }
     let along = r#"scatter_along_axis(x, i % 40 * 500, u, 1, "add")"#;
     on.case("x: f64[3, 30000], i: i32[3, 130], u: f64[3, 130]", along).check();

@@ -18,7 +18,7 @@ const WORDS: usize = 0;
 const HALVES: [usize; 2] = [1, 2];
 
 /// The types of the words that each place has.
-fn word_dtypes(lists: &Lists<'_>, op: ReduceOp) -> Vec<DType> {
+pub fn word_dtypes(lists: &Lists<'_>, op: ReduceOp) -> Vec<DType> {
     match lists.accumulator(op).sums_floats() {
         true => vec![DType::U32, DType::U64, DType::U64],
         false => vec![word_dtype(lists.fused.writes[0].ty.dtype)],
@@ -27,6 +27,11 @@ fn word_dtypes(lists: &Lists<'_>, op: ReduceOp) -> Vec<DType> {
 
 pub fn bytes_for_each_place(lists: &Lists<'_>, op: ReduceOp) -> i64 {
     word_dtypes(lists, op).iter().map(|dtype| dtype.bytes() as i64).sum()
+}
+
+/// How the first of a place's words is combined.
+pub fn first_op(lists: &Lists<'_>, op: ReduceOp) -> Atomic {
+    if op == ReduceOp::Sum && !lists.accumulator(op).sums_floats() { Atomic::Add } else { Atomic::Max }
 }
 
 pub fn updates(lists: &Lists<'_>, op: ReduceOp) -> Updates {
@@ -47,9 +52,10 @@ pub fn updates(lists: &Lists<'_>, op: ReduceOp) -> Updates {
         let halves = pairs.map(|(term, scale)| fixed_point::halves(&mut writer.code, term, scale).into());
         updates.iter().map(|update| update.place.clone()).zip(halves).collect()
     };
-    let atomic = if op == ReduceOp::Sum && !sums_floats { Atomic::Add } else { Atomic::Max };
-    let mut launches =
-        vec![bins::clear(lists, &scratch), bins::kernel(lists, atomic, &[WORDS], &words, &scratch)];
+    let mut launches = vec![
+        bins::clear(lists, &scratch),
+        bins::kernel(lists, first_op(lists, op), &[WORDS], &words, &scratch),
+    ];
     if sums_floats {
         launches.push(bins::kernel(lists, Atomic::Add, &HALVES, &halves, &scratch));
     }
@@ -61,13 +67,15 @@ pub fn updates(lists: &Lists<'_>, op: ReduceOp) -> Updates {
         let zero = writer.code.integer(scratch[WORDS].dtype, 0);
         let word = writer.atomic(Atomic::Exchange, writer.scratch(WORDS), &place, zero);
         let changes = writer.code.compute([word], |[word]| word.differs(0));
-        lists.change_output(writer, &offset, changes, |writer, old| combine(writer, op, old, &place, word));
+        lists.change_output(writer, &offset, changes, |writer, old| {
+            combine(writer, op, [old, word], |writer, half| writer.load(writer.scratch(HALVES[half]), &place))
+        });
     }));
     (launches, scratch)
 }
 
 /// The word that stands for an update, whose type in the graph is `dtype`.
-fn word_of(code: &mut KernelBuilder, op: ReduceOp, dtype: DType, update: Value) -> Value {
+pub fn word_of(code: &mut KernelBuilder, op: ReduceOp, dtype: DType, update: Value) -> Value {
     match (op, dtype.is_float()) {
         (ReduceOp::Sum, true) => fixed_point::scale(code, update),
         (ReduceOp::Sum, false) => code.convert(update, word_dtype(dtype)),
@@ -82,12 +90,18 @@ fn word_of(code: &mut KernelBuilder, op: ReduceOp, dtype: DType, update: Value) 
     }
 }
 
-/// An old element, combined with the updates that a place's word stands for.
-fn combine(writer: &mut Writer<'_>, op: ReduceOp, old: Value, place: &Expr, word: Value) -> Value {
+/// An old element, combined with the updates that a place's word stands for. `load_half` gives the high (0) or the low (1)
+/// sum of a sum of floats.
+pub fn combine(
+    writer: &mut Writer<'_>,
+    op: ReduceOp,
+    [old, word]: [Value; 2],
+    load_half: impl Fn(&mut Writer<'_>, usize) -> Value,
+) -> Value {
     let dtype = writer.fused.writes[0].ty.dtype;
     let combined = match (op, dtype.is_float()) {
         (ReduceOp::Sum, true) => {
-            let halves = HALVES.map(|number| writer.load(writer.scratch(number), place));
+            let halves = [0, 1].map(|half| load_half(writer, half));
             let total = fixed_point::total(&mut writer.code, dtype.widened(), word, halves);
             return writer.code.compute([old, total], |[old, total]| old.convert(DType::F64) + total);
         }

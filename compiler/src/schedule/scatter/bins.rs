@@ -8,14 +8,15 @@
 use wavefuse_ir::{DType, Expr, TensorType};
 
 use super::lists::Lists;
+use super::shared_words::{SharedWords, unless_zero};
 use crate::kernel::{Atomic, Binary, Memory, Value};
 use crate::schedule::index::dtype_for;
 use crate::schedule::{Launch, Writer, power_above, power_below, unroll_limit};
 
 /// Many lanes share one set of bins, as shared memory holds only a set or two on some chips.
-const LANES: i64 = 512;
+pub const LANES: i64 = 512;
 /// The shared memory for the bins and their tags.
-const BIN_BYTES: i64 = 40 << 10;
+pub const BIN_BYTES: i64 = 40 << 10;
 /// One copy of a bin for each bank of shared memory.
 const MAX_COPIES: i64 = 32;
 /// The updates that a lane loads at once, if their formulas are small.
@@ -35,6 +36,25 @@ pub struct Update {
 
 /// Gives, for each of some updates, an offset in the scratch tensors and its words for them.
 pub type Words<'a> = &'a dyn Fn(&mut Writer<'_>, &[Update]) -> Vec<(Expr, Vec<Value>)>;
+
+/// The updates of some numbers among those of all lists. Each number comes with the condition that it is a real one, and
+/// each update with that and the condition that its index is valid.
+pub fn locate(
+    writer: &mut Writer<'_>,
+    lists: &Lists<'_>,
+    numbers: Vec<(Expr, Option<Value>)>,
+) -> (Vec<Update>, Vec<Value>) {
+    let which =
+        Vec::from_iter(numbers.iter().map(|(number, _)| lists.unflatten(writer, number, &lists.updates)));
+    let positions = lists.positions(writer, &which);
+    let (mut updates, mut conditions) = (Vec::new(), Vec::new());
+    for (([list, update], (position, is_valid)), (_, exists)) in which.iter().zip(positions).zip(numbers) {
+        let place = writer.named(&lists.place(list, &position), &lists.places());
+        updates.push(Update { at: lists.point(&(list * lists.rows()), update), place });
+        conditions.push(writer.both(exists, Some(is_valid)).unwrap_or(is_valid));
+    }
+    (updates, conditions)
+}
 
 /// The value of each update.
 pub fn values(writer: &mut Writer<'_>, lists: &Lists<'_>, updates: &[Update]) -> Vec<Value> {
@@ -66,23 +86,9 @@ pub fn kernel(
     let writer = Writer::new(lists.fused, lists.target, LANES, scratch);
     writer.launch([&tiles.div_ceil(&rounds)], |writer, [workgroup]| {
         let first = writer.named(&(workgroup * &span), &total);
-        // The updates of these numbers, each with whether it exists and has a valid index.
         let updates = |writer: &mut Writer<'_>, numbers: Vec<Expr>| -> (Vec<Update>, Vec<Value>) {
-            let clamped =
-                Vec::from_iter(numbers.iter().map(|number| writer.clamp(&(&first + number), &total)));
-            let which = Vec::from_iter(
-                clamped.iter().map(|(number, _)| lists.unflatten(writer, number, &lists.updates)),
-            );
-            let positions = lists.positions(writer, &which);
-            let (mut updates, mut conditions) = (Vec::new(), Vec::new());
-            for (([list, update], (position, is_valid)), (_, exists)) in
-                which.iter().zip(positions).zip(clamped)
-            {
-                let place = writer.named(&lists.place(list, &position), &lists.places());
-                updates.push(Update { at: lists.point(&(list * lists.rows()), update), place });
-                conditions.push(writer.both(exists, Some(is_valid)).unwrap_or(is_valid));
-            }
-            (updates, conditions)
+            let clamped = numbers.iter().map(|number| writer.clamp(&(&first + number), &total)).collect();
+            locate(writer, lists, clamped)
         };
 
         let [first_list, _] = lists.unflatten(writer, &first, &lists.updates);
@@ -126,9 +132,8 @@ struct Bins {
     copies: Expr,
     /// The place that each bin stands for, unless every place has a bin.
     tags: Option<Memory>,
-    /// For each word: its scratch tensor, and its shared arrays. A sum of 64 bits has one for each half, as not every
-    /// chip can add 64 bits in shared memory.
-    words: Vec<(Memory, Vec<Memory>)>,
+    /// For each word: its scratch tensor, and its bins.
+    words: Vec<(Memory, SharedWords)>,
 }
 
 impl Bins {
@@ -140,14 +145,10 @@ impl Bins {
         let has_tags = places.high() > power_below(BIN_BYTES / bytes);
         let most = power_below(BIN_BYTES / (bytes + if has_tags { tag_dtype.bytes() as i64 } else { 0 }));
         let length = most.min(power_above(places.high().min(most) * MAX_COPIES));
-        let arrays = |tensor: Memory| match (op, writer.code.dtype_of(tensor)) {
-            (Atomic::Add, DType::U64) => (tensor, vec![DType::U32; 2]),
-            (_, dtype) => (tensor, vec![dtype]),
-        };
         let mut words = Vec::new();
-        for (tensor, dtypes) in Vec::from_iter(tensors.into_iter().map(arrays)) {
-            words
-                .push((tensor, dtypes.into_iter().map(|dtype| writer.shared_zeros(dtype, length)).collect()));
+        for tensor in tensors {
+            let dtype = writer.code.dtype_of(tensor);
+            words.push((tensor, SharedWords::zeros(writer, op, dtype, length)));
         }
         let copies = (Expr::from(length) / places).maximum(1).minimum(MAX_COPIES);
         let tags = has_tags.then(|| writer.code.shared(tag_dtype, length as usize));
@@ -178,29 +179,14 @@ impl Bins {
         });
         writer.when(is_cached, |writer| {
             let slot = writer.named(&(bin * &self.copies + &writer.lane % &self.copies), &self.length.into());
-            for ((_, arrays), &word) in self.words.iter().zip(words) {
-                unless_zero(writer, word, |writer| self.combine_in_bin(writer, arrays, &slot, word));
+            for ((_, bins), &word) in self.words.iter().zip(words) {
+                bins.combine(writer, &slot, word);
             }
         });
         if let Some(is_cached) = is_cached {
             let misses = writer.code.compute([is_cached], |[is_cached]| !is_cached);
             writer.when(Some(misses), |writer| self.combine_in_scratch(writer, place, words));
         }
-    }
-
-    fn combine_in_bin(&self, writer: &mut Writer<'_>, arrays: &[Memory], slot: &Expr, word: Value) {
-        let &[lows, highs] = arrays else {
-            writer.atomic(self.op, arrays[0], slot, word);
-            return;
-        };
-        // Whichever lane makes the low half wrap carries into the high one.
-        let low = writer.code.convert(word, DType::U32);
-        let before = writer.atomic(Atomic::Add, lows, slot, low);
-        let high = writer.code.compute([word, low, before], |[word, low, before]| {
-            let high = (word >> 32).convert(DType::U32);
-            high.unless((before + low).below(low), high + 1)
-        });
-        writer.atomic(Atomic::Add, highs, slot, high);
     }
 
     fn combine_in_scratch(&self, writer: &mut Writer<'_>, place: &Expr, words: &[Value]) {
@@ -221,14 +207,8 @@ impl Bins {
             let totals = writer.repeat(&self.copies, zeros, |writer, copy, totals| {
                 let slot = writer.named(&(&bin * &self.copies + copy), &self.length.into());
                 let op = if self.op == Atomic::Add { Binary::Add } else { Binary::Max };
-                let combined = |((_, arrays), total): (&(Memory, Vec<Memory>), Value)| {
-                    let mut word = writer.load(arrays[0], &slot);
-                    if let Some(&highs) = arrays.get(1) {
-                        let high = writer.load(highs, &slot);
-                        word = writer.code.compute([word, high], |[low, high]| {
-                            (high.convert(DType::U64) << 32) | low.convert(DType::U64)
-                        });
-                    }
+                let combined = |((_, bins), total): (&(Memory, SharedWords), Value)| {
+                    let word = bins.load(writer, &slot);
                     writer.code.binary(op, total, word)
                 };
                 self.words.iter().zip(totals).map(combined).collect()
@@ -241,12 +221,6 @@ impl Bins {
             nothing
         });
     }
-}
-
-/// Writes `body` for the lanes whose word is not 0, which changes neither a sum nor a maximum.
-fn unless_zero(writer: &mut Writer<'_>, word: Value, body: impl FnOnce(&mut Writer<'_>)) {
-    let counts = writer.code.compute([word], |[word]| word.differs(0));
-    writer.when(Some(counts), body);
 }
 
 /// The kernel that sets the scratch tensors to 0 at each place that an update names.

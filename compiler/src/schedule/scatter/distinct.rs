@@ -3,7 +3,8 @@
 use wavefuse_ir::{Expr, MapOp, ReduceOp};
 
 use super::Updates;
-use super::lists::{Lists, Part, load_output, store_output};
+use super::lists::{Lists, Part};
+use super::output::{load_output, store_output};
 use crate::formula::{COLUMN, Formula, FormulaId, Fused};
 
 /// Whether each update's index is one more than that of the update before. Such indices name different positions,

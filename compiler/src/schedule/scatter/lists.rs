@@ -7,18 +7,18 @@
 use wavefuse_ir::index::{element_count, unflatten};
 use wavefuse_ir::{Expr, ReduceOp, Target, TensorType};
 
-use crate::formula::{BATCH, COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW};
-use crate::kernel::{Binary, Value};
+use crate::formula::{COLUMN, DEPTH, Domain, Formula, FormulaId, Fused, ROW};
+use crate::kernel::Value;
 use crate::schedule::accumulator::Accumulator;
 use crate::schedule::evaluate::point;
-use crate::schedule::index::{dtype_for, element_of, fitting_width, full_vector, vector_at, width_of};
+use crate::schedule::index::{element_of, fitting_width, full_vector, vector_at};
 use crate::schedule::words::MAX_COUNT;
 use crate::schedule::{Launch, WORKGROUP_LANES, Writer};
 
 /// The most elements of a slice that a lane takes. Their sums need two registers each.
 const MAX_WIDTH: i64 = 8;
 /// With up to so many positions for each update, to visit them all costs less than a copy of the target does.
-const MAX_POSITIONS_TO_COVER: i64 = 8;
+pub const MAX_POSITIONS_TO_COVER: i64 = 8;
 
 #[derive(Clone)]
 pub struct Lists<'a> {
@@ -138,11 +138,6 @@ impl<'a> Lists<'a> {
         &self.others[self.list_axes.max(self.axis)..]
     }
 
-    /// How many elements of a slice lie side by side in memory.
-    pub fn adjacent_rows(&self) -> Expr {
-        element_count(self.adjacent_axes())
-    }
-
     /// The elements of a slice that a lane takes at once.
     pub fn width(&self) -> i64 {
         let widest = full_vector(self.fused.writes[0].ty.dtype).min(MAX_WIDTH);
@@ -150,7 +145,7 @@ impl<'a> Lists<'a> {
     }
 
     /// The lists that lie before and after the scatter's axis in memory.
-    fn around_axis(&self) -> [Expr; 2] {
+    pub fn around_axis(&self) -> [Expr; 2] {
         let (before, after) = self.others[..self.list_axes].split_at(self.axis.min(self.list_axes));
         [before, after].map(element_count)
     }
@@ -184,36 +179,6 @@ impl<'a> Lists<'a> {
         indices.into_iter().map(|index| writer.checked_position(index, self.extent, self.fault)).collect()
     }
 
-    /// How many *visits* reach every position of a list that an update names. They go to all positions, or to those
-    /// of all updates.
-    pub fn visits(&self) -> Expr {
-        let visits = self.extent + (&self.updates - self.extent) * &self.visits_updates;
-        // These change no value, but tell how small it is.
-        visits.minimum(self.extent).minimum(&self.updates * MAX_POSITIONS_TO_COVER).maximum(0)
-    }
-
-    /// `by_position` if the visits go to all positions, and else what `by_update` gives.
-    pub fn by_kind_of_visit(
-        &self,
-        writer: &mut Writer<'_>,
-        by_position: Vec<Value>,
-        by_update: impl FnOnce(&mut Writer<'_>) -> Vec<Value>,
-    ) -> Vec<Value> {
-        writer.repeat(&self.visits_updates, by_position, |writer, _, _| by_update(writer))
-    }
-
-    /// The position of a visit.
-    pub fn visited(&self, writer: &mut Writer<'_>, list: &Expr, visit: &Expr) -> Expr {
-        let own = writer.index(visit);
-        let own = writer.code.convert(own, dtype_for(self.extent));
-        let position = self.by_kind_of_visit(writer, vec![own], |writer| {
-            let (position, _) = self.positions(writer, &[[list.clone(), visit.clone()]]).remove(0);
-            let position = writer.index(&position);
-            vec![writer.code.convert(position, writer.code.type_of(own).dtype)]
-        });
-        writer.bind(position[0], self.extent)
-    }
-
     pub fn point(&self, row: &Expr, update: &Expr) -> Vec<Expr> {
         point([(ROW, row), (COLUMN, update)])
     }
@@ -221,38 +186,6 @@ impl<'a> Lists<'a> {
     /// Where a position of a row is in the output.
     pub fn output_offset(&self, row: &Expr, position: &Expr) -> Expr {
         self.offset.at(&point([(ROW, row), (DEPTH, position)]))
-    }
-
-    /// Where `changes` holds, stores what `change` makes of the target's elements at an offset of the output. That may be
-    /// wider than they are, and is rounded.
-    pub fn change_output(
-        &self,
-        writer: &mut Writer<'_>,
-        offset: &Expr,
-        changes: Value,
-        change: impl FnOnce(&mut Writer<'_>, Value) -> Value,
-    ) {
-        if !self.covers_output {
-            return writer.when(Some(changes), |writer| {
-                let old = load_output(writer, offset);
-                let new = change(writer, old);
-                store_output(writer, offset, new);
-            });
-        }
-        let (write, width) = (&self.fused.writes[0], width_of(std::slice::from_ref(offset)));
-        // Several visits by update may reach one position, and only the one that changes it may store there.
-        let visits_all = writer.is_below(&self.visits_updates, &1.into());
-        let stores = visits_all.map(|visits_all| writer.code.binary(Binary::Or, visits_all, changes));
-        writer.when(stores, |writer| {
-            let old = writer.value(write.value, &point([(BATCH, offset)]));
-            let old = writer.code.splat(old, width);
-            writer.code.begin_if();
-            let new = change(writer, old);
-            let new = rounded(writer, new);
-            let new = writer.code.splat(new, width);
-            let either = writer.code.end_if(changes, &[(new, old)])[0];
-            store_output(writer, offset, either);
-        });
     }
 
     /// A kernel in which a lane takes one of `items` of a list.
@@ -316,23 +249,4 @@ fn is_positive(number: Expr) -> Expr {
 fn named_digits<const N: usize>(writer: &mut Writer<'_>, position: &Expr, shape: [&Expr; N]) -> [Expr; N] {
     let index = unflatten(position, &shape.map(Expr::clone));
     std::array::from_fn(|axis| writer.named(&index[axis], shape[axis]))
-}
-
-/// The output's elements at an offset, in their widened type.
-pub fn load_output(writer: &mut Writer<'_>, offset: &Expr) -> Value {
-    let stored = writer.load(writer.output(0), offset);
-    writer.code.widen(stored)
-}
-
-/// A value of any widened type, as one of the output's type.
-fn rounded(writer: &mut Writer<'_>, value: Value) -> Value {
-    let dtype = writer.fused.writes[0].ty.dtype;
-    if writer.code.type_of(value).dtype == dtype.widened() { value } else { writer.cast(value, dtype) }
-}
-
-/// Stores a value of the output's type, or of a wider one.
-pub fn store_output(writer: &mut Writer<'_>, offset: &Expr, value: Value) {
-    let value = rounded(writer, value);
-    let value = writer.code.narrow(value, writer.fused.writes[0].ty.dtype);
-    writer.store(writer.output(0), offset, value);
 }

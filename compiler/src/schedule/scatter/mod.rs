@@ -4,13 +4,14 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | [`lists`] | Which rows share their indices, and what all forms do with them |
+//! | [`lists`], [`output`] | Which rows share their indices, and what all forms do with them |
 //! | [`distinct`] | Indices that count up: one launch |
 //! | [`pairs`] | Short lists: one launch, in which each update compares its index with all the others |
 //! | [`sequential`] | The CPU: one lane takes a row's updates in order |
-//! | [`atomic`], [`bins`], [`fixed_point`] | Updates of single elements: integer atomics, whose order does not matter |
+//! | [`atomic`], [`bins`], [`shared_words`], [`fixed_point`] | Updates of single elements: integer atomics, whose order does not matter |
 //! | [`limbs`] | The same for sums of many floats in each of many places |
 //! | [`replace`] | Updates that replace: the last one for each place is found, and copied |
+//! | [`on_chip`] | Either of those in one launch, for lists whose places fit into shared memory |
 //! | [`segments`] | Whole slices, products, and few updates for many places: the indices are sorted, and each segment is reduced |
 
 mod atomic;
@@ -19,10 +20,13 @@ mod distinct;
 mod fixed_point;
 mod limbs;
 mod lists;
+mod on_chip;
+mod output;
 mod pairs;
 mod replace;
 mod segments;
 mod sequential;
+mod shared_words;
 
 use lists::Lists;
 use wavefuse_ir::{DType, Expr, ReduceOp, Target, TensorType};
@@ -31,8 +35,13 @@ use super::words::MAX_COUNT;
 use super::{Candidate, Launch, Schedule, Search, map};
 use crate::formula::{COLUMN, DEPTH, Domain, Fused, ROW};
 
+/// With fewer updates in a list, to compare all pairs takes fewer instructions than atomics in shared memory do.
+const MIN_UPDATES_ON_CHIP: i64 = 16;
 /// Sorting an index costs about as much as the atomics for a slice of this many elements.
 const MIN_SLICE_TO_SORT: i64 = 4;
+/// A CPU's lane takes a row alone, so it loads a cache line of each slice for one element. From this length on, the
+/// sort costs less than that.
+const MIN_SLICE_TO_SORT_ON_CPU: i64 = 16;
 /// With longer slices, atomics cannot win on any chip, and their scratch memory would be large.
 const MAX_SLICE_FOR_ATOMICS: i64 = 16;
 /// Each list takes at least a workgroup to sort. With so many lists for each update of one, sorting does not pay.
@@ -65,17 +74,16 @@ pub fn schedule(fused: &Fused, target: &'static Target, search: Search<'_>) -> S
     // The forms other than the sequential one count updates in 32 bits, and need a place to stand in for a bad index.
     let can_spread = (-updates.clone() + MAX_COUNT).minimum(extent - 1);
     let in_turn = || scatter.in_turn();
-    if !target.has_lanes() {
-        let is_sparse = is_sparse(&Lists::separate(fused, target), sequential::bytes_for_each_place(fused));
-        let can_sort = can_spread.minimum(segments::serves(&scatter.lists));
-        let by_segments = || Schedule::choose(can_sort, || scatter.by_segments(), in_turn);
-        return Schedule::choose(is_sparse, || scatter.in_pairs_or(by_segments), in_turn);
-    }
     if distinct::counts_up(fused, index) {
         let at_once = || launches(&scatter.lists, |lists| distinct::updates(lists, combine));
         return Schedule::choose(extent.minimum(MAX_COUNT) - updates, at_once, in_turn);
     }
-    scatter.in_pairs_or(|| Schedule::choose(can_spread, || scatter.spread(search), in_turn))
+    if !target.has_lanes() {
+        return scatter.on_cpu(&can_spread);
+    }
+    scatter.on_chip_or(&can_spread, || {
+        scatter.in_pairs_or(|| Schedule::choose(can_spread.clone(), || scatter.spread(search), in_turn))
+    })
 }
 
 struct Scatter<'a> {
@@ -94,8 +102,31 @@ impl Scatter<'_> {
         Schedule::choose(pairs::suits(&self.lists), in_pairs, otherwise)
     }
 
+    fn on_chip_or(&self, can_spread: &Expr, otherwise: impl FnOnce() -> Schedule) -> Schedule {
+        if self.combine == Some(ReduceOp::Product) {
+            return otherwise();
+        }
+        let lists = Lists::separate(self.lists.fused, self.lists.target).covering().visiting_all();
+        let has_short_slices = -self.lists.rows() + (MIN_SLICE_TO_SORT - 1);
+        let beats_pairs = &lists.updates - MIN_UPDATES_ON_CHIP;
+        let suits = on_chip::suits(&lists, self.combine)
+            .minimum(has_short_slices)
+            .minimum(beats_pairs)
+            .minimum(can_spread);
+        Schedule::choose(suits, || launches(&lists, |lists| on_chip::updates(lists, self.combine)), otherwise)
+    }
+
     fn by_segments(&self) -> Schedule {
         launches(&self.lists.covering(), |lists| segments::updates(lists, self.combine))
+    }
+
+    fn on_cpu(&self, can_spread: &Expr) -> Schedule {
+        let Lists { fused, target, .. } = self.lists;
+        let is_sparse = is_sparse(&Lists::separate(fused, target), sequential::bytes_for_each_place(fused));
+        let spreads = is_sparse.maximum(self.lists.rows() - MIN_SLICE_TO_SORT_ON_CPU);
+        let can_sort = can_spread.minimum(segments::serves(&self.lists));
+        let by_segments = || Schedule::choose(can_sort, || self.by_segments(), || self.in_turn());
+        Schedule::choose(spreads, || self.in_pairs_or(by_segments), || self.in_turn())
     }
 
     /// The forms for many updates on a GPU.
@@ -127,7 +158,7 @@ impl Scatter<'_> {
         };
         let has_many_updates = &lists.updates * &lists.fused.extents[ROW] - MIN_UPDATES_TO_SORT;
         let are_atomics_slow = is_past_bins.minimum(-suits_limbs.clone() - 1).minimum(has_many_updates);
-        let is_sort_faster = (lists.adjacent_rows() - MIN_SLICE_TO_SORT).maximum(are_atomics_slow);
+        let is_sort_faster = (lists.rows() - MIN_SLICE_TO_SORT).maximum(are_atomics_slow);
         let can_sort = segments::serves(lists);
         let sorts = is_sort_faster.minimum(&are_lists_long).maximum(&is_sparse).minimum(&can_sort);
 

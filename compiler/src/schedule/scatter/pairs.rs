@@ -5,7 +5,8 @@
 use wavefuse_ir::{Expr, ReduceOp};
 
 use super::Updates;
-use super::lists::{Lists, Part, load_output, store_output};
+use super::lists::{Lists, Part};
+use super::output::{load_output, store_output};
 use crate::formula::COLUMN;
 use crate::kernel::Value;
 use crate::schedule::sort::record::select;

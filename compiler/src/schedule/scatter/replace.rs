@@ -16,10 +16,7 @@ pub const BYTES_FOR_EACH_PLACE: i64 = 4;
 pub fn updates(lists: &Lists<'_>) -> Updates {
     let scratch = vec![TensorType::new(DType::U32, [&lists.places()])];
     let numbers = |writer: &mut Writer<'_>, updates: &[Update]| -> Vec<(Expr, Vec<Value>)> {
-        updates
-            .iter()
-            .map(|update| (update.place.clone(), vec![writer.word(&update.at[COLUMN] + 1)]))
-            .collect()
+        updates.iter().map(|update| (update.place.clone(), vec![word_of(writer, update)])).collect()
     };
     let copy = lists.for_each_part(&lists.visits(), &scratch, |writer, Part { list, item: visit, row }| {
         let position = lists.visited(writer, &list, &visit);
@@ -30,13 +27,23 @@ pub fn updates(lists: &Lists<'_>) -> Updates {
         })[0];
         let changes = writer.code.compute([winner], |[winner]| winner.differs(0));
         lists.change_output(writer, &lists.output_offset(&row, &position), changes, |writer, _| {
-            let update = writer.code.compute([winner], |[winner]| winner - 1);
-            let update = writer.bind(update, &lists.updates);
-            writer.value(lists.update, &lists.point(&row, &update))
+            update_of(writer, lists, &row, winner)
         });
     });
     (
         vec![bins::clear(lists, &scratch), bins::kernel(lists, Atomic::Max, &[0], &numbers, &scratch), copy],
         scratch,
     )
+}
+
+/// The word that stands for an update.
+pub fn word_of(writer: &mut Writer<'_>, update: &Update) -> Value {
+    writer.word(&update.at[COLUMN] + 1)
+}
+
+/// The value in a row of the update that a word stands for.
+pub fn update_of(writer: &mut Writer<'_>, lists: &Lists<'_>, row: &Expr, word: Value) -> Value {
+    let number = writer.code.compute([word], |[word]| word - 1);
+    let number = writer.bind(number, &lists.updates);
+    writer.value(lists.update, &lists.point(row, &number))
 }

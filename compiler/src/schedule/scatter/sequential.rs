@@ -5,7 +5,7 @@
 use wavefuse_ir::{DType, Expr, Target, TensorType};
 
 use super::Updates;
-use super::lists::{load_output, store_output};
+use super::output::{load_output, store_output};
 use crate::formula::{COLUMN, DEPTH, Domain, Fused, ROW};
 use crate::kernel::Value;
 use crate::schedule::accumulator::Accumulator;

@@ -17,6 +17,7 @@ use super::Segments;
 use crate::kernel::Value;
 use crate::schedule::accumulator::Accumulator;
 use crate::schedule::scatter::lists::{Lists, Part};
+use crate::schedule::sort::record::select;
 use crate::schedule::words::MAX_COUNT;
 use crate::schedule::{Launch, Writer, unroll_limit};
 
@@ -101,28 +102,25 @@ impl<'a> Reduction<'a> {
     }
 
     /// Joins the items `0..count` to a total, several in each round so that their loads overlap.
-    fn join(
-        &self,
-        writer: &mut Writer<'_>,
-        mut total: Vec<Value>,
-        count: &Expr,
-        items: Items<'_>,
-    ) -> Vec<Value> {
+    fn join(&self, writer: &mut Writer<'_>, total: Vec<Value>, count: &Expr, items: Items<'_>) -> Vec<Value> {
         let unroll =
             if self.accumulator.is_scaled() { 1 } else { unroll_limit(self.lists.fused, self.lists.width()) };
         if self.lists.rows().high() <= MAX_SHORT_SLICE {
             writer.keep_loads_together(RESIDENT_WORKGROUPS);
         }
-        let mut left = count.clone();
-        for together in [unroll, 1] {
-            let (first, rounds) = (count - &left, &left / together);
-            left = left % together;
-            total = writer.repeat(&rounds, total, |writer, round, total| {
-                let numbers = Vec::from_iter((0..together).map(|item| &first + &round * together + item));
-                let partials = items(writer, &numbers);
-                partials.iter().fold(total, |total, partial| self.accumulator.join(writer, &total, partial))
-            });
-        }
+        let empty = self.accumulator.empty(writer, self.lists.width() as usize);
+        let total = writer.repeat(&count.div_ceil(unroll), total, |writer, round, mut total| {
+            // The last item stands in for those past it, so that the last round's loads overlap too.
+            let numbers = Vec::from_iter((0..unroll).map(|item| &round * unroll + item));
+            let clamped = Vec::from_iter(numbers.iter().map(|number| number.minimum(count - 1)));
+            for (item, (number, mut partial)) in numbers.iter().zip(items(writer, &clamped)).enumerate() {
+                if let Some(exists) = writer.is_below(number, count).filter(|_| item > 0) {
+                    partial = select(&mut writer.code, exists, &partial, &empty);
+                }
+                total = self.accumulator.join(writer, &total, &partial);
+            }
+            total
+        });
         self.accumulator.normalized(writer, total)
     }
 
