@@ -25,7 +25,7 @@ fn slabs_are_written_and_read_without_conflicts() {
             let has_matrix = dtype == DType::F16 && !["gfx90c", "gfx1032"].contains(&chip);
             // Both depths must get the same tile, or their epilogues would differ. FMAs take a short depth without tiles.
             let sizes: &[[usize; 3]] = if has_matrix {
-                &[[1, 32, 128], [65, 64, 32], [97, 128, 32]]
+                &[[1, 32, 128], [65, 64, 64], [97, 128, 32]]
             } else {
                 &[[1, 32, 256], [33, 64, 192]]
             };

@@ -184,7 +184,7 @@ fn find_accesses(statements: &[Statement], accesses: &mut BTreeSet<(usize, Acces
     for statement in statements {
         match statement {
             Statement::Define(_, Instruction::Load(Address { memory: Memory::Buffer(buffer), .. }))
-            | Statement::Define(_, Instruction::LoadStepped { buffer, .. })
+            | Statement::Define(_, Instruction::BufferLoad { buffer, .. })
             | Statement::Copy { from: Address { memory: Memory::Buffer(buffer), .. }, .. } => {
                 accesses.insert((*buffer, Access::Load));
             }

@@ -241,6 +241,30 @@ impl Target {
         self.vendor == Vendor::Nvidia
     }
 
+    /// Whether it has loads that check their offset against a range, and give zeros outside it with no branch.
+    pub fn has_buffer_loads(&self) -> bool {
+        self.vendor == Vendor::Amd
+    }
+
+    /// Whether a wave must wait for all its loads before it reaches a barrier, as on Vega and CDNA 1.
+    pub fn barrier_awaits_loads(&self) -> bool {
+        self.wave_width == 64 && !matches!(self.matrix, Some(Matrix::Mfma { generation: 2.. }))
+    }
+
+    /// Whether a wave can issue two FMAs of f32 at once (VOPD), as it can from RDNA 3 on.
+    pub fn has_dual_issue(&self) -> bool {
+        matches!(self.matrix, Some(Matrix::Wmma | Matrix::WmmaReplicated))
+    }
+
+    /// The dies (XCDs) of the device, which take workgroups in turn and each have a second-level cache of their own.
+    /// From CDNA 3 on they come in pairs, and have up to 38 compute units each.
+    pub fn dies(&self) -> Expr {
+        match self.matrix {
+            Some(Matrix::Mfma { generation: 3.. }) => self.compute_units().div_ceil(2 * 38) * 2,
+            _ => 1.into(),
+        }
+    }
+
     /// Whether one instruction gives the minimum or maximum of f32, with NaN if either is.
     pub fn extremes_keep_nan(&self) -> bool {
         self.vendor != Vendor::Amd

@@ -2,6 +2,8 @@
 
 #![cfg(feature = "cli")]
 
+#[cfg(all(feature = "emulator", feature = "llvm"))]
+mod amd_gemms;
 mod changed_files;
 mod doctor;
 mod fixtures;

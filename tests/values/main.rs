@@ -82,6 +82,7 @@ macro_rules! suites {
                     windows_in_small_planes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;
                 gemms: gemm_sizes gemm_tilings gemm_forms sibling_gemms rewritten_gemms split_depths many_small_matrices;
+                gemm_edges: ragged_vectors largest_tiles gemvs_with_shared_loads;
                 implicit_gemms: padded_windows halos grouped_convolutions joined_groups;
                 transposed: transposed_convolutions phases_of_transposed_convolutions
                     depthwise_transposed_convolutions special_values_of_transposed_convolutions;

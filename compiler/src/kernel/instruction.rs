@@ -140,14 +140,15 @@ pub enum Instruction {
     /// On a GPU: updates a u32 or u64 in one indivisible step, and gives what it was before. It orders no other
     /// access. A buffer must be scratch, as not every bus carries atomics to the host's memory.
     Atomic(Atomic, Address, Value),
-    /// `left @ right + sums`, by the target's matrix or dot instruction, its [`Multiplier`](super::Multiplier). `left` and `right` hold
+    /// `left @ right + sums`, by the target's matrix instruction, or for one sum its dot instruction: a [`Multiplier`](super::Multiplier). `left` and `right` hold
     /// elements of this type, packed into u32 words; `sums` has the widened type. The whole wave executes it.
     AddProducts(DType, [Value; 3]),
-    /// On AMD: a load from a buffer that is only read, at the sum of two u32 offsets in bytes, which is below
-    /// 2^31. The second is the same in all lanes, and the hardware adds it.
-    LoadStepped {
+    /// AMD's raw buffer load of unsigned integers, from a buffer that is only read. The operands are u32 counts of
+    /// bytes: the lane's own offset, a common offset, and a range of 0 or 2^31. The last two are the same in all lanes.
+    /// A lane whose own offset is not below the range gets zeros. For the others, the sum of the offsets is below it.
+    BufferLoad {
         buffer: usize,
-        offsets: [Value; 2],
+        operands: [Value; 3],
     },
     /// NVIDIA's `ldmatrix`: each lane names a cell of shared memory, as one row of four 8 by 8 matrices of
     /// 16-bit elements, and gets a u32 of each matrix. The whole wave executes it.
@@ -169,8 +170,7 @@ impl Instruction {
             Atomic(_, address, operand) => vec![address.offset, *operand],
             MultiplyAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
             Build(elements) => elements.clone(),
-            LoadStepped { offsets, .. } => offsets.to_vec(),
-            AddProducts(_, operands) => operands.to_vec(),
+            AddProducts(_, operands) | BufferLoad { operands, .. } => operands.to_vec(),
             Load(address) | LoadMatrices { address, .. } => vec![address.offset],
         }
     }

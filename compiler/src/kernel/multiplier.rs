@@ -3,7 +3,7 @@
 
 use wavefuse_ir::DType::{self, BF16, F16, F32, F64, I8};
 use wavefuse_ir::Target;
-use wavefuse_ir::target::Matrix;
+use wavefuse_ir::target::{Dot, Matrix};
 
 /// A matrix instruction, which adds to a wave's 16 by 16 sums, or a dot instruction, which adds to a lane's one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,10 +39,29 @@ impl Multiplier {
             (Some(Mma), F16) => (4, "llvm.nvvm.mma.m16n8k16.row.col.f32.f32"),
             (Some(Mma), BF16) => (4, "llvm.nvvm.mma.m16n8k16.row.col.bf16"),
             (Some(Mma), I8) => (4, "llvm.nvvm.mma.m16n8k32.row.col.s8"),
-            (None, F16) if target.dot.is_some() => (1, "llvm.amdgcn.fdot2"),
-            (None, I8) if target.dot.is_some() => (1, "llvm.amdgcn.sdot4"),
+            (None, _) => return Self::dot(target, dtype),
             _ => return None,
         };
         Some(Self { words, intrinsic })
+    }
+
+    /// The dot instruction that a target has for this type, whether or not it has a matrix instruction too. CDNA's for
+    /// floats and RDNA 3's for bf16 are left out, as they take subnormal numbers for zero.
+    pub fn dot(target: &Target, dtype: DType) -> Option<Self> {
+        let intrinsic = match (target.dot?, dtype) {
+            (_, I8) => "llvm.amdgcn.sdot4",
+            _ if matches!(target.matrix, Some(Matrix::Mfma { .. })) => return None,
+            (_, F16) => "llvm.amdgcn.fdot2",
+            (Dot::F16Bf16I8, BF16) if target.matrix != Some(Matrix::WmmaReplicated) => {
+                "llvm.amdgcn.fdot2.f32.bf16"
+            }
+            _ => return None,
+        };
+        Some(Self { words: 1, intrinsic })
+    }
+
+    /// The one that adds to so many sums of a lane: a dot instruction if there is one sum.
+    pub fn adding_to(sums: usize, target: &Target, dtype: DType) -> Option<Self> {
+        if sums == 1 { Self::dot(target, dtype) } else { target.matrix.and(Self::of(target, dtype)) }
     }
 }

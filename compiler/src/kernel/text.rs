@@ -100,8 +100,8 @@ impl Printer<'_, '_> {
                 format!("atomic_{} {}, {}", snake_case(op), self.address(address), self.name(*operand))
             }
             Instruction::AddProducts(dtype, _) => format!("add_products {dtype} {operands}"),
-            Instruction::LoadStepped { buffer, .. } => {
-                format!("load {} at bytes {operands}", Memory::Buffer(*buffer))
+            Instruction::BufferLoad { buffer, .. } => {
+                format!("buffer_load {}, {operands}", Memory::Buffer(*buffer))
             }
             Instruction::LoadMatrices { address, is_transposed } => {
                 format!(

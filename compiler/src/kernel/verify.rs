@@ -1,6 +1,6 @@
 //! What makes a kernel well formed for a target. Back ends rely on all of it.
 
-use wavefuse_ir::target::{Matrix, Vendor};
+use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Target};
 
 use super::{
@@ -229,20 +229,17 @@ impl Verifier<'_> {
             Instruction::Atomic(_, address, _) => {
                 is_gpu && is_unsigned_word && operands[1] == ty && self.accepts_store(address, ty)
             }
-            Instruction::AddProducts(factors, _) => {
-                Multiplier::of(self.target, *factors).is_some_and(|multiplier| {
+            Instruction::AddProducts(factors, _) => Multiplier::adding_to(ty.width, self.target, *factors)
+                .is_some_and(|multiplier| {
                     let words = Type { dtype: DType::U32, width: multiplier.words };
-                    let width =
-                        if self.target.matrix.is_some() { 256 / self.target.wave_width as usize } else { 1 };
+                    let width = if ty.width == 1 { 1 } else { 256 / self.target.wave_width as usize };
                     operands == [words, words, ty] && ty == Type { dtype: factors.widened(), width }
-                })
-            }
-            Instruction::LoadStepped { buffer, .. } => {
-                self.target.vendor == Vendor::Amd
+                }),
+            Instruction::BufferLoad { buffer, .. } => {
+                self.target.has_buffer_loads()
                     && self.kernel.buffers.get(*buffer).is_some_and(|buffer| !buffer.is_written)
                     && all(Type::scalar(DType::U32))
-                    && dtype == DType::U32
-                    && ty.width <= 4
+                    && matches!((dtype, ty.width), (DType::U8 | DType::U16, 1) | (DType::U32, ..=4))
             }
             Instruction::LoadMatrices { address, .. } => {
                 self.target.matrix == Some(Matrix::Mma)

@@ -15,6 +15,8 @@
 //! | [`straddle`] | The indices of a vector that may lie in two rows |
 //! | [`index`] | Loops, branches and memory accesses |
 //! | [`evaluate`], [`reads`], [`padding`], [`gather`] | A formula's value at a point, and the loads that it needs |
+//! | [`buffer_load`] | AMD's loads that need no address arithmetic, and give zeros past an edge |
+//! | [`dies`] | The order of workgroups on a chip of several dies |
 //! | [`strided_loop`] | A loop that shares a range among lanes |
 //! | [`combine`] | Teams of lanes, and how they add up their parts |
 //! | [`accumulator`], [`cascade`], [`long_depth`] | What keeps long sums and products accurate |
@@ -25,9 +27,11 @@ mod accumulator;
 mod arithmetic;
 pub mod attention;
 mod bounds;
+mod buffer_load;
 mod cascade;
 mod combine;
 pub mod cost;
+mod dies;
 mod division;
 mod evaluate;
 mod gather;

@@ -51,7 +51,8 @@ fn a_gemm_is_tiled_in_shared_memory_and_blocked_in_registers() {
         shared_loads > 0 && multiply_adds >= 16 * shared_loads,
         "{shared_loads} loads for {multiply_adds}"
     );
-    assert_eq!(text.matches("load buffer").count(), text.matches("32x4 = load buffer").count());
+    assert_eq!(text.matches("= buffer_load").count(), text.matches("32x4 = buffer_load").count());
+    assert!(text.contains("= buffer_load") && !text.contains("= load buffer"));
 }
 
 #[test]

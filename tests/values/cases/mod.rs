@@ -10,6 +10,7 @@ pub mod elementwise;
 pub mod equal_layers;
 pub mod examples;
 pub mod free_sizes;
+pub mod gemm_edges;
 pub mod gemms;
 pub mod implicit_gemms;
 pub mod large;

@@ -120,7 +120,7 @@ impl<'a> Translator<'a> {
             | Instruction::Ballot(_)
             | Instruction::Atomic(..)
             | Instruction::AddProducts(..)
-            | Instruction::LoadStepped { .. }
+            | Instruction::BufferLoad { .. }
             | Instruction::LoadMatrices { .. } => {
                 unreachable!("the verifier allows no lanes on the CPU")
             }

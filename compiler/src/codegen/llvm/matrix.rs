@@ -10,11 +10,17 @@ use crate::kernel::{Address, CELL_BYTES, Multiplier, Type, Value};
 
 impl<'c> Emitter<'_, 'c> {
     /// See [`Instruction::AddProducts`](crate::kernel::Instruction::AddProducts).
-    pub fn add_products(&self, dtype: DType, [left, right, sums]: [Llvm<'c>; 3]) -> Emitted<Llvm<'c>> {
-        let Multiplier { words, intrinsic } = Multiplier::of(self.target, dtype).expect("it was verified");
+    pub fn add_products(
+        &self,
+        dtype: DType,
+        [left, right, sums]: [Llvm<'c>; 3],
+        ty: Type,
+    ) -> Emitted<Llvm<'c>> {
+        let Multiplier { words, intrinsic } =
+            Multiplier::adding_to(ty.width, self.target, dtype).expect("it was verified");
         let (zero, yes, no) = (self.word(0), self.flag(true), self.flag(false));
         // AMD's instructions give a lane one column, so they compute the transpose.
-        match self.target.matrix {
+        match self.target.matrix.filter(|_| ty.width > 1) {
             None => self.call(self.intrinsic(intrinsic, &[]), &[left, right, sums, no]),
             Some(Matrix::Mfma { .. }) => {
                 self.call(self.intrinsic(intrinsic, &[]), &[right, left, sums, zero, zero, zero])
@@ -52,27 +58,6 @@ impl<'c> Emitter<'_, 'c> {
         );
         let matrices = self.evaluate(&name, &[pointer.get_type().as_basic_type_enum()], &[pointer.into()])?;
         self.assemble(&self.fields(matrices)?)
-    }
-
-    /// See [`Instruction::LoadStepped`](crate::kernel::Instruction::LoadStepped). It is a raw buffer load.
-    pub fn load_stepped(&self, buffer: usize, [own, common]: [Llvm<'c>; 2], ty: Type) -> Emitted<Llvm<'c>> {
-        const DESCRIPTOR_SPACE: u16 = 8;
-        // The descriptor's last word. A raw load ignores the format, but one of zero would make it invalid.
-        const FORMAT: u32 = 7 << 12 | 4 << 15;
-        // RDNA also wants bit 24 set, and the bounds check that suits a stride of zero.
-        const RDNA: u32 = 1 << 24 | 3 << 28;
-        let (base, descriptor) = (self.arguments[buffer], self.context.ptr_type(DESCRIPTOR_SPACE.into()));
-        let (stride, bytes) =
-            (self.context.i16_type().const_zero(), self.context.i64_type().const_int(1 << 31, false));
-        let flags = self.word(if self.target.wave_width == 32 { FORMAT | RDNA } else { FORMAT });
-        let parts = [base, stride.into(), bytes.into(), flags];
-        let descriptor =
-            self.evaluate("llvm.amdgcn.make.buffer.rsrc", &[descriptor.into(), base.get_type()], &parts)?;
-        self.evaluate(
-            "llvm.amdgcn.raw.ptr.buffer.load",
-            &[self.llvm_type(ty)],
-            &[descriptor, own, common, self.word(0)],
-        )
     }
 
     /// See [`Statement::Copy`](crate::kernel::Statement::Copy).

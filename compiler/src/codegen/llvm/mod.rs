@@ -1,9 +1,10 @@
 //! Verified kernels in; one LLVM module out, as IR, assembly or a linked code object.
 //!
 //! One emitter serves both vendors, and what differs between them is in [`machine`], [`vendor`], [`matrix`],
-//! [`streaming`], [`amdgpu`] and [`ptxas`].
+//! [`buffer_load`], [`streaming`], [`amdgpu`] and [`ptxas`].
 
 mod amdgpu;
+mod buffer_load;
 mod emitter;
 mod function;
 mod link;

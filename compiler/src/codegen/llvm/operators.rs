@@ -69,10 +69,10 @@ impl<'c> Emitter<'_, 'c> {
             Instruction::Extract(_, element) => self.extract(operands[0], *element as u32),
             Instruction::Load(address) => self.load(address, ty),
             Instruction::AddProducts(dtype, _) => {
-                self.add_products(*dtype, [operands[0], operands[1], operands[2]])
+                self.add_products(*dtype, [operands[0], operands[1], operands[2]], ty)
             }
-            Instruction::LoadStepped { buffer, .. } => {
-                self.load_stepped(*buffer, [operands[0], operands[1]], ty)
+            Instruction::BufferLoad { buffer, .. } => {
+                self.buffer_load(*buffer, [operands[0], operands[1], operands[2]], ty)
             }
             Instruction::LoadMatrices { address, is_transposed } => {
                 self.load_matrices(address, *is_transposed)

@@ -86,10 +86,6 @@ impl Flash<'_> {
                 let logits = logits.of_step(writer, scores, &((first + step) * step_keys));
                 let add_values = |writer: &mut Writer<'_>, output: &mut Vec<Value>, weights: &[Value]| {
                     self.add_values(writer, output, (weights, shared_weights.as_ref()), (values, stage));
-                    if stages == 1 && steps.high() > 1 {
-                        // The next step's tiles take the place of these.
-                        writer.code.barrier();
-                    }
                 };
                 match &lazy {
                     Some(lazy) => {

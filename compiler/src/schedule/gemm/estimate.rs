@@ -1,39 +1,35 @@
 //! Estimates how long each form of GEMM takes, in a compute unit's cycles.
 //!
 //! A workgroup keeps its unit busy for its multiply-adds plus the time to bring their operands on chip, which overlap
-//! little. With the rates below, that is within a tenth of the times of large GEMMs and convolutions on an NVIDIA
-//! H100, for each tile. The rates of AMD's matrix instructions are those of its documentation.
+//! little. With its [rates](super::rates), that is within a tenth of the times of large GEMMs and convolutions on an
+//! NVIDIA H100, for each tile.
 
-use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{DType, Expr, Target};
 
 use super::FusedGemm;
 use super::forms::Form;
 use super::lane_blocks::{self, LaneBlocks};
 use super::mma::Side;
+use super::rates::Rates;
 use super::staging::Staging;
-use super::tiling::{STEP_BYTES, Tiling, distinct_operands};
+use super::tiling::{MAX_SHARING_SUMS, STEP_BYTES, Tiling, distinct_operands};
 use crate::formula::{BATCH, COLUMN, DEPTH, FormulaId, Fused, ROW};
 use crate::schedule::cost::{LAUNCH_CYCLES, LaunchCost};
 use crate::schedule::index::{VECTOR_BYTES, fitting_width, full_vector};
 
-/// The instructions of single lanes that a unit finishes in a cycle.
-const INSTRUCTIONS_PER_CYCLE: f64 = 100.0;
 /// What a load is worth in other instructions, with its address and its way through the first-level cache.
 const LOAD_INSTRUCTIONS: f64 = 8.0;
-/// The bytes that a unit brings from the second-level cache to its shared memory in a cycle.
-const FILL_BYTES_PER_CYCLE: f64 = 72.0;
 /// What it takes to start and end each wave of a tile, and the sums that leave through an epilogue in a cycle.
 const WAVE_CYCLES: i64 = 140;
 const SUMS_PER_CYCLE: i64 = 8;
-/// A tile of more sums has its unit to itself. No other then works while its first loads and last stores are under way.
-const MAX_SHARING_SUMS: i64 = 128 * 128;
+/// If a tile has its unit to itself, no other works while its first loads and last stores are under way.
 const ALONE_CYCLES: i64 = 4000;
 /// From the start of a step's loads until the last of them is in shared memory.
 const ROUND_TRIP_CYCLES: i64 = 1700;
 /// A halo's step may be so short that its lines are less than the cache moves at once, and take twice as long.
 const MIN_LINE_BYTES: i64 = 64;
-/// A lane that multiplies without a matrix instruction has about so many bytes of registers. If only one large
+/// A lane that multiplies without a matrix instruction, and holds a whole round, has about so many bytes of registers.
+/// If only one large
 /// workgroup then fits a unit, its barriers leave it this share of the rate.
 const REGISTER_BYTES_WITHOUT_MATRIX: i64 = 640;
 const SHARE_WHEN_ALONE: f64 = 0.8;
@@ -47,15 +43,16 @@ const TERMS: i64 = 64;
 
 pub struct Estimator<'a> {
     fused: &'a Fused,
-    target: &'a Target,
+    target: &'static Target,
+    rates: Rates,
     /// All tensors, once.
     bytes: Expr,
 }
 
 impl<'a> Estimator<'a> {
-    pub fn new(fused: &'a Fused, target: &'a Target) -> Self {
+    pub fn new(fused: &'a Fused, target: &'static Target) -> Self {
         let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-        Self { fused, target, bytes: tensors.map(|ty| ty.bytes()).sum() }
+        Self { fused, target, rates: Rates::of(target), bytes: tensors.map(|ty| ty.bytes()).sum() }
     }
 
     pub fn cycles(&self, form: &Form) -> Expr {
@@ -82,12 +79,18 @@ impl<'a> Estimator<'a> {
             lines as f64 * self.fill_cycles(side, operand)
         };
         let taps = tiling.taps.map_or(1, |taps| taps.count);
+        // Each line is read by all the waves that lie side by side along it.
+        let read = |(side, _): (Side, _)| sides[side as usize] * tiling.grid.waves[1 - side as usize];
+        let reads: i64 = distinct_operands(&gemms).0.into_iter().map(read).sum();
         let per_term = (sums * taps) as f64 / self.multiply_adds_per_cycle(tiling)
+            + (reads * taps) as f64 * self.rates.fragment_cycles(tiling.mma)
             + distinct_operands(&gemms).0.into_iter().map(fill).sum::<f64>();
 
         let steps = tiling.depth(fused).div_ceil(step_depth).div_ceil(splits);
         let alone = if sums > MAX_SHARING_SUMS { ALONE_CYCLES } else { 0 };
-        let around = tiling.grid.wave_count() * WAVE_CYCLES + sums / SUMS_PER_CYCLE + alone;
+        // A single step overlaps its loads with nothing, and few large tiles are resident to hide that.
+        let exposed = if steps.high() <= 1 && sums > MAX_SHARING_SUMS / 2 { ROUND_TRIP_CYCLES } else { 0 };
+        let around = tiling.grid.wave_count() * WAVE_CYCLES + sums / SUMS_PER_CYCLE + alone + exposed;
         let launch = LaunchCost {
             workgroups: tiling.tiles(fused) * splits,
             bytes: self.bytes.clone(),
@@ -95,21 +98,21 @@ impl<'a> Estimator<'a> {
             cycles: &steps * (per_term * step_depth as f64).ceil() as i64 + around,
         };
         // However idle the chip is, a workgroup waits for memory once in as many steps as it loads ahead.
-        let waiting = steps * (ROUND_TRIP_CYCLES / (stages - 1)) + around + LAUNCH_CYCLES;
+        let waiting = steps * (ROUND_TRIP_CYCLES / (stages - 1).max(1)) + around + LAUNCH_CYCLES;
         let first = launch.cycles(self.target).maximum(waiting);
         if splits.high() <= 1 {
             return first;
         }
         // The parts are written and read again, but they are few enough to stay in the cache.
         let units = self.target.compute_units();
-        let part_cycles = (2.0 * (sums * 4) as f64 / FILL_BYTES_PER_CYCLE) as i64;
+        let part_cycles = (2.0 * (sums * 4) as f64 / self.rates.fill_bytes) as i64;
         let join = LaunchCost {
             workgroups: launch.workgroups.minimum(&units * 4),
             bytes: 0.into(),
             bytes_in_flight: 1,
             cycles: part_cycles.into(),
         };
-        first + (splits - 1).minimum(1) * join.cycles(self.target)
+        first + (splits - 1).minimum(1) * (join.cycles(self.target) + ROUND_TRIP_CYCLES)
     }
 
     /// What it takes to bring one element of an operand to shared memory, through its prologue.
@@ -120,7 +123,10 @@ impl<'a> Estimator<'a> {
         let full = full_vector(entry.dtype);
         let width = if inner.as_constant().is_some() { fitting_width(full, inner) } else { full };
         let by_instructions = LOAD_INSTRUCTIONS / width as f64 + self.prologue_instructions(operand);
-        f64::max(entry.dtype.bytes() as f64 / FILL_BYTES_PER_CYCLE, by_instructions / INSTRUCTIONS_PER_CYCLE)
+        f64::max(
+            entry.dtype.bytes() as f64 / self.rates.fill_bytes,
+            by_instructions / self.rates.instructions,
+        )
     }
 
     /// The instructions for one element of an operand, beyond those of a padded load.
@@ -132,20 +138,8 @@ impl<'a> Estimator<'a> {
     fn multiply_adds_per_cycle(&self, &Tiling { mma, grid, .. }: &Tiling) -> f64 {
         let registers = grid.lanes(self.target.wave_width) * REGISTER_BYTES_WITHOUT_MATRIX;
         let is_alone = grid.wave_count() > SIMD_UNITS && 2 * registers > self.target.register_bytes.into();
-        let scalar =
-            if mma.matrix.is_none() && is_alone { SHARE_WHEN_ALONE } else { 1.0 } * INSTRUCTIONS_PER_CYCLE;
-        let of_halves = match mma.matrix {
-            Some(Matrix::Mma | Matrix::Mfma { generation: 3.. }) => 1700.0,
-            Some(Matrix::Wmma) => 850.0,
-            Some(Matrix::WmmaReplicated | Matrix::Mfma { .. }) => 425.0,
-            None => 2.0 * scalar,
-        };
-        match mma.dtype.bytes() {
-            1 => 2.0 * of_halves,
-            2 => of_halves,
-            4 => scalar,
-            _ => scalar / 2.0,
-        }
+        let is_slowed = mma.matrix.is_none() && is_alone && self.target.paces_loads();
+        self.rates.multiply_adds(mma) * if is_slowed { SHARE_WHEN_ALONE } else { 1.0 }
     }
 
     fn gemv(&self, short: usize, lines: i64) -> Expr {
@@ -162,7 +156,7 @@ impl<'a> Estimator<'a> {
         // It shares its work evenly, unless each item of a batch is too small for a workgroup of its own.
         let starts = &fused.extents[BATCH] * &passes * WAVE_CYCLES;
         LaunchCost {
-            cycles: (sums * instructions / INSTRUCTIONS_PER_CYCLE as i64 + starts) / &units,
+            cycles: (sums * instructions / self.rates.instructions as i64 + starts) / &units,
             workgroups: units,
             bytes: &self.bytes * passes.minimum(MAX_CACHED_PASSES),
             bytes_in_flight: 2 * STEP_BYTES,
@@ -183,7 +177,7 @@ impl<'a> Estimator<'a> {
         let slowdown = if dtype == DType::F64 { 2 } else { 1 };
         let per_term =
             (sums * slowdown) as f64 + distinct_operands(&gemms).0.into_iter().map(of_operand).sum::<f64>();
-        let lanes_per_cycle = lane_blocks::LANES as f64 / INSTRUCTIONS_PER_CYCLE;
+        let lanes_per_cycle = lane_blocks::LANES as f64 / self.rates.instructions;
         let cycles = &fused.extents[DEPTH] * (per_term * lanes_per_cycle * TERMS as f64) as i64 / TERMS;
         LaunchCost {
             workgroups: blocks.count(fused).div_ceil(lane_blocks::LANES),

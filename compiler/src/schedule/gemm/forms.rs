@@ -1,12 +1,13 @@
 //! The forms of kernel that can compute a group of GEMMs, each with an [estimate](super::estimate) of its time.
 
+use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{Bindings, Expr, Target};
 
 use super::estimate::Estimator;
 use super::halo::Halo;
 use super::lane_blocks::LaneBlocks;
 use super::mma::{MMA_SIDE, WaveMma};
-use super::tiling::Tiling;
+use super::tiling::{MAX_SHARING_SUMS, Tiling};
 use super::{FusedGemm, gemv, lane_blocks, tiled};
 use crate::formula::{COLUMN, DEPTH, Formula, Fused, ROW};
 use crate::schedule::cost::LAUNCH_CYCLES;
@@ -33,6 +34,15 @@ const BETWEEN: [Tile; 3] = [([64, 128], 1), ([32, 128], 1), ([MMA_SIDE, 128], 1)
 /// It needs asynchronous copies, and shared memory for three stages of 48 KiB.
 const WIDE: Tile = ([128, 256], 1);
 const WIDE_SHARED_BYTES: u32 = 144 << 10;
+/// On CDNA, a tile of 128 by 128 asks as much of the caches and of shared memory as of the matrix unit. This one has eight
+/// waves, and all the shared memory.
+const HUGE: Tile = ([256, 256], 1);
+/// It is cut to each of these sides, one of which may fill the chip in fewer rounds of workgroups.
+const HUGE_SIDES: [[i64; 2]; 5] = [HUGE.0, [256, 192], [192, 256], [192, 192], [128, 256]];
+/// These are for results that give each unit a little more than one tile of 128 by 128, and so would take two rounds.
+const MIDDLING_SIDES: [[i64; 2]; 2] = [[192, 128], [128, 192]];
+/// It has eight waves too, and is the largest that RDNA 4's registers hold.
+const TALL: Tile = ([256, 128], 1);
 
 /// The lines of the windows and of the weights in a tile with a halo. The windows cost so little that it is long.
 const HALO_SIDES: [[i64; 2]; 3] = [[128, 128], [256, 64], [128, 64]];
@@ -109,19 +119,41 @@ pub fn candidates(fused: &Fused, target: &'static Target) -> Vec<Candidate<Form>
     all.into_iter().zip(&costs).map(candidate).collect()
 }
 
-/// The names of the forms that are worth a kernel at fixed sizes: the cheapest on the target's smallest chip and on its
-/// largest, and there also the next one if that is close.
+/// The names of the forms that are worth a kernel at fixed sizes: the cheapest on each of the target's [`chips`], and on
+/// the largest also the next one if that is close.
 fn cheapest(forms: &[(Form, bool)], costs: &[Expr], target: &Target) -> Vec<String> {
-    let [on_smallest, on_largest] = target.compute_unit_range.map(|units| {
+    let mut names = Vec::new();
+    for units in chips(target) {
         let mut ranked = Vec::from_iter(
             forms.iter().zip(costs).map(|((form, _), cost)| (on_chip(cost, units), form.name())),
         );
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked
-    });
-    let (least, best) = &on_largest[0];
-    let rival = on_largest.iter().find(|(cycles, name)| name != best && *cycles <= CLOSE_RIVAL * least);
-    [&on_smallest[0], &on_largest[0]].into_iter().chain(rival).map(|(_, name)| name.clone()).collect()
+        let (least, best) = &ranked[0];
+        let is_close = |(cycles, _): &&(f64, String)| *cycles <= CLOSE_RIVAL * least;
+        let mut close = ranked.iter().filter(is_close).map(|(_, name)| name);
+        if names.is_empty() {
+            names.extend([best].into_iter().chain(close.find(|&name| name != best)).cloned());
+        } else if !close.any(|name| names.contains(name)) {
+            names.push(best.clone());
+        }
+    }
+    names
+}
+
+/// The compute units of the chips for which forms are chosen, from the most to the fewest. Each is three quarters of the
+/// one before, as an MI300A is of an MI300X, so that no chip of the target is far from one of them.
+fn chips(target: &Target) -> Vec<u32> {
+    let [fewest, most] = target.compute_unit_range;
+    let smaller = |&units: &u32| (units > fewest).then(|| (units * 3 / 4).max(fewest));
+    std::iter::successors(Some(most), smaller).collect()
+}
+
+/// A tiling with the same waves, and at most these sides.
+fn cut_to(mut tiling: Tiling, sides: [i64; 2]) -> Tiling {
+    let grid = &mut tiling.grid;
+    grid.mma_tiles =
+        [0, 1].map(|side| grid.mma_tiles[side].min(sides[side] / (grid.waves[side] * MMA_SIDE)).max(1));
+    tiling
 }
 
 /// The value of a cost at fixed sizes, without the launch that every form has.
@@ -193,6 +225,9 @@ impl<'a> Forms<'a> {
         let tiling = |tile, taps| Tiling::new(fused, self.mma, tile, taps, target);
         let mut tilings =
             Vec::from_iter(tiles.into_iter().map(|(tile, is_usual)| (tiling(tile, None), is_usual)));
+        if has_tiles && !fused.is_fallback() {
+            tilings.extend(self.huge_tilings());
+        }
         // Without a matrix instruction, arithmetic takes far longer than the loads that a halo saves.
         if let Some(Halo { taps, .. }) =
             Halo::of(fused).filter(|_| self.mma.matrix.is_some() && !fused.is_fallback())
@@ -209,7 +244,17 @@ impl<'a> Forms<'a> {
             let with_splits = |splits: Expr| (Form::Tiled { tiling, splits }, is_usual);
             if self.has_fixed_sizes || fused.is_fallback() {
                 forms.push(with_splits(1.into()));
-                forms.extend(self.best_splits(tiling).into_iter().map(with_splits));
+                // A chip far from the largest gets counts of its own, but only the best, as each is one more to estimate.
+                let [_, most] = target.compute_unit_range;
+                let mut counts = self.best_splits(tiling, most);
+                for units in
+                    chips(target).into_iter().filter(|&units| self.has_fixed_sizes && 4 * units <= 3 * most)
+                {
+                    counts.extend(
+                        self.best_splits(tiling, units).into_iter().next().filter(|it| !counts.contains(it)),
+                    );
+                }
+                forms.extend(counts.into_iter().map(with_splits));
             } else {
                 forms.push(with_splits(self.splits_by_size(tiling)));
             }
@@ -217,17 +262,52 @@ impl<'a> Forms<'a> {
         forms
     }
 
+    /// The tilings beyond [`LARGE`], for the AMD chips whose matrix instruction is too fast for that.
+    fn huge_tilings(&self) -> Vec<(Tiling, bool)> {
+        let tiling = |tile| Tiling::new(self.fused, self.mma, tile, None, self.target);
+        if self.mma.matrix == Some(Matrix::Wmma) {
+            return vec![(tiling(TALL), false)];
+        }
+        if !self.mma.is_interleaved() || self.mma.dtype.bytes() > 2 {
+            return Vec::new();
+        }
+        // Lanes that transpose blocks in their registers share only a power of two of lines evenly. They also need more
+        // addresses, for which the whole tile leaves no room.
+        let is_transposed = [ROW, COLUMN].map(|axis| self.fused.is_denser_along(axis, DEPTH));
+        let fits = |sides: &[i64; 2]| {
+            (0..2).all(|side| !is_transposed[side] || sides[side].count_ones() == 1)
+                && (*sides != HUGE.0 || is_transposed == [false; 2])
+        };
+        let (huge, tall) = (tiling(HUGE), tiling(TALL));
+        let mut tilings =
+            Vec::from_iter(HUGE_SIDES.into_iter().filter(fits).map(|sides| cut_to(huge, sides)));
+        tilings.push(tall);
+        let mut middling = [cut_to(tall, MIDDLING_SIDES[0]), cut_to(huge, MIDDLING_SIDES[1])]
+            .into_iter()
+            .zip(MIDDLING_SIDES)
+            .filter_map(|(tiling, sides)| fits(&sides).then_some(tiling));
+        if self.has_fixed_sizes {
+            let units = self.target.compute_units().high();
+            tilings.extend(middling.filter(|tiling| tiling.tiles(self.fused).high() <= units));
+        } else {
+            tilings = [tilings[0]].into_iter().chain(middling.next()).collect();
+        }
+        tilings.into_iter().map(|tiling| (tiling, true)).collect()
+    }
+
     /// The cheapest counts of split-K at fixed sizes, of those that give each compute unit a whole number of workgroups.
-    fn best_splits(&self, tiling: Tiling) -> Vec<Expr> {
+    fn best_splits(&self, tiling: Tiling, units: u32) -> Vec<Expr> {
         let [Some(most), Some(tiles)] =
             [tiling.most_splits(self.fused), tiling.tiles(self.fused)].map(|it| it.as_constant())
         else {
             return Vec::new();
         };
-        let units = self.target.compute_unit_range[1];
+        // With one stage, a tile that has its unit to itself gains nothing from a second round of workgroups.
+        let is_alone = tiling.grid.extents().iter().product::<i64>() > MAX_SHARING_SUMS
+            && !self.target.copies_asynchronously();
+        let most_for_unit = if is_alone { 1 } else { MAX_SPLIT_WORKGROUPS_PER_UNIT };
         let filling = |each: i64| (each * i64::from(units) / tiles.max(1)).min(most);
-        let mut counts =
-            Vec::from_iter((1..=MAX_SPLIT_WORKGROUPS_PER_UNIT).map(filling).filter(|&splits| splits > 1));
+        let mut counts = Vec::from_iter((1..=most_for_unit).map(filling).filter(|&splits| splits > 1));
         counts.dedup();
         counts.sort_by_cached_key(|&splits| {
             on_chip(&self.estimator.cycles(&Form::Tiled { tiling, splits: splits.into() }), units) as i64

@@ -20,11 +20,13 @@
 //! With sliced-K, the slices take the MMA depths of a step in turn.
 
 use wavefuse_ir::Expr;
+use wavefuse_ir::target::Matrix;
 
 use super::halo::Halo;
-use super::loader::{OperandTile, Span, TileLoader, can_copy_directly};
-use super::mma::{Fragment, Side};
+use super::loader::{OperandTile, Span, can_copy_directly};
+use super::mma::Side;
 use super::pipeline::Pipeline;
+use super::rounds::Rounds;
 use super::staging::Staging;
 use super::tiling::{Tiling, distinct_operands};
 use super::{FusedGemm, share_of_steps};
@@ -123,49 +125,42 @@ impl<'a: 't, 't> MainLoop<'a, 't> {
         pipeline
     }
 
-    /// This wave's fragments of each of the GEMMs' distinct operands, for a round of the step that a stage holds.
-    fn fragments(
-        &self,
-        writer: &mut Writer<'_>,
-        loaders: &[TileLoader],
-        [stage, round]: [&Expr; 2],
-    ) -> Vec<Vec<Fragment>> {
-        let (grid, taps) = (self.tiling.grid, self.tiling.taps.map_or(1, |taps| taps.count));
-        let depth = (round / taps * grid.slices + grid.own_slice(writer)) * self.tiling.mma.depth();
-        let Some(halo) = self.halo else {
-            return loaders.iter().map(|loader| loader.fragments(writer, &grid, [stage, &depth])).collect();
-        };
-        let tap = (round % taps).as_constant().expect("the rounds of a matrix instruction are unrolled");
-        let (side, lines) = (halo.taps.side as usize, grid.extents()[halo.taps.side as usize]);
-        let first = self.tile[1 + side] * lines;
-        let row_of = |writer: &mut Writer<'_>, line: Expr| halo.row(writer, (&first, lines), &line, tap);
-        let mut both = vec![loaders[1 + tap as usize].fragments(writer, &grid, [stage, &depth])];
-        both.insert(side, loaders[0].fragments_in_rows(writer, &grid, [stage, &depth], &row_of));
-        both
+    fn rounds<'r>(&'r self, pipeline: &'r Pipeline) -> Rounds<'r> {
+        let (Tiling { grid, mma, taps, .. }, (operands, pairs)) =
+            (self.tiling, distinct_operands(self.gemms));
+        let first_line = |side: usize| self.tile[1 + side] * grid.extents()[side];
+        Rounds {
+            count: taps.map_or(1, |taps| taps.count) * self.staging.step_depth / mma.depth() / grid.slices,
+            tiling: self.tiling,
+            loaders: &pipeline.loaders,
+            halo: self.halo.map(|halo| (halo, first_line(halo.taps.side as usize))),
+            sides: operands.iter().map(|(side, _)| *side).collect(),
+            pairs,
+        }
     }
 
     /// The accumulators after so many `steps`, from number `first` on. They start from zero.
     fn add_steps(&self, writer: &mut Writer<'_>, first: &Expr, steps: &Expr) -> Vec<Value> {
-        let (mma, grid, (operands, pairs)) =
-            (self.tiling.mma, self.tiling.grid, distinct_operands(self.gemms));
+        let (Tiling { mma, grid, .. }, target) = (self.tiling, writer.code.target());
         let pipeline = self.pipeline(writer, first, steps);
-        let read_fragments = |writer: &mut Writer<'_>, stage: &Expr, round: &Expr| {
-            self.fragments(writer, &pipeline.loaders, [stage, round])
-        };
-        let multiply = |writer: &mut Writer<'_>, fragments: &[Vec<Fragment>], sums: &mut [Value]| {
-            for ([left, right], sums) in pairs.iter().zip(sums.chunks_mut(grid.mma_tiles_per_wave() as usize))
-            {
-                mma.multiply_all(writer, [&fragments[*left], &fragments[*right]], sums);
-            }
-        };
-        let taps = self.tiling.taps.map_or(1, |taps| taps.count);
-        let (zeros, rounds) =
-            (self.zeros(writer), taps * self.staging.step_depth / mma.depth() / grid.slices);
+        let (rounds, zeros) = (self.rounds(&pipeline), self.zeros(writer));
+        if steps.high() > 1 && mma.is_interleaved() {
+            return pipeline.run_interleaved(writer, steps, &rounds, zeros);
+        }
         if !pipeline.only_copies() || mma.matrix.is_none() || steps.high() <= 1 {
+            // Without a matrix instruction, or with RDNA 3's, a whole round's fragments would cost a SIMD some of its waves.
+            let is_streamed =
+                matches!(mma.matrix, None | Some(Matrix::WmmaReplicated)) && !target.paces_loads();
             return pipeline.run(writer, steps, zeros, |writer, [_, stage], sums| {
-                mma.for_each_round(writer, rounds, sums, |writer, round, sums| {
-                    let fragments = read_fragments(writer, stage, round);
-                    multiply(writer, &fragments, sums);
+                mma.for_each_round(writer, rounds.count, sums, |writer, round, sums| {
+                    if is_streamed {
+                        return rounds.stream(writer, [stage, round], sums);
+                    }
+                    if mma.matrix == Some(Matrix::Wmma) && mma.is_crowded(sums.len()) {
+                        return rounds.read_then_multiply(writer, [stage, round], sums);
+                    }
+                    let fragments = rounds.fragments(writer, [stage, round]);
+                    rounds.multiply(writer, &fragments, sums);
                     // A halo's step has so many rounds that their fragments would not fit if they were read early.
                     if self.halo.is_some() {
                         writer.code.push(Statement::Boundary);
@@ -176,14 +171,14 @@ impl<'a: 't, 't> MainLoop<'a, 't> {
 
         // The loop carries the fragments as one list, in which `ldmatrix` has given each a single value.
         let read = |writer: &mut Writer<'_>, stage: &Expr, round: &Expr| {
-            read_fragments(writer, stage, round).concat().concat()
+            rounds.fragments(writer, [stage, round]).concat().concat()
         };
-        pipeline.run_reading_ahead(writer, (steps, rounds), zeros, read, |writer, values, sums| {
+        pipeline.run_reading_ahead(writer, (steps, rounds.count), zeros, read, |writer, values, sums| {
             let mut fragments = values.iter().map(|&words| vec![words]);
-            let of_operand = |&(side, _): &(Side, _)| {
+            let of_operand = |&side: &Side| {
                 Vec::from_iter(fragments.by_ref().take(grid.mma_tiles[side as usize] as usize))
             };
-            multiply(writer, &Vec::from_iter(operands.iter().map(of_operand)), sums);
+            rounds.multiply(writer, &Vec::from_iter(rounds.sides.iter().map(of_operand)), sums);
         })
     }
 }

@@ -140,14 +140,37 @@ impl WaveMma {
         self.depth().max(2 * full_vector(self.dtype))
     }
 
-    /// The registers that a lane may give to accumulators. AMD's chips have room for the most only if the main loop
-    /// `is_lean`: it has one GEMM, and no edges, prologues or 64-bit addresses.
-    pub fn accumulator_registers(&self, is_lean: bool) -> i64 {
+    /// The registers that a lane may give to accumulators, for operands that memory holds as `stored`. AMD's chips have
+    /// room for the most only if the main loop `is_lean`: it has one GEMM, and no prologues, narrow vectors or 64-bit
+    /// addresses.
+    pub fn accumulator_registers(&self, is_lean: bool, stored: DType, target: &Target) -> i64 {
         match self.matrix {
             Some(Matrix::Mma) => MAX_ACCUMULATOR_REGISTERS,
             Some(_) if is_lean => MAX_ACCUMULATOR_REGISTERS,
+            // With dual issue, shared memory could not feed the FMAs of a smaller wave tile.
+            None if is_lean && self.issues_dual(target) => MAX_ACCUMULATOR_REGISTERS,
+            // A Vega's SIMD has 256 registers a lane in all, and needs a second wave to hide its waits.
+            None if self.wave_width == 64 && !(is_lean && stored.bytes() == 2) => {
+                USUAL_ACCUMULATOR_REGISTERS / 2
+            }
             _ => USUAL_ACCUMULATOR_REGISTERS,
         }
+    }
+
+    /// Whether it is made of FMAs that the target issues in pairs.
+    pub fn issues_dual(&self, target: &Target) -> bool {
+        self.multiplier.is_none() && self.dtype == DType::F32 && target.has_dual_issue()
+    }
+
+    /// Whether so many accumulators leave room for one round's fragments only.
+    pub fn is_crowded(&self, accumulators: usize) -> bool {
+        (accumulators * self.sums()) as i64 >= MAX_ACCUMULATOR_REGISTERS
+    }
+
+    /// Whether a GEMM's main loop is [interleaved](super::pipeline::Pipeline::run_interleaved). That is for CDNA, which has
+    /// few waves to a SIMD, once its loads stay in flight across barriers.
+    pub fn is_interleaved(&self) -> bool {
+        matches!(self.matrix, Some(Matrix::Mfma { generation: 2.. }))
     }
 
     /// How many sums of an MMA tile a lane holds. Its *accumulator* for that tile is a vector of them.
@@ -280,8 +303,7 @@ impl WaveMma {
         if self.matrix.is_some() {
             for round in 0..rounds {
                 body(writer, &round.into(), &mut sums);
-                // So many accumulators leave room for one round's fragments only, so none may be read early.
-                if (sums.len() * self.sums()) as i64 >= MAX_ACCUMULATOR_REGISTERS {
+                if self.is_crowded(sums.len()) {
                     writer.code.push(Statement::Boundary);
                 }
             }
@@ -329,7 +351,7 @@ impl WaveMma {
     }
 
     /// One MMA.
-    fn multiply(&self, writer: &mut Writer<'_>, left: &Fragment, right: &Fragment, sums: Value) -> Value {
+    pub fn multiply(&self, writer: &mut Writer<'_>, left: &Fragment, right: &Fragment, sums: Value) -> Value {
         let [left, right] = [left, right]
             .map(|vectors| Vec::from_iter(vectors.iter().map(|&vector| writer.code.elements(vector))));
         if self.matrix.is_some() {
@@ -337,6 +359,18 @@ impl WaveMma {
         }
         let pairs = left.iter().flat_map(|row| right.iter().map(move |column| [&row[..], column]));
         let mut sums = writer.code.elements(sums);
+        if self.issues_dual(writer.code.target()) {
+            // Two FMAs only make a pair if their factors lie in different banks of registers, as the elements of a vector
+            // do. So neighbouring sums go through the terms one place apart.
+            let (pairs, terms) = (Vec::from_iter(pairs), left[0].len());
+            for turn in 0..terms {
+                for (number, (sum, [row, column])) in sums.iter_mut().zip(&pairs).enumerate() {
+                    let term = (turn + number % 2) % terms;
+                    *sum = writer.multiply_accumulate(*sum, row[term], column[term]);
+                }
+            }
+            return writer.code.build(&sums);
+        }
         for (sum, pair) in sums.iter_mut().zip(pairs) {
             *sum = self.accumulate(writer, *sum, pair);
         }

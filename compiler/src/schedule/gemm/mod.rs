@@ -7,9 +7,9 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | [`forms`], [`estimate`] | List the kernels that suit a group, and estimate their times |
-//! | [`tiling`], [`wave_grid`] | Choose a workgroup's tile of the result, and share it among waves |
-//! | [`tiled`], [`main_loop`] | Write the tiled kernel, and its loop over the depth |
+//! | [`forms`], [`estimate`], [`rates`] | List the kernels that suit a group, and estimate their times |
+//! | [`tiling`], [`wave_grid`], [`grouped_order`] | Choose a workgroup's tile of the result, and share it among waves |
+//! | [`tiled`], [`main_loop`], [`rounds`] | Write the tiled kernel, and its loop over the depth |
 //! | [`staging`], [`pipeline`], [`loader`], [`shared_tile`] | Bring the operands to shared memory, ahead of their use |
 //! | [`halo`] | Share a convolution's shared tile among neighbouring taps |
 //! | [`mma`], [`chaining`] | Multiply 16 by 16 tiles, and say which lane holds what |
@@ -26,6 +26,7 @@ pub(super) mod epilogue;
 mod estimate;
 mod forms;
 mod gemv;
+mod grouped_order;
 mod halo;
 mod interleaving;
 mod lane_blocks;
@@ -35,7 +36,9 @@ pub(super) mod mma;
 pub(super) mod output;
 pub(super) mod pipeline;
 mod prologue_reductions;
+mod rates;
 mod repair;
+mod rounds;
 pub(super) mod shared_tile;
 mod staging;
 mod tiled;

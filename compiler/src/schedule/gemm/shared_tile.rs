@@ -17,6 +17,9 @@
 //!
 //! Where several rows share a bank row, the key is the number of the bank row. Rows of other lengths are not
 //! swizzled, but padded to an odd number of vectors, so that any eight of them start in different banks.
+//!
+//! A *skewed* tile is not swizzled either, but has a vector of padding after every four rows. That is enough for dot
+//! instructions and FMAs, and all of a lane's addresses then differ by constants.
 
 use wavefuse_ir::{DType, Expr};
 
@@ -26,6 +29,8 @@ use crate::schedule::index::{VECTOR_BYTES, full_vector, vector_at};
 
 /// The vectors that span the banks once.
 pub const BANK_ROW_VECTORS: i64 = 8;
+/// The rows of a skewed tile that lie side by side.
+pub const SKEW_ROWS: i64 = 4;
 
 /// One or more stages of a tile. The rows are a multiple of 8, and the columns are whole vectors.
 #[derive(Clone, Copy)]
@@ -48,6 +53,8 @@ enum Keys {
     Paired,
     /// Any eight neighbouring rows, and not only those from a multiple of eight on.
     Sliding,
+    /// There are no keys, as the tile is skewed.
+    Skewed,
 }
 
 impl SharedTile {
@@ -60,6 +67,21 @@ impl SharedTile {
     ) -> Self {
         let array = writer.code.shared(dtype, Self::bytes(dtype, shape) as usize / dtype.bytes());
         Self { array, dtype, rows, columns, keys: if is_strided { Keys::Strided } else { Keys::Plain } }
+    }
+
+    /// A skewed tile, if its rows are short enough that two neighbours lie in different banks. Neighbouring lanes may
+    /// take neighbouring rows, or rows that are [`SKEW_ROWS`] apart.
+    pub fn skewed(writer: &mut Writer<'_>, dtype: DType, [stages, rows, columns]: [i64; 3]) -> Option<Self> {
+        [2, 4].contains(&(columns / full_vector(dtype))).then(|| {
+            let length = stages * rows * columns + stages * rows / SKEW_ROWS * full_vector(dtype);
+            Self {
+                array: writer.code.shared(dtype, length as usize),
+                dtype,
+                rows,
+                columns,
+                keys: Keys::Skewed,
+            }
+        })
     }
 
     /// The same tile, for lanes that read or write two neighbouring vectors together.
@@ -83,7 +105,9 @@ impl SharedTile {
         let row_vectors = self.columns / elements;
         let pitch = row_pitch(row_vectors);
         let mut vector = row * pitch + column / elements;
-        if is_swizzled(row_vectors) {
+        if matches!(self.keys, Keys::Skewed) {
+            vector = vector + (stage * self.rows + row) / SKEW_ROWS;
+        } else if is_swizzled(row_vectors) {
             let bank_row = &vector / BANK_ROW_VECTORS;
             let key = if row_vectors % BANK_ROW_VECTORS == 0 { row } else { &bank_row };
             let keys = match self.keys {
@@ -94,7 +118,7 @@ impl SharedTile {
                     vec![row % 4 * 2 + row / 4 % 2, bank_row_in_row % 2]
                 }
                 Keys::Sliding => vec![key % row_vectors.min(BANK_ROW_VECTORS)],
-                Keys::Plain | Keys::Paired => vec![key.clone()],
+                Keys::Plain | Keys::Paired | Keys::Skewed => vec![key.clone()],
             };
             let place = exclusive_or(writer, [&vector].into_iter().chain(&keys));
             vector = bank_row * BANK_ROW_VECTORS + writer.bind(place, &BANK_ROW_VECTORS.into());

@@ -1,13 +1,22 @@
 //! Chooses how deep a step of the main loop is, and how many stages its [pipeline](super::pipeline) has.
 //!
-//! The constants were fitted on an NVIDIA H100.
+//! The constants for asynchronous copies were fitted on an NVIDIA H100.
 
+use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{Expr, Target};
 
+use super::FusedGemm;
+use super::loader::source::Source;
 use super::pipeline::DOUBLE_BUFFERED;
-use super::tiling::{STEP_BYTES, Tiling};
-use crate::formula::Fused;
+use super::tiling::{STEP_BYTES, Tiling, distinct_operands};
+use crate::formula::{DEPTH, Fused};
+use crate::schedule::index::full_vector;
 
+/// What a lane may hold of plain operands, with one stage: 32 registers. That gives most tiles of 16-bit operands a whole
+/// cache line of each line in a step.
+const PLAIN_STEP_BYTES_PER_LANE: i64 = 128;
+/// RDNA 4 has room for more, as its fragments are neither replicated nor read ahead.
+const WMMA_STEP_BYTES_PER_LANE: i64 = 192;
 /// Asynchronous copies need no registers, so their steps are longer.
 const ASYNC_STEP_BYTES_PER_LANE: i64 = 288;
 /// Their usual stages. A further one leaves room for fewer workgroups, so it only pays where those are few anyway.
@@ -32,6 +41,16 @@ impl Staging {
         [held, lines]: [i64; 2],
         target: &Target,
     ) -> Self {
+        if !target.copies_asynchronously() {
+            let is_deep = tiling.mma.matrix.is_some() && !fused.is_fallback() && has_plain_operands(fused);
+            let per_lane = match tiling.mma.matrix {
+                _ if !is_deep => 0,
+                Some(Matrix::Wmma) => WMMA_STEP_BYTES_PER_LANE,
+                _ => PLAIN_STEP_BYTES_PER_LANE,
+            };
+            let step_bytes = (per_lane * tiling.grid.lanes(target.wave_width)).max(STEP_BYTES);
+            return Self { step_depth: tiling.step_depth(fused, step_bytes), stages: 1, is_async: false };
+        }
         if held == lines {
             return Self {
                 step_depth: tiling.step_depth(fused, STEP_BYTES),
@@ -61,4 +80,15 @@ impl Staging {
             is_async: true,
         }
     }
+}
+
+/// Whether all operands are views of memory, with or without padding, that are read in full vectors.
+pub fn has_plain_operands(fused: &Fused) -> bool {
+    let widths = fused.by_width();
+    let fused = super::fullest(&widths);
+    distinct_operands(&FusedGemm::all(fused)).0.into_iter().all(|(side, operand)| {
+        let inner = if fused.is_denser_along(side.axis(), DEPTH) { side.axis() } else { DEPTH };
+        Source::of(fused, operand, inner)
+            .is_some_and(|it| it.width == full_vector(fused.entries[operand].dtype))
+    })
 }

@@ -1,25 +1,12 @@
-//! The tiled GEMM kernel. Each workgroup owns one tile of the result: it finds that tile, runs the
+//! The tiled GEMM kernel. Each workgroup owns one tile of the result: it [finds](super::grouped_order) that tile, runs the
 //! [main loop](super::main_loop) over the depth, and hands its accumulators to the [epilogue](super::epilogue).
-//!
-//! Workgroups that run at the same time should share operands in the cache. So they are numbered down a *group* of
-//! a few rows of tiles first, and only then across (threadblock swizzling, or grouped ordering). A result of at most
-//! [`GROUP_ROWS`] tiles across is numbered row by row. In miniature, with groups of three rows, the workgroups of a
-//! result of 6 by 4 tiles are:
-//!
-//! ```text
-//!     0   3   6   9
-//!     1   4   7  10     group 0
-//!     2   5   8  11
-//!    12  15  18  21
-//!    13  16  19  22     group 1
-//!    14  17  20  23
-//! ```
 
 use wavefuse_ir::index::{element_count, flatten};
 use wavefuse_ir::{Expr, Target};
 
 use super::FusedGemm;
 use super::epilogue::Epilogue;
+use super::grouped_order::GroupedOrder;
 use super::halo::Halo;
 use super::interleaving::Interleaving;
 use super::main_loop::MainLoop;
@@ -29,9 +16,6 @@ use crate::formula::{BATCH, Fused, ROW};
 use crate::schedule::long_depth::{LongDepth, Slot};
 use crate::schedule::{Schedule, Writer};
 
-/// The most rows of tiles in a group. The 128 or so workgroups that run together then cover 8 by 16 tiles, which is
-/// nearly a square, and so reads few bytes of the operands.
-const GROUP_ROWS: i64 = 8;
 /// Neighbouring workgroups take as many interleaved items of the batch as fill these bytes, which memory reads at once.
 const INTERLEAVED_BYTES: i64 = 512;
 
@@ -44,11 +28,9 @@ pub fn schedule(fused: &Fused, mut tiling: Tiling, splits: &Expr, target: &'stat
     let (outputs, tiles_across) = (GemmOutput::for_widths(&widths, splits), tiling.tiles_across(&widths));
     let (down, across) =
         (fused.extents[ROW].div_ceil(grid.extents()[0]), tiles_across.iter().cloned().sum::<Expr>());
-    let groups = if across.high() > GROUP_ROWS { down.div_ceil(GROUP_ROWS) } else { down.clone() };
-    let group_rows = if groups == down { 1.into() } else { down.div_ceil(groups.maximum(1)) };
+    let order = GroupedOrder::new(down, across);
     let items = Interleaving::of(fused, INTERLEAVED_BYTES).items;
-    let workgroups =
-        [&fused.extents[BATCH] / items, splits.clone(), groups, across, group_rows.clone(), items.into()];
+    let workgroups = [&fused.extents[BATCH] / items, splits.clone(), order.tiles(), items.into()];
 
     let (lanes, long) = (grid.lanes(target.wave_width), LongDepth::of(fused));
     let most_gemms = outputs.iter().map(|output| output.gemms.len()).fold(1, usize::max);
@@ -57,35 +39,25 @@ pub fn schedule(fused: &Fused, mut tiling: Tiling, splits: &Expr, target: &'stat
     scratch.extend(long.as_ref().map(|long| long.scratch(element_count(&workgroups), lanes, sums_per_lane)));
 
     let launch =
-        Writer::new(fused, target, lanes, &scratch).launch(workgroups.each_ref(), |writer, index| {
+        Writer::new(fused, target, lanes, &scratch).launch_by_die(workgroups.each_ref(), |writer, index| {
             let long = long.map(|long| (long, Slot::new(writer, &scratch, &flatten(&index, &workgroups))));
-            let [cluster, split, group, column, row_in_group, item] = index;
+            let [cluster, split, position, item] = index;
             let batch = cluster * items + item;
-            let (row, exists) = writer.clamp(&(group * &group_rows + row_in_group), &down);
-            writer.when(exists, |writer| {
-                GemmOutput::dispatch(writer, &outputs, &tiles_across, &column, |writer, output, column| {
-                    let tile = [&batch, &row, &column];
-                    let main_loop =
-                        MainLoop::new(writer, &output.gemms, (tiling, halo.as_ref(), splits), tile);
-                    let sums = main_loop.run(writer, &split, &long);
-                    let spare_bytes = writer.code.release_shared() as i64;
-                    // Sums that are only parts of a total must not be rounded to the result's type yet.
-                    let staged_dtype = |gemm: &FusedGemm| {
-                        let dtype = fused.entries[gemm.formula].dtype;
-                        if splits.high() * grid.slices == 1 { dtype } else { dtype.widened() }
-                    };
-                    let sums_of_each = sums.chunks(sums.len() / output.gemms.len());
-                    let accumulators = output.gemms.iter().map(staged_dtype).zip(sums_of_each).collect();
-                    Epilogue { mma, grid, tile, accumulators, spare_bytes }.write(
-                        writer,
-                        |writer, vectors| {
-                            output.store(
-                                writer,
-                                &split,
-                                vectors.into_iter().map(|(_, vector)| vector).collect(),
-                            );
-                        },
-                    );
+            let [row, column] = order.tile(writer, &position);
+            GemmOutput::dispatch(writer, &outputs, &tiles_across, &column, |writer, output, column| {
+                let tile = [&batch, &row, &column];
+                let main_loop = MainLoop::new(writer, &output.gemms, (tiling, halo.as_ref(), splits), tile);
+                let sums = main_loop.run(writer, &split, &long);
+                let spare_bytes = writer.code.release_shared() as i64;
+                // Sums that are only parts of a total must not be rounded to the result's type yet.
+                let staged_dtype = |gemm: &FusedGemm| {
+                    let dtype = fused.entries[gemm.formula].dtype;
+                    if splits.high() * grid.slices == 1 { dtype } else { dtype.widened() }
+                };
+                let sums_of_each = sums.chunks(sums.len() / output.gemms.len());
+                let accumulators = output.gemms.iter().map(staged_dtype).zip(sums_of_each).collect();
+                Epilogue { mma, grid, tile, accumulators, spare_bytes }.write(writer, |writer, vectors| {
+                    output.store(writer, &split, vectors.into_iter().map(|(_, vector)| vector).collect());
                 });
             });
         });

@@ -4,6 +4,7 @@ use wavefuse_ir::{Expr, Target};
 
 use super::halo::Taps;
 use super::mma::{MMA_SIDE, Side, WaveMma};
+use super::staging::has_plain_operands;
 use super::wave_grid::WaveGrid;
 use super::{FusedGemm, fullest};
 use crate::formula::{
@@ -17,6 +18,8 @@ use crate::schedule::{WORKGROUP_LANES, power_above, power_within};
 pub const STEP_BYTES: i64 = 16 << 10;
 /// A workgroup gets this many waves if its tile has the work, one for each SIMD of a compute unit.
 const MIN_WAVES: i64 = 4;
+/// A tile of more sums has its compute unit to itself.
+pub const MAX_SHARING_SUMS: i64 = 128 * 128;
 /// The most bytes of one line in a step: a cache line, which also spans the banks of shared memory once.
 const MAX_LINE_BYTES: i64 = 128;
 /// Without matrix instructions a step has enough arithmetic at half that depth.
@@ -76,18 +79,21 @@ impl Tiling {
         };
         let registers_per_mma_tile = (gemms.len() * mma.sums() * mma.dtype.widened().bytes() / 4) as i64;
         let (operands, _) = distinct_operands(&gemms);
-        let is_lean =
-            operands.len() == 2 && is_lean(fused, &operands, tile) && LongDepth::of(fused).is_none();
+        let is_lean = operands.len() == 2 && is_lean(fused, &operands) && LongDepth::of(fused).is_none();
         let operands = [Side::Left, Side::Right]
             .map(|side| operands.iter().filter(|(own, _)| *own == side).count() as i64);
+        let most_registers =
+            mma.accumulator_registers(is_lean, FusedGemm::operand_dtype(fused, &gemms), target);
+        // A tile that has a compute unit to itself gets two waves for each SIMD, which hide each other's stalls.
+        let is_alone = mma.is_interleaved() && grid.extents().iter().product::<i64>() > MAX_SHARING_SUMS;
+        let doubling = if is_alone { 2 } else { 1 };
         loop {
             let tiling = Self { grid, mma, taps, operands };
             let least_stage_bytes = tiling.step_bytes(mma.least_step_depth().max(grid.slices * mma.depth()));
             let fits_shared = 2 * least_stage_bytes <= target.shared_bytes.into();
-            let fits_registers =
-                grid.mma_tiles_per_wave() * registers_per_mma_tile <= mma.accumulator_registers(is_lean);
+            let fits_registers = grid.mma_tiles_per_wave() * registers_per_mma_tile <= most_registers;
             let is_smallest = grid.mma_tiles_per_wave() == 1;
-            if fits_shared && (is_smallest || (grid.wave_count() >= MIN_WAVES && fits_registers)) {
+            if fits_shared && (is_smallest || (grid.wave_count() >= doubling * MIN_WAVES && fits_registers)) {
                 return Self { grid: trimmed(grid, fused), ..tiling };
             }
             if is_smallest {
@@ -96,7 +102,9 @@ impl Tiling {
             }
             let longer = usize::from(grid.mma_tiles[1] >= grid.mma_tiles[0]);
             grid.mma_tiles[longer] /= 2;
-            if fits_shared && grid.lanes(target.wave_width) < WORKGROUP_LANES {
+            if fits_shared
+                && grid.lanes(target.wave_width) < WORKGROUP_LANES.max(doubling * MIN_WAVES * mma.wave_width)
+            {
                 grid.waves[longer] *= 2;
             }
         }
@@ -182,25 +190,17 @@ fn trimmed(mut grid: WaveGrid, fused: &Fused) -> WaveGrid {
     grid
 }
 
-/// Whether the main loop is *lean*: it needs no registers for edges, prologues or 64-bit addresses.
-fn is_lean(fused: &Fused, operands: &[(Side, FormulaId)], [rows, columns]: [i64; 2]) -> bool {
-    /// The depth of a step of 16-bit operands is at most this, so a multiple of it has no ragged last step.
-    const WHOLE_DEPTH: i64 = MAX_LINE_BYTES / 2;
+/// Whether the main loop is *lean*: it needs no registers for prologues, narrow vectors or 64-bit addresses.
+fn is_lean(fused: &Fused, operands: &[(Side, FormulaId)]) -> bool {
     /// The size of an offset that is only a stride for each of the batch, the line and the depth.
     const STRIDED_SIZE: usize = 3;
-    /// Below this, an offset in bytes fits an i32 for elements of any type.
-    const MAX_OFFSET: i64 = 1 << 28;
 
-    let is_whole = |(axis, side): (usize, i64)| {
-        fused.extents[axis].as_constant().is_some_and(|extent| extent > side && extent % side == 0)
-    };
     let is_strided = |&(_, formula): &(Side, FormulaId)| match &fused.entries[formula] {
-        Entry { formula: Formula::Load { offset, .. }, dtype, .. } => {
-            let is_near = offset.high() < MAX_OFFSET || fused.index_width == IndexWidth::Narrow;
+        Entry { formula: Formula::Load { read, offset }, dtype, .. } => {
+            let is_near = fused.reads[*read].bytes().fits_i32() || fused.index_width == IndexWidth::Narrow;
             offset.size() <= STRIDED_SIZE && is_near && dtype.bytes() > 1
         }
         _ => false,
     };
-    [(ROW, rows), (COLUMN, columns), (DEPTH, WHOLE_DEPTH)].into_iter().all(is_whole)
-        && operands.iter().all(is_strided)
+    !fused.is_fallback() && operands.iter().all(is_strided) && has_plain_operands(fused)
 }

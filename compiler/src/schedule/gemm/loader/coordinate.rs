@@ -25,6 +25,13 @@ pub struct Coordinate {
     fixed: Option<(Expr, Option<Value>)>,
 }
 
+impl Span {
+    /// Where it lies in a step, counted in spans of its length.
+    pub(super) fn number_in(&self, step: &Expr) -> Expr {
+        if self.axis == DEPTH { &self.number + step } else { self.number.clone() }
+    }
+}
+
 impl OperandTile {
     /// The point of the domain at a line and a depth.
     pub(super) fn point(&self, [line, depth]: [Expr; 2]) -> Vec<Expr> {
@@ -51,8 +58,7 @@ impl Coordinate {
 
     /// The number of its vector along the whole axis, in a step.
     fn vector(&self, span: &Span, step: &Expr) -> Expr {
-        let number = if span.axis == DEPTH { &span.number + step } else { span.number.clone() };
-        number * (span.length / self.width) + &self.in_span
+        span.number_in(step) * (span.length / self.width) + &self.in_span
     }
 
     /// Its position in a step, clamped to the operand's edge, and the condition that it needed no clamping.

@@ -9,6 +9,7 @@ use super::{Block, OperandTile, TileLoader};
 use crate::formula::{FormulaId, Fused};
 use crate::kernel::{Address, Statement, Value};
 use crate::schedule::Writer;
+use crate::schedule::buffer_load::{BufferLoad, Uniform};
 use crate::schedule::gemm::mma::WaveMma;
 
 /// Whether an operand with these axes can go from memory to its shared tile by asynchronous copies. It must have a
@@ -48,7 +49,8 @@ impl TileLoader {
         let source = self.source.as_ref().expect("an operand that is copied directly has a source");
         let mut copies = Vec::new();
         for Block { corner, exists, vectors } in &self.blocks {
-            let (from, is_present) = self.locate(writer, source, &vectors[0], step);
+            let (start, is_present) = self.locate(writer, source, &vectors[0], step);
+            let from = source.address(writer, &start, self.width);
             let to = self.shared_offset(writer, stage, corner.each_ref(), self.width);
             let to = writer.addresses(self.shared.array, &to)[0];
             copies.push(AsyncCopy { to, from, is_present, exists: *exists });
@@ -63,15 +65,26 @@ impl TileLoader {
         }
     }
 
-    /// A vector's words, or zeros. The branch holds the load alone, so nothing in it waits for memory.
+    /// A vector's words, or zeros. If that takes a branch, it holds the load alone, so nothing in it waits for memory.
     pub(super) fn load_padded(
         &self,
         writer: &mut Writer<'_>,
         source: &Source,
         vector: &Vector,
-        step: &Expr,
+        (step, uniform): (&Expr, &Uniform),
     ) -> Value {
-        let (address, is_present) = self.locate(writer, source, vector, step);
+        let (start, is_present) = self.locate(writer, source, vector, step);
+        if writer.has_buffer_loads(source.read) {
+            let load = BufferLoad {
+                read: source.read,
+                first: source.offset_at(&start),
+                width: self.width,
+                is_present,
+            };
+            let stored = writer.buffer_load(&load, uniform);
+            return packed(writer, stored);
+        }
+        let address = source.address(writer, &start, self.width);
         let load = |writer: &mut Writer<'_>| {
             let stored = writer.code.load(address, self.width as usize);
             packed(writer, stored)
@@ -82,7 +95,7 @@ impl TileLoader {
         writer.code.end_if_or_zeros(is_present, &[words])[0]
     }
 
-    /// The address of a vector in a step, and the condition that it may be read: it is no padding, and lies within
+    /// The point at which a vector starts in a step, and the condition that it may be read: it is no padding, and lies within
     /// the operand. So nothing is clamped, and a lane's addresses stay at even distances from each other.
     fn locate(
         &self,
@@ -90,9 +103,9 @@ impl TileLoader {
         source: &Source,
         vector: &Vector,
         step: &Expr,
-    ) -> (Address, Option<Value>) {
+    ) -> (Vec<Expr>, Option<Value>) {
         let start = self.operand.start(&vector.coordinates, step);
-        let (address, mut is_present) = source.locate(writer, &start, self.width, vector.mask);
+        let mut is_present = source.is_inside(writer, &start, vector.mask);
         for axis in [self.operand.lines.axis, self.operand.depth.axis] {
             let is_within = writer.is_below(&start[axis], &writer.fused.extents[axis]);
             is_present = writer.both(is_present, is_within);
@@ -104,6 +117,6 @@ impl TileLoader {
             let is_line = writer.both(is_from_first, is_before_zeros);
             is_present = writer.both(is_present, is_line);
         }
-        (address, is_present)
+        (start, is_present)
     }
 }

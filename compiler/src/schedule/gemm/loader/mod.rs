@@ -22,20 +22,22 @@
 
 mod coordinate;
 mod direct;
-mod prefetch;
+pub mod prefetch;
+mod ragged;
+mod registers;
 pub mod source;
 
 use coordinate::{Coordinate, Vector};
 pub use direct::{AsyncCopy, can_copy_directly};
-use prefetch::{leaves, load_leaf, packed};
-use source::Source;
-use wavefuse_ir::{Expr, Scalar};
+use prefetch::{Leaf, leaves};
+use source::{Source, WORD_BYTES};
+use wavefuse_ir::Expr;
 
 use super::halo::Taps;
 use super::mma::{Fragment, RowOf, Side, WaveMma};
-use super::shared_tile::{BANK_ROW_VECTORS, SharedTile};
+use super::shared_tile::{BANK_ROW_VECTORS, SKEW_ROWS, SharedTile};
 use super::wave_grid::WaveGrid;
-use crate::formula::{DEPTH, FormulaId};
+use crate::formula::{DEPTH, Domain, FormulaId};
 use crate::kernel::Value;
 use crate::schedule::index::full_vector;
 use crate::schedule::{Writer, power_below};
@@ -70,12 +72,15 @@ pub struct TileLoader {
     mma: WaveMma,
     shared: SharedTile,
     transposition: Transposition,
-    /// The elements of each vector that is read.
+    /// The inner axis, and the elements of each vector that is read along it.
+    inner_axis: usize,
     width: i64,
+    /// Whether the last of those vectors is [cut by the edge](ragged).
+    is_ragged: bool,
     /// What this lane moves.
     blocks: Vec<Block>,
     /// The formulas that are loaded a step ahead. The rest of the prologue waits until these have arrived.
-    leaves: Vec<FormulaId>,
+    leaves: Vec<Leaf>,
     /// Where its vectors lie, if it has no prologue.
     source: Option<Source>,
 }
@@ -101,7 +106,19 @@ struct Block {
 }
 
 impl TileLoader {
-    pub fn new(writer: &mut Writer<'_>, operand: OperandTile, mma: WaveMma, lanes: i64, stages: i64) -> Self {
+    pub fn new(
+        writer: &mut Writer<'_>,
+        mut operand: OperandTile,
+        mma: WaveMma,
+        lanes: i64,
+        stages: i64,
+    ) -> Self {
+        if writer.code.target().has_buffer_loads() {
+            // A span that is loaded starts within its axis. A buffer load's common offset needs proof of that.
+            for span in [&mut operand.lines, &mut operand.depth] {
+                span.number = span.number.maximum(0);
+            }
+        }
         let (fused, OperandTile { lines, depth, .. }) = (writer.fused, &operand);
         let is_along_lines = fused.is_denser_along(lines.axis, depth.axis);
         let shared_rows = operand.taps.map_or(lines.length, |taps| taps.shared_rows(lines.length));
@@ -111,10 +128,6 @@ impl TileLoader {
             (true, false) => (Transposition::InRegisters, [lines.length, depth.length]),
         };
         let transposes = transposition == Transposition::InRegisters;
-        // Neighbouring lanes are several rows apart when they store transposed blocks, or read columns for FMAs.
-        let is_strided = transposes || (mma.matrix.is_none() && operand.side == Side::Right);
-        let shared = SharedTile::new(writer, mma.dtype, [stages, rows, columns], is_strided);
-        let shared = if operand.taps.is_some() { shared.sliding() } else { shared };
 
         // A block is `height` vectors of `width` elements.
         let (inner, outer) = if is_along_lines { (lines, depth) } else { (depth, lines) };
@@ -127,12 +140,31 @@ impl TileLoader {
         if let Some(source) = &source {
             width = writer.dividing_width(width, &source.width.into());
         }
+        let may_be_ragged = source.is_none() && ragged::is_possible(writer, &operand, (inner.axis, full));
+        if may_be_ragged {
+            width = full;
+        }
         if transposes {
             // The stores are free of bank conflicts if eight lanes lie side by side, each with half a vector or more.
             width = width.min((1 << lines.length.trailing_zeros()) / BANK_ROW_VECTORS);
             height = (elements_per_lane / width).clamp(full / 2, full);
             width = width.min((elements_per_lane / height).max(1));
         }
+        let shape = [stages, rows, columns];
+        // Without a matrix instruction the rounds stay a loop, in which each swizzled address would be worked out anew.
+        let may_skew = mma.matrix.is_none()
+            && fused.domain == Domain::Contract
+            && stages == 1
+            && !writer.code.target().copies_asynchronously()
+            && (!transposes || width == SKEW_ROWS);
+        let shared =
+            may_skew.then(|| SharedTile::skewed(writer, mma.dtype, shape)).flatten().unwrap_or_else(|| {
+                // Neighbouring lanes are several rows apart when they store transposed blocks, or read columns for FMAs.
+                let is_strided = transposes || (mma.matrix.is_none() && operand.side == Side::Right);
+                let shared = SharedTile::new(writer, mma.dtype, shape, is_strided);
+                if operand.taps.is_some() { shared.sliding() } else { shared }
+            });
+
         let blocks_across = inner.length / width;
         let block_count = rows * columns / (width * height);
         // A *cluster* is some blocks side by side, in as many layers as fill a vector of the shared tile. The drawing
@@ -164,13 +196,27 @@ impl TileLoader {
             let corner = if is_along_lines { [first_inner, first_outer] } else { [first_outer, first_inner] };
             blocks.push(Block { corner, exists, vectors });
         }
-        let leaves = leaves(fused, operand.formula);
-        Self { operand, mma, shared, transposition, width, blocks, leaves, source }
+        let (inner_axis, is_ragged) =
+            (inner.axis, may_be_ragged && !fused.extents[inner.axis].is_multiple_of(width));
+        let leaves = Vec::from_iter(leaves(fused, operand.formula).into_iter().map(|formula| {
+            // A leaf that is the same in every step leaves the loop, if it is a plain load.
+            let entry = &fused.entries[formula];
+            let is_stepped = formula == operand.formula || entry.uses(DEPTH);
+            // Single narrow elements are so many that their offsets would not fit the registers.
+            let is_narrow = entry.uses(inner_axis) && width as usize * entry.dtype.bytes() < WORD_BYTES;
+            Leaf {
+                formula,
+                is_buffer_load: may_be_ragged
+                    || (is_stepped && !is_narrow && writer.is_buffer_load(formula, (inner_axis, width))),
+            }
+        }));
+        Self { operand, mma, shared, transposition, inner_axis, width, is_ragged, blocks, leaves, source }
     }
 
     /// Reads a fragment for each of this wave's MMA tiles along the operand's side, at a depth in one stage.
     pub fn fragments(&self, writer: &mut Writer<'_>, grid: &WaveGrid, place: [&Expr; 2]) -> Vec<Fragment> {
-        self.fragments_in_rows(writer, grid, place, &|_, row| row)
+        let numbers = 0..grid.mma_tiles[self.operand.side as usize];
+        numbers.map(|number| self.fragment_in_rows(writer, (grid, number), place, &|_, row| row)).collect()
     }
 
     /// Reads the one fragment that starts at a line and a depth in one stage.
@@ -179,29 +225,17 @@ impl TileLoader {
         self.mma.fragment(writer, shared, self.operand.side, start)
     }
 
-    /// See [`WaveMma::fragment_in_rows`].
-    pub fn fragments_in_rows(
+    /// The fragment for the wave's MMA tile of this `number`. See [`WaveMma::fragment_in_rows`].
+    pub fn fragment_in_rows(
         &self,
         writer: &mut Writer<'_>,
-        grid: &WaveGrid,
+        (grid, number): (&WaveGrid, i64),
         [stage, depth]: [&Expr; 2],
         row_of: RowOf<'_>,
-    ) -> Vec<Fragment> {
+    ) -> Fragment {
         let (side, shared) = (self.operand.side, (&self.shared, self.transposition == Transposition::ByMma));
-        let read = |number| {
-            let line = grid.first_line(writer, side, number);
-            self.mma.fragment_in_rows(writer, shared, side, [stage, &line, depth], row_of)
-        };
-        (0..grid.mma_tiles[side as usize]).map(read).collect()
-    }
-
-    /// The point of the domain at which a vector lies in this step, and the condition that it is within the depth.
-    /// Past the depth, both operands must be zero. Past the other edges any value will do, as no result of it is kept.
-    fn point(&self, writer: &mut Writer<'_>, vector: &Vector, step: &Expr) -> (Vec<Expr>, Option<Value>) {
-        let (OperandTile { lines, depth, .. }, [own_line, own_depth]) = (&self.operand, &vector.coordinates);
-        let (line, _) = own_line.clamped(writer, lines, step);
-        let (position, is_within_depth) = own_depth.clamped(writer, depth, step);
-        (self.operand.point([line, position]), is_within_depth)
+        let line = grid.first_line(writer, side, number);
+        self.mma.fragment_in_rows(writer, shared, side, [stage, &line, depth], row_of)
     }
 
     fn shared_offset(
@@ -219,75 +253,5 @@ impl TileLoader {
         let [row, column] =
             if self.transposition == Transposition::ByMma { [depth, line] } else { [line, depth] };
         self.shared.offset(writer, [stage, row, column], width)
-    }
-
-    /// Starts to load a step's tile into registers.
-    pub fn load(&self, writer: &mut Writer<'_>, step: &Expr) -> Vec<Value> {
-        let mut loaded = Vec::new();
-        for vector in self.blocks.iter().flat_map(|block| &block.vectors) {
-            match &self.source {
-                Some(source) if source.is_padded() || self.operand.taps.is_some() => {
-                    loaded.push(self.load_padded(writer, source, vector, step))
-                }
-                _ => {
-                    let (at, _) = self.point(writer, vector, step);
-                    loaded.extend(self.leaves.iter().map(|&leaf| load_leaf(writer, leaf, &at, step)));
-                }
-            }
-        }
-        loaded
-    }
-
-    /// Takes what [`Self::load`] gave for a step, applies the prologue, and stores the tile to a stage.
-    pub fn store(
-        &self,
-        writer: &mut Writer<'_>,
-        step: &Expr,
-        stage: &Expr,
-        loaded: &mut impl Iterator<Item = Value>,
-    ) {
-        for Block { corner: [line, depth], exists, vectors } in &self.blocks {
-            let vectors = Vec::from_iter(
-                vectors.iter().map(|vector| self.apply_prologue(writer, vector, step, loaded)),
-            );
-            writer.when(*exists, |writer| {
-                if self.transposition != Transposition::InRegisters {
-                    let offset = self.shared_offset(writer, stage, [line, depth], self.width);
-                    return writer.store(self.shared.array, &offset, vectors[0]);
-                }
-                for element in 0..self.width {
-                    let column = vectors.iter().map(|&row| writer.code.extract(row, element as usize));
-                    let column = Vec::from_iter(column);
-                    let along_depth = writer.code.build(&column);
-                    let offset =
-                        self.shared_offset(writer, stage, [&(line + element), depth], column.len() as i64);
-                    writer.store(self.shared.array, &offset, along_depth);
-                }
-            });
-        }
-    }
-
-    /// A vector as the shared tile holds it: after the prologue, in the MMA's type, and zero past the depth.
-    fn apply_prologue(
-        &self,
-        writer: &mut Writer<'_>,
-        vector: &Vector,
-        step: &Expr,
-        loaded: &mut impl Iterator<Item = Value>,
-    ) -> Value {
-        let (at, is_within_depth) = self.point(writer, vector, step);
-        for (&leaf, words) in self.leaves.iter().zip(loaded) {
-            let stored = writer.code.bitcast(words, writer.fused.entries[leaf].dtype);
-            let value = writer.code.widen(stored);
-            writer.provide(leaf, &at, value);
-        }
-        let value = writer.value(self.operand.formula, &at);
-        let value = writer.code.narrow(value, self.mma.dtype);
-        let value = writer.code.splat(value, self.width as usize);
-        let Some(is_within_depth) = is_within_depth else { return value };
-        let words = packed(writer, value);
-        let zero = writer.code.constant(Scalar::zero(writer.code.type_of(words).dtype));
-        let masked = writer.code.select(is_within_depth, words, zero);
-        writer.code.bitcast(masked, self.mma.dtype)
     }
 }

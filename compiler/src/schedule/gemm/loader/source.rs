@@ -27,7 +27,7 @@ use crate::schedule::index::{consecutive_from, fitting_width, full_vector, vecto
 pub const WORD_BYTES: usize = 4;
 
 pub struct Source {
-    read: usize,
+    pub read: usize,
     /// The elements in the widest aligned vector that no edge cuts.
     pub width: i64,
     /// The fixed and the moving part of the offset.
@@ -92,15 +92,8 @@ impl Source {
         })
     }
 
-    /// The address of `width` elements from a point on, and the condition that they are no padding. Where that
-    /// fails, or the point is past the operand's extents, the address must not be read.
-    pub fn locate(
-        &self,
-        writer: &mut Writer<'_>,
-        start: &[Expr],
-        width: i64,
-        mask: Option<Value>,
-    ) -> (Address, Option<Value>) {
+    /// The condition that the vector which starts at a point is no padding.
+    pub fn is_inside(&self, writer: &mut Writer<'_>, start: &[Expr], mask: Option<Value>) -> Option<Value> {
         let step_bits = self.over_fields(writer, |writer, Field { moving, first_bit, bits, .. }| {
             bit(writer, &(moving.at(start).maximum(0).minimum(bits - 1) + *first_bit))
         });
@@ -113,7 +106,17 @@ impl Source {
             let holds = writer.is_below(&(-1).into(), &margin.at(start));
             is_inside = writer.both(is_inside, holds);
         }
+        is_inside
+    }
 
+    /// The offset of the element at a point.
+    pub fn offset_at(&self, start: &[Expr]) -> Expr {
+        self.offset.iter().map(|part| part.at(start)).sum()
+    }
+
+    /// The address of `width` elements from a point on. It must not be read if they are padding, or if the point is
+    /// past the operand's extents.
+    pub fn address(&self, writer: &mut Writer<'_>, start: &[Expr], width: i64) -> Address {
         let memory = Memory::Buffer(self.read);
         let parts = self.offset.each_ref().map(|part| part.at(start));
         let displacement: i64 = parts.iter().map(Expr::constant_term).sum();
@@ -127,7 +130,7 @@ impl Source {
         });
         let offset = writer.code.binary(Binary::Add, fixed, moving);
         let alignment_bytes = width as usize * writer.code.dtype_of(memory).bytes();
-        (Address { memory, offset, displacement, alignment_bytes }, is_inside)
+        Address { memory, offset, displacement, alignment_bytes }
     }
 
     /// The union of the bits that `own` gives for each field.
