@@ -98,7 +98,7 @@ macro_rules! suites {
                     written_out_norm_of_constant_rows written_out_launches;
                 contract: written_arithmetic_keeps_its_roundings scales_follow_their_gemm regrouped_gemms_stay_in_range
                     scatter_adds_accumulate_wide products_keep_their_exponent_apart constant_rows_have_no_deviation
-                    nearly_constant_rows_keep_their_deviation
+                    nearly_constant_rows_keep_their_deviation constant_rows_of_halves_are_normalised_to_zero
                     long_gemms_do_not_drift blocks_take_each_term_once long_attention_does_not_drift;
             }
             tests! { $rig; #[ignore = "it sums 2^32 elements"]

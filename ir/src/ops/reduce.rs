@@ -5,6 +5,10 @@ use super::{Built, position_dtype};
 use crate::index::{element_count, flatten};
 use crate::{Builder, DType, Expr, GraphError, MapOp, NodeId, Op, ReduceOp, Scalar};
 
+/// An f16 has 11 digits and an f32 has 24, so the sum of this many equal ones is exact in any order.
+const MAX_EXACT_SUM_LENGTH: i64 = 1 << 13;
+const SUM_SCALE: f64 = MAX_EXACT_SUM_LENGTH as f64;
+
 /// A way to combine the elements along some axes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "those without a note are NumPy's")]
@@ -59,6 +63,8 @@ struct Rows {
     shape: Vec<Expr>,
     /// Whether the elements have only 16 bits, though they may have been cast to more.
     has_halves: bool,
+    /// Their 16-bit type, if they have only been widened since.
+    half_type: Option<DType>,
 }
 
 impl Rows {
@@ -104,6 +110,24 @@ impl Rows {
         let excess = residual * error;
         let squares = squares.unless(excess.less(f64::INFINITY), (squares - excess).max(0.0));
         [distances - self.spread(error), self.per_element(squares, correction)]
+    }
+
+    /// The 16-bit type of the elements, if they are so few that the sum of equal ones fits the digits of an f32.
+    fn few_halves(&self) -> Option<DType> {
+        self.half_type.filter(|_| self.length().high() <= MAX_EXACT_SUM_LENGTH)
+    }
+
+    /// As [`Self::centered`], for a norm. Where the mean of a constant row is exact as it is, it takes no extremes.
+    fn centered_for_norm<'a>(&self, x: Tracer<'a>) -> [Tracer<'a>; 2] {
+        let mean = match self.few_halves() {
+            Some(DType::F16) => self.mean(x, 0),
+            // The sum of scaled bf16 cannot overflow, and even the least of them is still an f32. A one-pass variance
+            // cannot follow such a sum, so this is not for a group norm, whose rows are often not held.
+            Some(_) if self.axes.len() == 1 => self.mean(x * (1.0 / SUM_SCALE), 0) * SUM_SCALE,
+            _ => return self.centered(x, 0),
+        };
+        let distances = x - self.spread(mean);
+        [distances, self.mean(distances * distances, 0)]
     }
 
     fn variance<'a>(&self, x: Tracer<'a>, correction: i64) -> Tracer<'a> {
@@ -205,7 +229,7 @@ impl Builder {
         axes: &[i64],
         epsilon: f64,
     ) -> Built {
-        self.norm("layer_norm", x, affine, axes, epsilon, |rows, x| rows.centered(x, 0))
+        self.norm("layer_norm", x, affine, axes, epsilon, |rows, x| rows.centered_for_norm(x))
     }
 
     /// `x / sqrt(mean(x * x) + epsilon) * weight + bias`, with the mean taken along `axes`.
@@ -239,11 +263,18 @@ impl Builder {
         })
     }
 
+    /// Whether the sum along `axes`, in f32 or wider, is exact for each row of `x` that repeats one number.
+    pub fn sums_constant_rows_exactly(&self, x: NodeId, axes: &[usize]) -> bool {
+        let axes = Vec::from_iter(axes.iter().map(|&axis| axis as i64));
+        self.rows("sum", x, &axes).is_ok_and(|rows| rows.few_halves() == Some(DType::F16))
+    }
+
     fn rows(&self, name: &str, x: NodeId, axes: &[i64]) -> Result<Rows, GraphError> {
         let mut axes = self.axes_among(name, x, axes, self.ty(x).rank())?;
         axes.sort();
-        let mut origin = x;
+        let (mut origin, mut are_all_floats) = (x, true);
         let has_halves = loop {
+            are_all_floats &= self.ty(origin).dtype.is_float();
             origin = match &self.node(origin).op {
                 _ if matches!(self.ty(origin).dtype, DType::F16 | DType::BF16) => break true,
                 Op::View { source, fill: None, .. } => *source,
@@ -251,6 +282,7 @@ impl Builder {
                 _ => break false,
             };
         };
-        Ok(Rows { axes, shape: self.shape(x), has_halves })
+        let half_type = (has_halves && are_all_floats).then_some(self.ty(origin).dtype);
+        Ok(Rows { axes, shape: self.shape(x), has_halves, half_type })
     }
 }

@@ -124,6 +124,17 @@ pub fn constant_rows_have_no_deviation(on: &Rig) {
     }
 }
 
+/// A norm of 16-bit elements takes no extremes while their sum is exact. These have all the digits of their types.
+pub fn constant_rows_of_halves_are_normalised_to_zero(on: &Rig) {
+    let extremes = [(F16, [65504.0, 6e-8, -2047.0]), (BF16, [3.38e38, 9.2e-41, -255.0])];
+    for ((dtype, values), length) in extremes.into_iter().flat_map(|it| [7, 8191, 8193].map(|n| (it, n))) {
+        let x = Tensor::from_fn(dtype, &[3, length], |at| Scalar::from_f64(dtype, values[at / length]));
+        let text = format!("pub fn f(x: {dtype}[3, {length}]) {{ layer_norm(x, eps = 1e-12) }}");
+        let norm = elements(&on.run(&text, &[x.unwrap()])[0]);
+        assert_eq!(norm.iter().find(|&&it| it != 0.0), None, "{dtype}[3, {length}]");
+    }
+}
+
 /// One element is the next float above the others, which is far less than the rounding of their sum.
 pub fn nearly_constant_rows_keep_their_deviation(on: &Rig) {
     let (usual, step) = (1000.1_f32, f64::from(1000.1_f32.next_up() - 1000.1));

@@ -21,6 +21,8 @@ struct Mean {
     axes: Vec<usize>,
     /// For each row, whether it repeats one finite number.
     is_constant: NodeId,
+    /// Whether it was exact as written, so that the distances from it are 0 in such a row.
+    was_exact: bool,
 }
 
 /// A sum of `terms` along `axes`, divided by their number.
@@ -46,7 +48,7 @@ impl Statistics {
         }
         let Some(mean) = &self.mean else { return Ok(step) };
         // One-pass statistics measure from a mean that is not yet exact, whose error can overflow when squared.
-        let is_constant = if self.sums_squared_distances(builder, step, mean) {
+        let is_constant = if !mean.was_exact && self.sums_squared_distances(builder, step, mean) {
             mean.is_constant
         } else if let Some(spread_mean) = self.mean_in_difference_of_squares(builder, step, mean) {
             viewed_like(builder, mean.is_constant, spread_mean)?
@@ -85,9 +87,14 @@ impl Statistics {
         let sum = unviewed(builder, total);
         let scale = builder.add(Node { op: scale, ty: builder.ty(sum).clone() })?;
         let mean = builder.map(op, &[sum, scale])?;
-        let [value, is_constant] =
+        let [exact, is_constant] =
             builder.formulas([self.x, mean], |[x, mean]| mean.exact_for_constant_rows(x, &axes).into())?;
-        self.mean = Some(Mean { value, axes, is_constant });
+        let divides = op == MapOp::Div || self.row_length(builder, &axes).high().count_ones() == 1;
+        let was_exact = divides
+            && builder.ty(sum).dtype == builder.ty(sum).dtype.widened()
+            && builder.sums_constant_rows_exactly(self.x, &axes);
+        let value = if was_exact { mean } else { exact };
+        self.mean = Some(Mean { value, axes, is_constant, was_exact });
         viewed_like(builder, value, total)
     }
 
