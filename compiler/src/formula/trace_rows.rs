@@ -100,11 +100,14 @@ impl Tracer<'_> {
         places
     }
 
-    /// Traces an output from the first place that suits it. Those of its own shape are tried first.
+    /// Traces an output from the first place that suits it. One at which it was visited is tried first, and then
+    /// those of its own shape.
     fn write_at_any(&mut self, output: NodeId, places: &[Place]) -> Result<(), Refusal> {
         let mut places = Vec::from_iter(places);
-        let is_visited = |place: &Place| self.visited.contains_key(&(output, place.index.clone()));
-        places.sort_by_key(|place| (!is_visited(place), place.shape != self.node(output).ty.shape));
+        let shape = &self.node(output).ty.shape;
+        let own_visits = self.visited.keys().filter(|(id, _)| *id == output);
+        let visited = Vec::from_iter(own_visits.map(|(_, index)| flatten(index, shape)));
+        places.sort_by_key(|place| (!visited.contains(&place.position), place.shape != *shape));
         let write = |tracer: &mut Self, place: &Place| {
             tracer.write_output(output, (&place.shape, &place.index, &place.position), false)
         };
