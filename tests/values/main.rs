@@ -67,6 +67,7 @@ macro_rules! suites {
                 statistics: one_pass_variance squares_of_equal_elements variance_of_a_large_mean one_pass_softmax cross_entropy sums_over_pairs;
                 row_forms: held_rows_of_any_length tiled_rows group_norms_with_channels_last interleaved_rows first_positions
                     both_axes early_outputs batch_norms_in_training;
+                teams: scan_tiles teams_over_whole_lines ragged_lines small_teams extremes_of_doubles;
                 examples: examples_without_gemms examples_with_gemms;
                 neighbours: stencils transposes permutations near_elements;
                 movement: views pad_and_concat gathers_by_totals remainders_of_sizes scatters indices_out_of_range outputs_and_weights;

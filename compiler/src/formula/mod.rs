@@ -4,6 +4,7 @@
 //! schedules then decide which lane evaluates which index. Views are gone by now: they have become the
 //! offsets of loads. Equal layers give equal values of this type, and so share their kernels.
 
+mod loads;
 pub mod masks;
 mod outline;
 pub mod patch;

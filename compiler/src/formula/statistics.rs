@@ -104,6 +104,25 @@ impl FirstPosition {
     }
 }
 
+/// If a formula is the result of a `log_softmax`, `(x - max) - log1p(ties + sum)`: the steps by which its exponential
+/// reaches it, and that exponential. Each step joins numbers of one sign, so nothing cancels.
+pub(super) fn log_softmax_steps(fused: &Fused, result: FormulaId) -> Option<([FormulaId; 5], FormulaId)> {
+    let operands = |id: FormulaId, op: MapOp| operands_of(fused, id, op);
+    let &[shifted, logarithm] = operands(result, MapOp::Sub)? else { return None };
+    let (maximum, others) = (operands(shifted, MapOp::Sub)?[1], operands(logarithm, MapOp::Log1p)?[0]);
+    let &[a, b] = operands(others, MapOp::Add)? else { return None };
+    [[a, b], [b, a]].into_iter().find_map(|[ties, sum]| {
+        let Formula::Reduce(ReduceOp::Sum, term) = fused.entries[sum].formula else { return None };
+        let (Terms::BelowMax { count }, _) = below_max(fused, maximum, term)? else { return None };
+        let &[at_maximum, one] = operands(ties, MapOp::Sub)? else { return None };
+        let is_one = matches!(fused.entries[one].formula, Formula::Constant(it) if it.to_f64() == 1.0);
+        let is_maximum = matches!(fused.entries[maximum].formula, Formula::Reduce(ReduceOp::Max, _));
+        let exponential = operands(term, MapOp::Select)?[2];
+        (count == Some(at_maximum) && is_one && is_maximum)
+            .then_some(([result, logarithm, others, sum, term], exponential))
+    })
+}
+
 /// The operands of a formula, if it applies this operator.
 fn operands_of(fused: &Fused, id: FormulaId, wanted: MapOp) -> Option<&[FormulaId]> {
     match &fused.entries[id].formula {

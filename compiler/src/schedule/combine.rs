@@ -1,11 +1,11 @@
 //! Combines the partial results of the lanes that share a row: by shuffles within a wave, and through
 //! shared memory between waves. Every lane ends with the same total, and the order is always the same.
 
-use wavefuse_ir::{Expr, ReduceOp};
+use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
 
 use super::Writer;
 use super::index::vector_at;
-use crate::kernel::{Binary, Memory, Type, Value};
+use crate::kernel::{Binary, Comparison, Memory, Type, Value};
 
 /// About how much shared memory partial results take between two barriers.
 const BATCH_BYTES: usize = 4096;
@@ -129,9 +129,34 @@ impl Writer<'_> {
         if let [only] = values {
             return *only;
         }
+        let is_extreme = matches!(op, ReduceOp::Min | ReduceOp::Max);
+        if is_extreme && self.code.type_of(values[0]).dtype == DType::F64 && self.code.target().has_lanes() {
+            return self.extreme_by_comparing(values, op == ReduceOp::Max);
+        }
         let (low, high) = values.split_at(values.len() / 2);
         let pair = [self.combine_all(op, low), self.combine_all(op, high)];
         self.code.map(op.combiner(), self.code.type_of(pair[0]).dtype, &pair)
+    }
+
+    /// The greatest or least of some f64. A GPU has no instruction for that which keeps a NaN and orders the zeros, so
+    /// those are looked after once for all the values. The greatest is negative if all are, and the least if any is.
+    fn extreme_by_comparing(&mut self, values: &[Value], is_greatest: bool) -> Value {
+        let code = &mut self.code;
+        let (mut best, mut signs) = (values[0], code.bitcast(values[0], DType::U64));
+        let mut has_nan = code.compare(Comparison::NotEqual, best, best);
+        for &value in &values[1..] {
+            let [low, high] = if is_greatest { [best, value] } else { [value, best] };
+            let is_better = code.compare(Comparison::Less, low, high);
+            best = code.select(is_better, value, best);
+            let (bits, is_nan) =
+                (code.bitcast(value, DType::U64), code.compare(Comparison::NotEqual, value, value));
+            signs = code.binary(if is_greatest { Binary::And } else { Binary::Or }, signs, bits);
+            has_nan = code.binary(Binary::Or, has_nan, is_nan);
+        }
+        let (signs, nan) =
+            (code.bitcast(signs, DType::F64), code.constant(Scalar::from_f64(DType::F64, f64::NAN)));
+        let best = code.binary(Binary::CopySign, best, signs);
+        code.select(has_nan, nan, best)
     }
 
     /// Combines the elements of a vector.

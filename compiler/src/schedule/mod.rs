@@ -18,7 +18,7 @@
 //! | [`buffer_load`] | AMD's loads that need no address arithmetic, and give zeros past an edge |
 //! | [`dies`] | The order of workgroups on a chip of several dies |
 //! | [`strided_loop`] | A loop that shares a range among lanes |
-//! | [`combine`] | Teams of lanes, and how they add up their parts |
+//! | [`combine`], [`team_size`] | Teams of lanes, and how they add up their parts |
 //! | [`accumulator`], [`cascade`], [`long_depth`] | What keeps long sums and products accurate |
 //! | [`words`] | Counts, atomics and sums along a wave, for sorts and scatters |
 //! | [`non_temporal`] | The loads that the cache need not keep |
@@ -51,6 +51,7 @@ mod sort;
 mod straddle;
 mod strided_loop;
 pub mod subject;
+mod team_size;
 mod trial_sizes;
 mod words;
 mod writer;
@@ -158,10 +159,9 @@ pub fn alternatives(fused: &Fused, target: &'static Target, search: Search<'_>) 
 fn for_each_alignment(fused: &Fused, target: &Target, write: impl Fn(&Fused) -> Schedule) -> Schedule {
     let general = write(fused);
     let tensors = fused.reads.iter().chain(fused.writes.iter().map(|write| &write.ty));
-    // A CPU whose vectors run across the rows takes a row's elements one by one, so a row may have any length.
-    let is_across = !target.has_lanes()
-        && matches!(fused.domain, Domain::Reduce | Domain::Scan(_))
-        && fused.is_denser_along(ROW, COLUMN);
+    // Where vectors run across the rows, a row's elements are taken one by one, so a row may have any length.
+    let is_across =
+        matches!(fused.domain, Domain::Reduce | Domain::Scan(_)) && fused.is_denser_along(ROW, COLUMN);
     let looped_over = [COLUMN, DEPTH].into_iter().filter(|_| !is_across).map(|axis| &fused.extents[axis]);
     let innermost = tensors.filter_map(|ty| ty.shape.last()).chain(looped_over);
     let width = vector_width(fused, target).max(4);

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use wavefuse_ir::{DType, Expr, Scalar};
+use wavefuse_ir::{DType, Expr};
 
 use super::Writer;
 use super::arithmetic::unsigned;
@@ -37,35 +37,6 @@ impl Writer<'_> {
                 _ => {}
             }
         }
-    }
-
-    /// Reads what the formulas load at a point, but only in the lanes where `condition` holds. The others get zeros.
-    ///
-    /// Those zeros must never be used. So it only reads offsets that depend on `own`, a variable of this point alone,
-    /// as any other element may be wanted at another point too. And it does nothing in a group with a gather, which
-    /// could take a zero for an index, or with padding, whose loads have conditions of their own.
-    pub fn read_only_if(&mut self, condition: Value, own: &Expr, at: &[Expr]) {
-        let entries = self.fused.entries.iter();
-        if entries
-            .clone()
-            .any(|entry| matches!(entry.formula, Formula::Gather { .. } | Formula::Padded { .. }))
-        {
-            return;
-        }
-        let loads = entries.filter_map(|entry| match &entry.formula {
-            Formula::Load { read, offset } => Some((*read, offset.at(at))),
-            _ => None,
-        });
-        let is_own = |offset: &Expr| offset.any_leaf(&mut |leaf| Some(leaf) == own.as_atom());
-        let loads = Vec::from_iter(loads.filter(|(_, offset)| is_own(offset)));
-        let zero = |(read, offset): &(usize, Expr)| {
-            let zero = self.code.constant(Scalar::zero(self.fused.reads[*read].dtype));
-            self.code.splat(zero, width_of(std::slice::from_ref(offset)))
-        };
-        let zeros: Vec<Value> = loads.iter().map(zero).collect();
-        self.code.begin_if();
-        let pairs = Vec::from_iter(loads.iter().map(|(read, offset)| self.read(*read, offset)).zip(zeros));
-        self.reads.extend(loads.into_iter().zip(self.code.end_if(condition, &pairs)));
     }
 
     /// Forgets all values that depend on `variable`, and keeps only the elements as they were read, to free registers.

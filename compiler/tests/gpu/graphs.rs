@@ -56,6 +56,18 @@ fn long_rows() {
 }
 
 #[test]
+fn scans_and_small_teams() {
+    let graph = graph(
+        "all(x: f32[m, n], points: f32[p, 8], centres: f32[k, 8]) {
+            (cumsum(x, 0), cumsum(x, 1), argmin(sum((points[.., None] - centres) ** 2, -1), 1))
+        }",
+    );
+    let targets = ["gfx90c", "gfx942", "gfx1151"].map(|name| Target::named(name).unwrap());
+    let faults: Vec<_> = targets.par_iter().flat_map(|&target| faults_of(&graph, target)).collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
 fn sorts_and_scatters() {
     assert_lean(&[
         "long(x: f32[4, 50000]) -> i64[4, 50000] { argsort(x) }",

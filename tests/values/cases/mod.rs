@@ -27,6 +27,7 @@ pub mod routes;
 pub mod row_forms;
 pub mod scatters;
 pub mod statistics;
+pub mod teams;
 pub mod transposed;
 pub mod windows;
 pub mod written_out;

@@ -10,6 +10,12 @@ use crate::schedule::strided_loop::{Piece, StridedLoop, Visit};
 
 pub enum Columns {
     Streamed(StridedLoop),
+    /// The lane's `own` positions, which stand for the columns from `first` on, `step` apart.
+    Spread {
+        own: StridedLoop,
+        first: Expr,
+        step: Expr,
+    },
     /// Every visit meets the same pieces, and so finds their values in registers.
     Held {
         vectors: Vec<Piece>,
@@ -29,6 +35,11 @@ impl Columns {
     ) -> Vec<Value> {
         match self {
             Columns::Streamed(along) => along.totals(writer, empty, order_matters, merge, visit),
+            Columns::Spread { own, first, step } => {
+                own.totals(writer, empty, order_matters, merge, &mut |writer, pieces, totals| {
+                    visit(writer, &spread(pieces, first, step), totals)
+                })
+            }
             Columns::Held { vectors, .. } => visit(writer, vectors, empty.to_vec()),
         }
     }
@@ -42,6 +53,7 @@ impl Columns {
     ) -> Vec<Value> {
         match self {
             Columns::Streamed(along) => along.leftovers(writer, carried, visit),
+            Columns::Spread { .. } => carried,
             Columns::Held { leftovers, .. } => visit(writer, leftovers, carried),
         }
     }
@@ -57,6 +69,12 @@ impl Columns {
         let along = match self {
             Columns::Streamed(along) if is_backwards => along,
             Columns::Streamed(along) => return along.for_each(writer, visit),
+            Columns::Spread { own, first, step } => {
+                let last = first + (&own.count - 1) * step;
+                let (first, step) =
+                    if is_backwards { (last, -step.clone()) } else { (first.clone(), step.clone()) };
+                return own.for_each(writer, |writer, pieces| visit(writer, &spread(pieces, &first, &step)));
+            }
             Columns::Held { vectors, leftovers } => {
                 visit(writer, vectors);
                 return visit(writer, leftovers);
@@ -76,6 +94,10 @@ impl Columns {
             nothing
         });
     }
+}
+
+fn spread(pieces: &[Piece], first: &Expr, step: &Expr) -> Vec<Piece> {
+    pieces.iter().map(|piece| Piece { position: first + &piece.position * step, condition: None }).collect()
 }
 
 /// How `lanes` lanes, of which this is number `lane`, take turns at the places of a range.

@@ -1,15 +1,15 @@
 //! Chooses how the reduce schedule lays rows and columns over lanes.
 
 use wavefuse_ir::index::MAX_EXTENT;
-use wavefuse_ir::{DType, Expr, Target};
+use wavefuse_ir::{Expr, Target};
 
+use super::lines::Lines;
 use super::partial::Reduction;
 use super::row_block::RowBlock;
 use super::split::JOINED_AT_ONCE;
-use super::sub_rows::SubRows;
-use super::team::TeamSize;
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::schedule::index::fitting_width;
+use crate::schedule::team_size::TeamSize;
 use crate::schedule::{
     Launch, MAX_UNROLL, WORKGROUP_LANES, power_above, power_below, unroll_limit, vector_width,
 };
@@ -26,12 +26,8 @@ pub const LANES_ACROSS: i64 = 16;
 /// totals with its team's, unless that leaves fewer lanes than fill a large GPU.
 const BUSY_VECTORS: i64 = 32;
 const MIN_BLOCK_TEAM_LANES: i64 = 4;
-/// The most vectors that a lane has in flight in a deep kernel.
-const MAX_DEEP_UNROLL: i64 = 16;
 /// The most registers that a lane is given, however small its workgroup, so that several workgroups stay resident.
-const MAX_LANE_REGISTERS: i64 = 160;
-/// With more partials than this in a lane, too few waves are resident, and combining them takes too long.
-const MAX_PARTIAL_BYTES: i64 = 128;
+pub const MAX_LANE_REGISTERS: i64 = 160;
 /// A shorter row would have too large a share of its elements outside its aligned vectors.
 const MIN_COLUMNS_TO_ALIGN: i64 = 256;
 
@@ -71,6 +67,8 @@ pub struct ReduceConfig {
     pub team_stride: i64,
     /// How many share it, if that follows a symbolic size.
     pub team_size: Option<TeamSize>,
+    /// How the lanes lie instead, if that is over whole lines.
+    pub lines: Option<Lines>,
     /// The rows, or vectors of rows, that a team takes together.
     pub block: RowBlock,
     /// How many such blocks it takes. With short rows, it takes several to keep enough loads in flight.
@@ -93,6 +91,8 @@ pub struct ReduceConfig {
     pub is_narrowed: bool,
     /// Whether it is the [deep](Self::deep) configuration.
     pub is_deep: bool,
+    /// The workgroups that its grid expects to share a compute unit, if it counts on that.
+    pub resident: Option<i64>,
 }
 
 impl ReduceConfig {
@@ -102,7 +102,7 @@ impl ReduceConfig {
     }
 
     /// As [`Self::streamed`], with vectors of at most `widest` elements.
-    fn with_vectors(fused: &Fused, target: &Target, widest: i64) -> ReduceConfig {
+    pub fn with_vectors(fused: &Fused, target: &Target, widest: i64) -> ReduceConfig {
         let columns = fused.extents[COLUMN].high().min(MAX_EXTENT);
         let rows = &fused.extents[ROW];
         let shared = RowBlock::shared(fused).filter(|_| target.has_lanes());
@@ -172,6 +172,7 @@ impl ReduceConfig {
             team_lanes: 1,
             team_stride: 1,
             team_size: None,
+            lines: None,
             block: RowBlock::single(fused.extents[ROW].clone()),
             turns: 1,
             is_across: false,
@@ -184,28 +185,8 @@ impl ReduceConfig {
             is_tiled: false,
             is_narrowed: false,
             is_deep: false,
+            resident: None,
         }
-    }
-
-    /// The configuration that sweeps parts of some sub-rows, given their usual one. Each row of a vector has partials
-    /// of its own, so if those are many, a lane takes twice as many vectors of half the width.
-    pub fn for_parts(&self, sub_rows: &SubRows, target: &Target) -> ReduceConfig {
-        let fused = &sub_rows.fused;
-        let sharing = |config: ReduceConfig| ReduceConfig {
-            rows_in_partial: sub_rows.sharing_a_partial(config.row_width),
-            ..config
-        };
-        let usual = sharing(self.clone());
-        let bytes: usize =
-            Reduction::all(fused, true).iter().flat_map(Reduction::dtypes).map(DType::bytes).sum();
-        if !target.has_lanes()
-            || usual.partial_width() == 1
-            || bytes as i64 * usual.partial_width() <= MAX_PARTIAL_BYTES
-        {
-            return usual;
-        }
-        let halved = Self::with_vectors(fused, target, self.row_width / 2).unheld(fused, target);
-        sharing(ReduceConfig { unroll: 2 * self.unroll, is_narrowed: self.is_narrowed, ..halved })
     }
 
     /// The configuration of a launch that joins so many partials of each row. It takes as long as one lane's
@@ -232,32 +213,9 @@ impl ReduceConfig {
             workgroup_lanes,
             team_lanes: workgroup_lanes / team_stride,
             team_stride,
+            lines: None,
             ..self.clone()
         }
-    }
-
-    /// The *deep* configuration, for when there are too few workgroups. Each row gets more lanes, and each lane more
-    /// loads in flight: four times as many if it had no more than 16 elements in flight, and else twice as many.
-    pub fn deep(&self) -> ReduceConfig {
-        let reshaped = match self.team_stride {
-            stride @ LANES_ACROSS.. => self.reshaped(self.workgroup_lanes, stride / 2),
-            stride => self.reshaped(MAX_LANES / 2, stride),
-        };
-        let is_narrow = self.row_width * self.column_width * self.unroll <= 16;
-        ReduceConfig {
-            unroll: (self.unroll * if is_narrow { 4 } else { 2 }).min(MAX_DEEP_UNROLL),
-            is_deep: true,
-            ..reshaped
-        }
-    }
-
-    /// The configuration for rows that are not held. A streaming lane has few registers to spare in a large workgroup,
-    /// and gains nothing there.
-    pub fn unheld(self, fused: &Fused, target: &Target) -> ReduceConfig {
-        let lanes = WORKGROUP_LANES;
-        let [workgroup_lanes, team_lanes] = [self.workgroup_lanes, self.team_lanes].map(|n| n.min(lanes));
-        let config = ReduceConfig { workgroup_lanes, team_lanes, ..self };
-        config.aligned(fused, target).unwrap_or(config)
     }
 
     /// The same with full vectors from each row's first aligned element on, if only the rows' length narrowed them.
@@ -285,6 +243,9 @@ impl ReduceConfig {
 
     /// The teams in a workgroup.
     pub fn teams(&self) -> Expr {
+        if let Some(lines) = &self.lines {
+            return lines.teams.clone();
+        }
         let fixed = (self.workgroup_lanes / self.team_lanes).into();
         self.team_size.as_ref().map_or(fixed, |size| size.teams(self.workgroup_lanes))
     }
@@ -294,7 +255,17 @@ impl ReduceConfig {
         self.block.count().div_ceil(self.teams() * self.turns)
     }
 
-    /// The columns that a team takes in one round, and so the most that a held row has.
+    /// The lanes in a streaming team.
+    pub fn streaming_lanes(&self) -> Expr {
+        self.lines.as_ref().map_or(self.team_lanes.into(), |lines| lines.team_lanes.clone())
+    }
+
+    /// The columns that a streaming team takes in one round of its loop.
+    pub fn round(&self) -> Expr {
+        self.streaming_lanes() * (self.unroll * self.column_width)
+    }
+
+    /// The most columns that a team takes in one round, and so the most that a held row has.
     pub fn columns_in_round(&self) -> i64 {
         self.team_lanes * self.unroll * self.column_width
     }
@@ -302,6 +273,13 @@ impl ReduceConfig {
     /// The elements in each value of a partial.
     pub fn partial_width(&self) -> i64 {
         self.row_width / self.rows_in_partial
+    }
+
+    /// Whether a held row's pieces go into a reduction one by one as they arrive. An extreme that is one instruction is
+    /// so little work that a back end which leaves loads in their place would otherwise wait for all of them first.
+    pub fn is_paced(&self, reduction: &Reduction, target: &Target) -> bool {
+        let is_cheap = reduction.is_extreme() && target.extremes_keep_nan();
+        self.reading != Reading::Streamed && is_cheap && target.has_lanes() && !target.paces_loads()
     }
 
     /// Pieces that are worked on together have their loads in flight together, and their results in registers.

@@ -2,9 +2,10 @@
 
 use wavefuse_ir::{Expr, Target};
 
+use super::choice::LONG_ROW;
 use super::config::{LANES_ACROSS, MAX_LANES, MIN_HELD_ELEMENTS, Reading, ReduceConfig, enough_lanes};
 use super::partial::Reduction;
-use super::{LONG_ROW, tile};
+use super::tile;
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::schedule::index::VECTOR_BYTES;
 use crate::schedule::{MAX_UNROLLED_INSTRUCTIONS, WORKGROUP_LANES, power_above, power_below, vector_width};
@@ -18,6 +19,8 @@ const BYTES_IN_FLIGHT: i64 = 64;
 const USUAL_VECTORS: i64 = 4;
 /// A row of symbolic length up to this has a lane to itself.
 const TINY_ROW: i64 = 8;
+/// A ragged row of symbolic length that needs a larger team than this is read in vectors, and not through a tile.
+const MAX_FREE_TILED_LANES: i64 = 2;
 /// With fewer registers than this, widened rows leave too few waves to keep memory busy.
 const ROOMY_REGISTER_BYTES: u32 = 512 << 10;
 
@@ -66,12 +69,22 @@ impl Holder<'_> {
                 .extend([2, 4].map(|fewer| usual.reshaped(usual.workgroup_lanes, usual.team_stride / fewer)));
         }
         if self.target.has_lanes() && !usual.is_across && columns > 0 {
+            // A lane works as long on a piece that it lacks, so a large team is halved if that saves an eighth.
+            let (first, vectors) = (&configs[0], columns / usual.column_width);
+            let places = |lanes: i64| (vectors + lanes - 1) / lanes * lanes;
+            let half = first.team_lanes / 2;
+            if half >= WORKGROUP_LANES && 8 * places(half) <= 7 * places(first.team_lanes) {
+                configs.insert(0, first.reshaped(half, 1));
+            }
             configs.splice(0..0, self.for_fixed_row(columns));
         }
         let held = |config: ReduceConfig| {
             let vectors = columns / config.column_width;
             let rounds = (vectors + config.team_lanes - 1) / config.team_lanes;
-            self.holding(config, rounds)
+            // A team of several waves waits at barriers, where no other team need keep it company.
+            let is_alone = !config.is_across && config.team_lanes >= WORKGROUP_LANES / 2;
+            let workgroup_lanes = if is_alone { config.team_lanes } else { config.workgroup_lanes };
+            self.holding(ReduceConfig { workgroup_lanes, ..config }, rounds)
         };
         configs.into_iter().filter_map(held).collect()
     }
@@ -133,7 +146,7 @@ impl Holder<'_> {
             let by_elements =
                 |lanes| ReduceConfig { column_width: 1, is_narrowed: true, ..self.tiled(lanes) };
             add(ReduceConfig { turns: self.most_elements() / TINY_ROW, ..by_elements(1) }, [1, 1], TINY_ROW);
-            add(by_elements(tile::MAX_TEAM_LANES), [1, tile::MAX_TEAM_LANES], self.most_elements());
+            add(by_elements(MAX_FREE_TILED_LANES), [1, MAX_FREE_TILED_LANES], self.most_elements());
             // Each lane then has at most one of the elements that are left over at either end.
             (least, whole.is_narrowed) = (whole.column_width, true);
         }

@@ -9,7 +9,7 @@
 //! For the variance this is akin to Welford's update, and joining two lanes' sums to Chan's. Unlike those it also keeps
 //! the sum of the differences, so that the pivot need not be exactly the mean. `docs/reductions.md` has the corrections.
 
-use wavefuse_ir::{MapOp, ReduceOp, Scalar};
+use wavefuse_ir::{DType, MapOp, ReduceOp, Scalar};
 
 use crate::formula::{OnlineSum, Terms};
 use crate::kernel::{Binary, Comparison, Value};
@@ -42,14 +42,15 @@ impl OnlineSum {
             }
             Terms::Exponentials => vec![writer.code.exp_beside_one(difference)],
             Terms::BelowMax { .. } => {
-                let code = &mut writer.code;
+                let (code, is_coarse) = (&mut writer.code, writer.is_coarse);
                 let dtype = code.type_of(difference).dtype;
                 let [zero, one] =
                     [Scalar::zero(dtype), Scalar::one(dtype)].map(|number| code.constant(number));
-                let (is_max, power) = (
-                    code.compare(Comparison::Equal, difference, zero),
-                    code.map(MapOp::Exp, dtype, &[difference]),
-                );
+                let is_max = code.compare(Comparison::Equal, difference, zero);
+                let power = match is_coarse && dtype == DType::F32 {
+                    true => code.coarse_exp(difference),
+                    false => code.map(MapOp::Exp, dtype, &[difference]),
+                };
                 vec![code.select(is_max, one, zero), code.select(is_max, zero, power)]
             }
         }

@@ -4,6 +4,7 @@
 use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
 
 use super::pieces::is_written_last;
+use super::position::Positions;
 use crate::formula::{COLUMN, FirstPosition, Formula, FormulaId, Fused, OnlineSum, Terms};
 use crate::kernel::{Binary, Comparison, Instruction, Value};
 use crate::schedule::Writer;
@@ -100,6 +101,10 @@ impl Reduction {
         self.ops().len() - usize::from(self.position.is_some())
     }
 
+    pub fn is_extreme(&self) -> bool {
+        matches!(self.accumulator.op, ReduceOp::Min | ReduceOp::Max)
+    }
+
     pub fn sums_floats(&self) -> bool {
         self.accumulator.sums_floats() || self.online.is_some()
     }
@@ -135,7 +140,7 @@ impl Reduction {
         writer: &mut Writer<'_>,
         partial: &[Value],
         elements: &[Value],
-        positions: &[Value],
+        positions: &Positions,
     ) -> Partial {
         let of_elements =
             Vec::from_iter(elements.iter().map(|&element| self.accumulator.of(writer, element)));

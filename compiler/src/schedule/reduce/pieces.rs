@@ -1,19 +1,23 @@
 //! What a lane does with some pieces of a row: it loads them, adds them to a partial, and writes the outputs there.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use wavefuse_ir::Expr;
 
 use super::config::ReduceConfig;
 use super::partial::{Partial, Reduction};
+use super::position::Positions;
 use crate::formula::{COLUMN, Formula, FormulaId, Fused, ROW, Write};
 use crate::kernel::Value;
 use crate::schedule::Writer;
 use crate::schedule::evaluate::point;
+use crate::schedule::index::{element_of, width_of};
 use crate::schedule::strided_loop::Piece;
 
 /// More loads for each piece than this, as a stencil has, would take too many registers if they all started at once.
 const MAX_EARLY_LOADS: usize = 4;
+/// What a lane may load ahead of its outputs, beside its row: 16 registers.
+const MAX_SHARED_BY_ROWS_BYTES: usize = 64;
 
 /// A row, or a vector of rows, that this lane's team takes.
 #[derive(Clone)]
@@ -34,6 +38,10 @@ pub fn is_written_last(fused: &Fused, write: &Write) -> bool {
     !write.is_per_row && (fused.entries[write.value].level > 0 || last_level(fused) == 0)
 }
 
+pub fn is_written_early(fused: &Fused, write: &Write) -> bool {
+    !write.is_per_row && !is_written_last(fused, write)
+}
+
 pub fn last_level(fused: &Fused) -> usize {
     fused.entries.iter().map(|entry| entry.level).fold(0, usize::max)
 }
@@ -51,18 +59,50 @@ pub fn write_pieces(writer: &mut Writer<'_>, chosen: impl Fn(&Write) -> bool, ro
 /// Starts a GPU's loads of a row's own elements at some pieces. A division or a root has a branch for rare operands,
 /// and no back end moves a later load above that, so the lane would wait for memory once for each piece.
 pub fn request(writer: &mut Writer<'_>, roots: &[FormulaId], row: &Row, pieces: &[Piece]) {
-    let (fused, mut loads) = (writer.fused, Vec::new());
-    let mut pending = BTreeSet::from_iter(roots.iter().copied());
-    while let Some(id) = pending.pop_last().filter(|_| writer.code.target().has_lanes()) {
-        match &fused.entries[id].formula {
-            Formula::Load { read, .. } if fused.is_large(&fused.reads[*read]) => loads.push(id),
-            formula @ (Formula::Map(..) | Formula::MultiplyAdd(_)) => pending.extend(formula.operands()),
-            _ => {}
-        }
-    }
-    if loads.len() <= MAX_EARLY_LOADS {
+    let fused = writer.fused;
+    let is_large = |&id: &FormulaId| matches!(fused.entries[id].formula, Formula::Load { read, .. } if fused.is_large(&fused.reads[read]));
+    let loads = Vec::from_iter(fused.sure_loads(roots).into_iter().filter(is_large));
+    if writer.code.target().has_lanes() && loads.len() <= MAX_EARLY_LOADS {
         for piece in pieces {
             writer.request(&loads, &row.at(&piece.position));
+        }
+    }
+}
+
+/// Starts the loads that are the same for every row, such as a norm's gain, if they take few registers.
+pub fn request_shared_by_rows(writer: &mut Writer<'_>, row: &Row, pieces: &[Piece]) {
+    let fused = writer.fused;
+    let outputs = Vec::from_iter(fused.writes.iter().map(|write| write.value));
+    let loads = Vec::from_iter(
+        fused.sure_loads(&outputs).into_iter().filter(|&id| fused.entries[id].variables == 1 << COLUMN),
+    );
+    let bytes: usize = loads.iter().map(|&id| fused.entries[id].dtype.bytes()).sum();
+    if bytes * pieces.iter().map(Piece::width).sum::<usize>() <= MAX_SHARED_BY_ROWS_BYTES {
+        for piece in pieces {
+            writer.request(&loads, &row.at(&piece.position));
+        }
+    }
+}
+
+/// Loads the neighbouring elements of an axis that is written out, such as a point's coordinates, as whole vectors.
+pub fn request_written_out(writer: &mut Writer<'_>, root: FormulaId, row: &Row, pieces: &[Piece]) {
+    let fused = writer.fused;
+    let mut by_start: BTreeMap<(usize, Expr), Vec<&Expr>> = BTreeMap::new();
+    for id in fused.sure_loads(&[root]) {
+        if let Formula::Load { read, offset } = &fused.entries[id].formula {
+            by_start.entry((*read, offset - offset.constant_term())).or_default().push(offset);
+        }
+    }
+    for ((read, _), offsets) in by_start.into_iter().filter(|(_, offsets)| offsets.len() > 1) {
+        let points = pieces.iter().map(|piece| row.at(&piece.position));
+        for offset in points.flat_map(|at| offsets.iter().map(move |offset| offset.at(&at))) {
+            let singly = |element| {
+                let (vector, place) = writer.vector_around(read, &element_of(&offset, element), false);
+                writer.code.extract(vector, place)
+            };
+            let elements = Vec::from_iter((0..width_of(std::slice::from_ref(&offset))).map(singly));
+            let vector = writer.code.build(&elements);
+            writer.reads.insert((read, offset), vector);
         }
     }
 }
@@ -75,6 +115,7 @@ pub fn add_pieces(
     mut partial: Partial,
     pieces: &[Piece],
 ) -> Partial {
+    let fused = writer.fused;
     for alike in pieces.chunk_by(|a, b| a.condition == b.condition) {
         let mut at_pieces = |id, dtype| {
             let mut values = Vec::new();
@@ -87,7 +128,10 @@ pub fn add_pieces(
             values
         };
         let elements = at_pieces(reduction.source, reduction.dtype);
-        let positions = reduction.position.map_or(Vec::new(), |first| at_pieces(first.position, first.dtype));
+        let positions = reduction.position.map_or_else(Positions::default, |first| Positions {
+            values: at_pieces(first.position, first.dtype),
+            are_in_order: config.rows_in_partial == 1 && first.rises_with_column(fused),
+        });
         let added = reduction.add(writer, &partial, &elements, &positions);
         let choose = |(added, before)| {
             alike[0].condition.map_or(added, |exists| writer.code.select(exists, added, before))

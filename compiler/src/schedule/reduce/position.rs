@@ -3,9 +3,20 @@
 
 use wavefuse_ir::{DType, ReduceOp, Scalar};
 
-use crate::formula::{COLUMN, FirstPosition, Formula};
+use crate::formula::{COLUMN, FirstPosition, Formula, Fused};
 use crate::kernel::{Binary, Comparison, Value};
 use crate::schedule::Writer;
+
+/// With no greater step between columns, the distances within a round fit 32 bits.
+const MAX_STEP: i64 = 1 << 10;
+
+/// The positions of some elements.
+#[derive(Default)]
+pub struct Positions {
+    pub values: Vec<Value>,
+    /// Whether each is known to lie a little after the one before.
+    pub are_in_order: bool,
+}
 
 impl FirstPosition {
     pub fn nowhere(&self, writer: &mut Writer<'_>, width: usize) -> Value {
@@ -18,25 +29,34 @@ impl FirstPosition {
         writer.code.select(stays, position, nowhere)
     }
 
+    /// Whether the position rises by a small, fixed step from one column of a row to the next.
+    pub fn rises_with_column(&self, fused: &Fused) -> bool {
+        let Formula::Index(position) = &fused.entries[self.position].formula else { return false };
+        let at_column = |column: i64| position.with_variable(COLUMN as u32, &column.into());
+        (at_column(1) - at_column(0)).as_constant().is_some_and(|step| {
+            (1..=MAX_STEP).contains(&step) && *position == at_column(0) + fused.variable(COLUMN) * step
+        })
+    }
+
     /// The first of the `positions` at which one of the `elements` is the `extreme`. Vectors that are wider than the
     /// extreme give one position.
     pub fn among(
         &self,
         writer: &mut Writer<'_>,
         elements: &[Value],
-        positions: &[Value],
+        Positions { values: positions, are_in_order }: &Positions,
         extreme: Value,
     ) -> Value {
-        // The columns of one round lie at small, fixed distances from its first. So 64-bit positions cost no more for
-        // each element than 32-bit ones, and neither needs working out.
-        let is_column =
-            writer.fused.entries[self.position].formula == Formula::Index(writer.fused.variable(COLUMN));
-        let narrow = if is_column { DType::I32 } else { self.dtype };
-        let (first, far) =
+        // Positions that are in order lie at small, fixed distances from the round's first, the same in each row of a
+        // vector. So 64-bit positions cost no more for each element than 32-bit ones, and neither needs working out.
+        let narrow = if *are_in_order { DType::I32 } else { self.dtype };
+        let (mut first, far) =
             (writer.code.extract(positions[0], 0), writer.constant(Scalar::highest(narrow), 1));
         // Each element and its distance, in order, at the extreme's width.
         let (width, mut candidates) = (writer.code.type_of(extreme).width, Vec::new());
         for (&element, &position) in elements.iter().zip(positions) {
+            let position =
+                if *are_in_order && width > 1 { writer.code.extract(position, 0) } else { position };
             let distance = writer.code.binary(Binary::Sub, position, first);
             let distance = writer.code.convert(distance, narrow);
             match width {
@@ -45,12 +65,14 @@ impl FirstPosition {
                 _ => candidates.push((element, distance)),
             }
         }
+        if *are_in_order && width > 1 {
+            first = positions[0];
+        }
         let least_where = |writer: &mut Writer<'_>, test: &dyn Fn(&mut Writer<'_>, Value) -> Value| {
             let far = writer.code.splat(far, width);
             candidates.iter().rfold(far, |later, &(element, distance)| {
-                // Columns come in order, so the earlier of two needs no comparison.
                 let least =
-                    if is_column { distance } else { writer.code.binary(Binary::Min, distance, later) };
+                    if *are_in_order { distance } else { writer.code.binary(Binary::Min, distance, later) };
                 let is_hit = test(writer, element);
                 writer.code.select(is_hit, least, later)
             })
@@ -62,7 +84,10 @@ impl FirstPosition {
             let is_nan = writer.code.compare(Comparison::NotEqual, extreme, extreme);
             let has_nan = writer.combine_elements(ReduceOp::Max, is_nan);
             writer.code.begin_if();
-            let with_nans = least_where(writer, &|writer, element| is_hit(writer, element, extreme));
+            let first_nan = least_where(writer, &|writer, element| {
+                writer.code.compare(Comparison::NotEqual, element, element)
+            });
+            let with_nans = writer.code.select(is_nan, first_nan, least);
             least = writer.code.end_if(has_nan, &[(with_nans, least)])[0];
         }
         let (is_found, nowhere) =

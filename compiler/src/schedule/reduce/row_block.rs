@@ -59,6 +59,11 @@ impl RowBlock {
         pays.then_some(RowBlock { sides: [sides[0], sides[1]], extents })
     }
 
+    /// The same with no more than so many rows of the matrix.
+    pub fn at_most(&self, height: i64) -> RowBlock {
+        RowBlock { sides: [self.sides[0].min(height), self.sides[1]], extents: self.extents.clone() }
+    }
+
     pub fn rows(&self) -> i64 {
         self.sides[0] * self.sides[1]
     }

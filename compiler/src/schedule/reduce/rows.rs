@@ -6,10 +6,10 @@ use wavefuse_ir::Expr;
 use super::columns::{Columns, Turns};
 use super::config::{Reading, ReduceConfig};
 use super::partial::{Partial, Reduction, combine_partials};
-use super::pieces::{Row, add_pieces, is_written_last, request, write_pieces};
+use super::pieces::{Row, add_pieces, is_written_early, request, request_written_out, write_pieces};
 use super::team::RowTeam;
 use crate::formula::{COLUMN, ROW, Write};
-use crate::kernel::Value;
+use crate::kernel::{Statement, Value};
 use crate::schedule::Writer;
 use crate::schedule::index::vector_at;
 use crate::schedule::strided_loop::{Piece, StridedLoop};
@@ -22,7 +22,7 @@ pub struct Rows<'c> {
     config: &'c ReduceConfig,
     pub team: RowTeam,
     pub rows: Vec<Row>,
-    reductions: Vec<Reduction>,
+    pub reductions: Vec<Reduction>,
     /// The partials of the last level that was settled.
     previous_level: Vec<(Task, Partial)>,
 }
@@ -33,6 +33,7 @@ impl<'c> Rows<'c> {
         for turn in 0..config.turns {
             let block = (workgroup * config.turns + turn) * &team.teams + &team.number;
             for (row, exists) in config.block.locate(writer, &block) {
+                let exists = writer.both(exists, team.is_busy());
                 rows.push(Row { number: vector_at(&row, config.row_width), exists });
             }
         }
@@ -41,7 +42,7 @@ impl<'c> Rows<'c> {
     }
 
     /// The loop over the whole row, or over the part of this number and span.
-    pub fn stream(&self, writer: &mut Writer<'_>, part: Option<[&Expr; 2]>) -> StridedLoop {
+    pub fn stream(&self, writer: &mut Writer<'_>, part: Option<[&Expr; 2]>) -> Columns {
         let (config, columns) = (self.config, &writer.fused.extents[COLUMN]);
         let mut along = StridedLoop::new(
             columns,
@@ -53,7 +54,23 @@ impl<'c> Rows<'c> {
         if let Some([number, span]) = part {
             along = along.part(number, span);
         }
-        if config.aligns_rows { along.aligned(writer, &(&self.rows[0].number * columns)) } else { along }
+        if let Some(lines) = &config.lines {
+            // A strided loop has a fixed number of lanes, so here each lane has one of its own.
+            let count = (&along.count - &self.team.member).div_ceil(&lines.team_lanes).maximum(0);
+            let count = writer.named(&count, &(columns.div_ceil(&lines.team_lanes) + 1));
+            let first = writer.named(&(along.start + &self.team.member), columns);
+            let step = writer.named(&lines.team_lanes, &(config.team_lanes + 1).into());
+            let step = lines.team_lanes.as_constant().map_or(step, Expr::from);
+            return Columns::Spread {
+                own: StridedLoop::new(&count, &0.into(), 1, 1, config.unroll),
+                first,
+                step,
+            };
+        }
+        if config.aligns_rows {
+            along = along.aligned(writer, &(&self.rows[0].number * columns));
+        }
+        Columns::Streamed(along)
     }
 
     /// The pieces that the lane holds.
@@ -78,18 +95,8 @@ impl<'c> Rows<'c> {
         // A team whose size follows the row's length has a lane for each leftover.
         let rounds = |count: &Expr| (count.high() + config.team_lanes - 1) / config.team_lanes;
         let mut pieces = |count: &Expr, rounds: i64, position: &dyn Fn(&Expr) -> Expr| {
-            let mut pieces = Vec::new();
-            for (place, condition) in turns.places(writer, count, rounds) {
-                let position = position(&place);
-                // With a fixed length few pieces have a condition, so a branch around their loads costs little.
-                if let (Some(exists), None, false) = (condition, &config.team_size, config.is_tiled) {
-                    for row in &self.rows {
-                        writer.read_only_if(exists, &place, &row.at(&position));
-                    }
-                }
-                pieces.push(Piece { position, condition });
-            }
-            pieces
+            let places = turns.places(writer, count, rounds).into_iter();
+            Vec::from_iter(places.map(|(place, condition)| Piece { position: position(&place), condition }))
         };
         let vectors = pieces(&whole, config.unroll, &|vector| &first + vector_at(vector, width));
         let mut leftovers = pieces(&head, rounds(&head), &Expr::clone);
@@ -111,18 +118,26 @@ impl<'c> Rows<'c> {
             return Vec::new();
         }
         let fused = writer.fused;
-        let is_early = |write: &Write| !write.is_per_row && !is_written_last(fused, write);
+        let is_early = |write: &Write| is_written_early(fused, write);
         let writes_early =
             level == 1 && config.reading == Reading::Streamed && fused.writes.iter().any(is_early);
         let mut visit = |writer: &mut Writer<'a>, pieces: &[Piece], values: Vec<Value>| -> Vec<Value> {
             for (reduction, row) in &tasks {
                 request(writer, &[reduction.source], row, pieces);
+                if config.block.rows() > 1 {
+                    request_written_out(writer, reduction.source, row, pieces);
+                }
             }
             let add = |(task, (_, partial)): (&Task, (&Reduction, Partial))| {
-                let together = pieces.chunks(config.pieces_at_once());
-                together.fold(partial, |partial, pieces| {
-                    add_pieces(writer, config, (&task.0, &task.1), partial, pieces)
-                })
+                let is_paced = level == 1 && config.is_paced(&task.0, writer.code.target());
+                let mut partial = partial;
+                for pieces in pieces.chunks(if is_paced { 1 } else { config.pieces_at_once() }) {
+                    partial = add_pieces(writer, config, (&task.0, &task.1), partial, pieces);
+                    if is_paced {
+                        writer.code.push(Statement::Boundary);
+                    }
+                }
+                partial
             };
             let values = tasks.iter().zip(apart(&tasks, &values)).flat_map(add).collect();
             for row in self.rows.iter().filter(|_| writes_early) {
@@ -146,6 +161,29 @@ impl<'c> Rows<'c> {
         }
         let values = columns.leftovers(writer, values, &mut visit);
         self.combine(writer, &tasks, &values)
+    }
+
+    /// The values of the lane's partials, to which the team's first lane adds the last `count` columns.
+    pub fn with_last_columns(
+        &self,
+        writer: &mut Writer<'_>,
+        tasks: &[Task],
+        values: Vec<Value>,
+        count: &Expr,
+    ) -> Vec<Value> {
+        if tasks.is_empty() || count.high() < 1 {
+            return values;
+        }
+        let (columns, is_first) =
+            (&writer.fused.extents[COLUMN], writer.is_below(&self.team.member, &1.into()));
+        writer.repeat(count, values, |writer, from_end, values| {
+            let pieces =
+                [Piece { position: writer.named(&(columns - 1 - from_end), columns), condition: is_first }];
+            let add = |(task, (_, partial)): (&Task, (&Reduction, Partial))| {
+                add_pieces(writer, self.config, (&task.0, &task.1), partial, &pieces)
+            };
+            tasks.iter().zip(apart(tasks, &values)).flat_map(add).collect()
+        })
     }
 
     /// The team's partial for each task, given the values of all of this lane's.

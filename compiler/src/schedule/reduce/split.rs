@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 
 use wavefuse_ir::{Expr, Target, TensorType};
 
-use super::columns::{Columns, Turns};
+use super::columns::Turns;
 use super::config::{ReduceConfig, enough_lanes};
 use super::kernel::writer_for;
 use super::partial::{Partial, Reduction};
@@ -120,7 +120,7 @@ impl Split<'_> {
             } else {
                 self.join_levels(writer, &mut rows, level - 1);
             }
-            let columns = Columns::Streamed(rows.stream(writer, Some([&part, self.span])));
+            let columns = rows.stream(writer, Some([&part, self.span]));
             let partials = rows.sweep(writer, &columns, level);
             for ((reduction, row), partial) in rows.tasks(level).into_iter().zip(partials) {
                 let vector = element_of(&row.number, 0) / config.row_width;
@@ -161,8 +161,8 @@ impl Split<'_> {
     /// The launch that writes the outputs with an element for each column, given the row values.
     fn write(&self, config: &ReduceConfig) -> Launch {
         let fused = &self.sub_rows.fused;
-        let round = config.columns_in_round();
-        let lanes = config.workgroups() * config.workgroup_lanes * (&fused.extents[COLUMN] / round);
+        let round = config.round();
+        let lanes = config.workgroups() * config.workgroup_lanes * (&fused.extents[COLUMN] / &round);
         let span =
             (lanes / (MIN_WRITING_TURNS * enough_lanes(self.target))).minimum(MAX_WRITING_ROUNDS).maximum(1)
                 * round;
@@ -173,7 +173,7 @@ impl Split<'_> {
             self.load_row_values(writer, &rows, last_level(fused));
             // The last parts come first, as the cache is most likely to hold them still.
             let part = writer.named(&(&parts - 1 - from_end), &parts);
-            let columns = Columns::Streamed(rows.stream(writer, Some([&part, &span])));
+            let columns = rows.stream(writer, Some([&part, &span]));
             rows.write_per_column(writer, &columns, |write| is_written_last(fused, write), false);
         })
     }
@@ -187,7 +187,7 @@ impl Split<'_> {
             self.join_levels(writer, &mut rows, last_level(self.fused));
             let is_first_part = writer.is_below(&part, &1.into());
             rows.write_per_row(writer, is_first_part);
-            let columns = Columns::Streamed(rows.stream(writer, Some([&part, self.span])));
+            let columns = rows.stream(writer, Some([&part, self.span]));
             let is_last = |write: &Write| is_written_last(self.fused, write);
             rows.write_per_column(writer, &columns, is_last, self.target.has_lanes());
         })
@@ -223,9 +223,11 @@ impl Split<'_> {
     /// Settles each level up to the `last`, from the partials that earlier launches have stored. The order is the
     /// same in every launch that does so, so all of them see the same results.
     fn join_levels(&self, writer: &mut Writer<'_>, rows: &mut Rows<'_>, last: usize) {
+        let leftovers = self.sub_rows.leftovers(&self.fused.extents[COLUMN]);
         for level in 1..=last {
             let tasks = rows.tasks(level);
             let values = self.lane_share(writer, rows, &tasks);
+            let values = rows.with_last_columns(writer, &tasks, values, &leftovers);
             let partials = rows.combine(writer, &tasks, &values);
             rows.settle(writer, level, partials);
         }

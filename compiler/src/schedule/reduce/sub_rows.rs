@@ -17,7 +17,7 @@
 use wavefuse_ir::{Expr, Target};
 
 use super::config::ReduceConfig;
-
+use super::partial::Reduction;
 use crate::formula::{COLUMN, Fused, ROW};
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{VECTOR_BYTES, fitting_width};
@@ -28,7 +28,9 @@ const LONG_RUN_VECTORS: i64 = 16;
 /// With fewer bytes side by side than a sector of the cache, even a row that is read only once is slow.
 const SECTOR_BYTES: i64 = 32;
 /// A sub-row has at least so many columns, which make up for storing and joining its partials.
-const MIN_COLUMNS: i64 = 64;
+const MIN_COLUMNS: i64 = 32;
+/// Where fewer lines than this make whole vectors, each load has four bytes or more, which is enough as it is.
+const MIN_LINES_TO_LEAVE_SOME: i64 = 8;
 /// With fewer elements in all, the launches that sub-rows take cost more than narrow accesses do.
 const MIN_ELEMENTS_TO_BEAT_HOLDING: i64 = 1 << 22;
 
@@ -67,10 +69,18 @@ impl SubRows {
         let (count, rows_between, is_fine, is_very_fine) = if fastest.variable == COLUMN {
             let fewer_than = |elements: i64| -fastest.extent.clone() + (elements - 1);
             let sector = widest * SECTOR_BYTES / VECTOR_BYTES as i64;
-            (fastest.extent.clone(), 1.into(), fewer_than(LONG_RUN_VECTORS * widest), fewer_than(sector))
+            // A run of any length is too fine if it is so ragged that its vectors would be less than half as wide.
+            let is_ragged = 2 * fitting_width(widest, &fastest.extent) < widest && fastest.extent != *columns;
+            let is_fine = if is_ragged { 0.into() } else { fewer_than(LONG_RUN_VECTORS * widest) };
+            (fastest.extent.clone(), 1.into(), is_fine, fewer_than(sector))
         } else {
             let lines = widest / usual.row_width;
-            if lines == 1 || !next.extent.is_multiple_of(lines) {
+            // The launch that joins the partials can add the lines that are left over, but writes no outputs for them.
+            let may_leave_lines = lines >= MIN_LINES_TO_LEAVE_SOME
+                && axes.len() == 2
+                && Reduction::is_one_pass(fused)
+                && fused.writes.iter().all(|write| write.is_per_row);
+            if lines == 1 || !(may_leave_lines || next.extent.is_multiple_of(lines)) {
                 return None;
             }
             (lines.into(), fastest.extent.clone(), 0.into(), (-1).into())
@@ -102,6 +112,11 @@ impl SubRows {
         } else {
             self.is_fine.minimum(&self.fused.extents[COLUMN] - MIN_COLUMNS)
         }
+    }
+
+    /// How many columns at the end of a row of this length belong to no sub-row.
+    pub fn leftovers(&self, columns: &Expr) -> Expr {
+        columns % &self.count
     }
 
     /// The row that a sub-row is part of.

@@ -7,45 +7,11 @@
 use wavefuse_ir::{DType, Expr, ReduceOp};
 
 use super::config::ReduceConfig;
+use super::lines::LineTeam;
 use crate::kernel::{Binary, Value};
 use crate::schedule::Writer;
 use crate::schedule::combine::Team;
 use crate::schedule::index::vector_at;
-
-/// The lanes of a team, as a power of two that the host works out.
-#[derive(Clone, Debug)]
-pub struct TeamSize {
-    least: i64,
-    /// For the least size and each double of it: 1 if that is too small, and else 0.
-    is_outgrown: Vec<Expr>,
-}
-
-impl TeamSize {
-    /// The least size from `least` to `most` at which no lane has more than `per_lane` of the `pieces`.
-    pub fn for_pieces(pieces: &Expr, per_lane: i64, [least, most]: [i64; 2]) -> Self {
-        let is_outgrown = |bits: u32| (pieces - (per_lane << bits)).maximum(0).minimum(1);
-        Self { least, is_outgrown: (least.ilog2()..most.ilog2()).map(is_outgrown).collect() }
-    }
-
-    pub fn lanes(&self) -> Expr {
-        let added =
-            self.is_outgrown.iter().enumerate().map(|(k, is_outgrown)| is_outgrown * (self.least << k));
-        added.sum::<Expr>() + self.least
-    }
-
-    /// The teams in a workgroup of so many lanes.
-    pub fn teams(&self, workgroup_lanes: i64) -> Expr {
-        let most = workgroup_lanes / self.least;
-        let lost =
-            self.is_outgrown.iter().enumerate().map(|(k, is_outgrown)| is_outgrown * (most >> (k + 1)));
-        -lost.sum::<Expr>() + most
-    }
-
-    /// The base-2 logarithm of the lanes.
-    fn bits(&self) -> Expr {
-        self.is_outgrown.iter().cloned().sum::<Expr>() + i64::from(self.least.ilog2())
-    }
-}
 
 /// A lane's team.
 pub struct RowTeam {
@@ -55,35 +21,63 @@ pub struct RowTeam {
     /// The lanes in a team, and the teams in a workgroup.
     pub lanes: Expr,
     pub teams: Expr,
-    /// The team of the greatest size.
-    largest: Team,
-    /// The base-2 logarithm of `lanes`, if only a run knows it.
-    bits: Option<Expr>,
+    kind: Kind,
     workgroup_lanes: i64,
+}
+
+enum Kind {
+    Fixed(Team),
+    /// Only a run knows its size. This has the base-2 logarithm of that, and the most that it can be.
+    Sized {
+        bits: Expr,
+        most: i64,
+    },
+    OverLines(LineTeam),
 }
 
 impl RowTeam {
     pub fn new(writer: &mut Writer<'_>, config: &ReduceConfig) -> Self {
-        let workgroup_lanes = config.workgroup_lanes;
-        let largest = Team::new(config.team_lanes, config.team_stride, workgroup_lanes);
+        let (workgroup_lanes, lanes, teams) =
+            (config.workgroup_lanes, config.streaming_lanes(), config.teams());
+        if let Some(lines) = &config.lines {
+            let team = LineTeam::new(writer, lines);
+            let (member, number) = (team.member.clone(), team.number.clone());
+            return Self { member, number, lanes, teams, kind: Kind::OverLines(team), workgroup_lanes };
+        }
         let Some(size) = &config.team_size else {
-            let (member, number) = (largest.member(&writer.lane), largest.number(&writer.lane));
-            let (lanes, teams) = (config.team_lanes.into(), config.teams());
-            return Self { member, number, lanes, teams, largest, bits: None, workgroup_lanes };
+            let team = Team::new(config.team_lanes, config.team_stride, workgroup_lanes);
+            let (member, number) = (team.member(&writer.lane), team.number(&writer.lane));
+            return Self { member, number, lanes, teams, kind: Kind::Fixed(team), workgroup_lanes };
         };
         let (bits, lanes) = (size.bits(), writer.named(&size.lanes(), &(config.team_lanes + 1).into()));
         // Written as a multiple of the fewest teams, a workgroup's first row is seen to be aligned.
         let (fewest, most) = (workgroup_lanes / config.team_lanes, workgroup_lanes / size.least);
-        let teams = writer.named(&(config.teams() / fewest), &(most / fewest + 1).into()) * fewest;
+        let teams = writer.named(&(teams / fewest), &(most / fewest + 1).into()) * fewest;
         let member = lane_with(writer, Binary::And, &(&lanes - 1), config.team_lanes);
         let number = lane_with(writer, Binary::ShiftRight, &bits, most);
-        Self { member, number, lanes, teams, largest, bits: Some(bits), workgroup_lanes }
+        Self {
+            member,
+            number,
+            lanes,
+            teams,
+            kind: Kind::Sized { bits, most: config.team_lanes },
+            workgroup_lanes,
+        }
+    }
+
+    /// The condition that the lane belongs to a team.
+    pub fn is_busy(&self) -> Option<Value> {
+        if let Kind::OverLines(team) = &self.kind { team.is_busy } else { None }
     }
 
     /// The team's total of each of several partial results. The whole workgroup must get here.
     pub fn combine_each(&mut self, writer: &mut Writer<'_>, partials: &[(ReduceOp, Value)]) -> Vec<Value> {
-        let Some(bits) = &self.bits else { return self.largest.combine_each(writer, partials) };
-        let (wave, most) = (i64::from(writer.code.target().wave_width), self.largest.lanes);
+        let (bits, most) = match &mut self.kind {
+            Kind::Fixed(team) => return team.combine_each(writer, partials),
+            Kind::OverLines(team) => return team.combine_each(writer, partials),
+            Kind::Sized { bits, most } => (&bits.clone(), *most),
+        };
+        let wave = writer.wave_width();
         let in_wave = |&(op, partial): &(ReduceOp, Value)| shuffle(writer, op, partial, most.min(wave), bits);
         let in_waves = Vec::from_iter(partials.iter().map(in_wave));
         if most <= wave || partials.is_empty() {
@@ -114,7 +108,7 @@ impl RowTeam {
         wave_bits: &Expr,
     ) -> Vec<Value> {
         let (wave, lane) = (i64::from(writer.code.target().wave_width), writer.lane.clone());
-        let (waves, most_waves) = (self.workgroup_lanes / wave, self.largest.lanes / wave);
+        let (waves, most_waves) = (self.workgroup_lanes / wave, self.lanes.high() / wave);
         let mut arrays = Vec::new();
         for &(_, total) in totals {
             let ty = writer.code.type_of(total);

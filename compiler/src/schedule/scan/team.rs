@@ -2,71 +2,63 @@
 
 use wavefuse_ir::Expr;
 
-use super::Scan;
-use crate::kernel::{Memory, Value};
+use super::{Partial, select};
+use crate::kernel::Value;
 use crate::schedule::Writer;
+use crate::schedule::accumulator::Accumulator;
 
-/// A lane's place among those that share its row.
-pub struct Place {
+/// A lane's place among the neighbouring lanes that scan one row.
+pub struct ScanTeam {
+    pub lanes: Expr,
+    /// The lane's position in its team, and the team's in the workgroup.
     pub member: Expr,
-    pub team: Expr,
-    /// For each of the accumulator's values, the total of each wave. It is empty unless a team has several.
-    pub shared: Vec<Memory>,
+    pub number: Expr,
 }
 
-/// The values of the [accumulator](crate::schedule::accumulator) for some elements.
-pub type Partial = Vec<Value>;
-
-impl Scan<'_> {
-    /// The total of the team's members before this one, and of all. The whole workgroup must get here.
-    pub fn across_team(&self, writer: &mut Writer<'_>, place: &Place, own: Partial) -> [Partial; 2] {
-        let (accumulator, in_wave) = (self.accumulator, self.lanes_in_wave());
-        let nothing = accumulator.empty(writer, 1);
-        let (mut before, mut total) = (nothing.clone(), own);
-        let mut include = |writer: &mut Writer<'_>, other: &[Value], position: Expr, own_position: &Expr| {
-            let joined = accumulator.join(writer, other, &before);
-            let is_earlier = writer.is_below(&position, own_position);
-            before = select(writer, is_earlier, joined, &before);
+impl ScanTeam {
+    /// The total of the members before this one, and of all. The whole workgroup must get here, and must pass a
+    /// barrier before it does so again.
+    pub fn scan(&self, writer: &mut Writer<'_>, accumulator: Accumulator, own: Partial) -> [Partial; 2] {
+        let (wave, nothing) = (writer.wave_width(), accumulator.empty(writer, 1));
+        let with_earlier = |writer: &mut Writer<'_>, is_earlier, other: &[Value], before: &[Value]| {
+            let joined = accumulator.join(writer, other, before);
+            select(writer, is_earlier, joined, before)
         };
-        for bit in 0..in_wave.ilog2() {
-            let mask = (self.stride as u32) << bit;
-            let other = Vec::from_iter(total.iter().map(|&value| writer.code.shuffle_xor(value, mask)));
-            include(writer, &other, 0.into(), &(&place.member / (1 << bit) % 2));
-            total = accumulator.join(writer, &total, &other);
+        let (mut before, mut total) = (nothing.clone(), accumulator.normalized(writer, own));
+        for distance in (0..self.lanes.high().min(wave).ilog2()).map(|bit| 1 << bit) {
+            let other = Vec::from_iter(total.iter().map(|&it| writer.code.shuffle_xor(it, distance as u32)));
+            let is_earlier = writer.is_below(&0.into(), &(&self.member / distance % 2));
+            before = with_earlier(writer, is_earlier, &other, &before);
+            let is_in_team = writer.is_below(&distance.into(), &self.lanes);
+            total = with_earlier(writer, is_in_team, &other, &total);
         }
-        if !place.shared.is_empty() {
-            let (own_wave, slot) = (&place.member / in_wave, |wave: &Expr| wave * self.teams() + &place.team);
-            let is_first = writer.is_below(&(&place.member % in_wave), &1.into());
-            writer.when(is_first, |writer| {
-                for (&array, &value) in place.shared.iter().zip(&total) {
-                    writer.store(array, &slot(&own_wave), value);
-                }
-            });
-            writer.code.barrier();
-            total = nothing;
-            for wave in 0..self.lanes / in_wave {
-                let other =
-                    Vec::from_iter(place.shared.iter().map(|&array| writer.load(array, &slot(&wave.into()))));
-                include(writer, &other, wave.into(), &own_wave);
-                total = accumulator.join(writer, &total, &other);
-            }
-            // The next tile's totals must wait until every wave has read these.
-            writer.code.barrier();
+        if self.lanes.high() <= wave {
+            return [before, total];
         }
-        [before, total]
-    }
-}
 
-/// `then` where the condition holds or there is none, and `otherwise` elsewhere.
-pub fn select(
-    writer: &mut Writer<'_>,
-    condition: Option<Value>,
-    then: Partial,
-    otherwise: &[Value],
-) -> Partial {
-    let Some(condition) = condition else { return then };
-    then.into_iter()
-        .zip(otherwise)
-        .map(|(then, &otherwise)| writer.code.select(condition, then, otherwise))
-        .collect()
+        let (lane, waves) = (writer.lane.clone(), (writer.lane.high() + 1) / wave);
+        let arrays =
+            Vec::from_iter(total.iter().map(|_| writer.code.shared(accumulator.dtype, waves as usize)));
+        let is_first = writer.is_below(&(&lane % wave), &1.into());
+        writer.when(is_first, |writer| {
+            for (&array, &value) in arrays.iter().zip(&total) {
+                writer.store(array, &(&lane / wave), value);
+            }
+        });
+        writer.code.barrier();
+        // A team that is smaller than a wave runs no round of this loop, and keeps the total that it has.
+        let has_whole_waves = writer.is_below(&(wave - 1).into(), &self.lanes);
+        let initial = [before, select(writer, has_whole_waves, nothing, &total)].concat();
+        let first_wave = &self.number * &self.lanes / wave;
+        let both = writer.repeat(&(&self.lanes / wave), initial, |writer, other_wave, both| {
+            let (before, total) = both.split_at(arrays.len());
+            let slot = &first_wave + &other_wave;
+            let other = Vec::from_iter(arrays.iter().map(|&array| writer.load(array, &slot)));
+            let is_earlier = writer.is_below(&other_wave, &(&self.member / wave));
+            [with_earlier(writer, is_earlier, &other, before), accumulator.join(writer, total, &other)]
+                .concat()
+        });
+        let (before, total) = both.split_at(arrays.len());
+        [before.to_vec(), total.to_vec()]
+    }
 }
