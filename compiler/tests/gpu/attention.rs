@@ -44,6 +44,16 @@ fn every_tile_leaves_room_for_several_waves() {
     });
 }
 
+/// A program has a fallback only if it also has kernels that work in 32 bits.
+#[test]
+fn keys_that_lie_far_apart_keep_their_narrow_kernels() {
+    let body = "attention(q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1))";
+    let function = format!("f(q: f16[n, 64, 64], k: f16[n, 64, 64], v: f16[n, 64, 64]) {{ {body} }}");
+    let modules = modules_of(&graph(&function), target("gfx942"));
+    let mut kernels = modules.iter().flat_map(|module| CodeObject::read(module).kernels);
+    assert!(kernels.any(|kernel| kernel.name.contains("fallback")));
+}
+
 /// RDNA 3 holds each fragment twice, so its registers run out first.
 #[test]
 fn masks_and_symbolic_lengths_spill_nothing() {

@@ -97,10 +97,12 @@ impl<'a> Flash<'a> {
         if grid.slices > 1 && workgroups[3].high() == 1 {
             attention.mark_cache_non_temporal(&mut writer);
         }
-        let launch = writer.launch(workgroups.each_ref(), |writer, index| {
+        let has_uneven_tiles =
+            (attention.positions.has_bounds() || summary.is_some()) && !fused.is_fallback();
+        let body = |writer: &mut Writer<'_>, index: [Expr; 4]| {
             let long = long.map(|long| (long, Slot::new(writer, &scratch, &flatten(&index, &workgroups))));
             let [mut batch, mut row, split, column] = index;
-            if (attention.positions.has_bounds() || summary.is_some()) && !fused.is_fallback() {
+            if has_uneven_tiles {
                 [batch, row] = self.longest_first(writer, [&batch, &row]);
             }
             let tile = [&batch, &row, &column];
@@ -114,7 +116,13 @@ impl<'a> Flash<'a> {
                     self.epilogue(writer, tile, state.clone(), spare_bytes)
                 }
             });
-        });
+        };
+        // The tiles of a head read the same keys, so they belong on one die. Sections see to that for uneven ones.
+        let launch = if has_uneven_tiles || workgroups[1].high() == 1 {
+            writer.launch(workgroups.each_ref(), body)
+        } else {
+            writer.launch_by_die(workgroups.each_ref(), body)
+        };
         let before = summary.as_ref().map(|summary| summary.launch(target, &scratch));
         let after = splits.join(attention, target, &scratch);
         Schedule::Launches { launches: before.into_iter().chain([launch]).chain(after).collect(), scratch }
@@ -124,11 +132,13 @@ impl<'a> Flash<'a> {
     ///
     /// Under a causal mask the last rows take longest, and the launch would end with a few of them running alone. So
     /// the heads go in *sections*, and each section starts with the last rows of all its heads. The first section has
-    /// the heads that are left over.
+    /// the heads that are left over. The others have as many for each [die](Target::dies). Those take workgroups in turn,
+    /// so a head's tiles meet in one cache.
     fn longest_first(&self, writer: &mut Writer<'_>, [batch, row]: [&Expr; 2]) -> [Expr; 2] {
         let (heads, [down, _]) = (&self.attention.fused.extents[BATCH], self.tiles_of_head());
-        let wanted = writer.code.target().compute_units() * SECTION_TILES_PER_UNIT;
-        let most_heads = (wanted / down.maximum(1)).maximum(1);
+        let (units, dies) = (writer.code.target().compute_units(), writer.code.target().dies());
+        let heads_per_die = (units * SECTION_TILES_PER_UNIT / &dies / down.maximum(1)).maximum(1);
+        let most_heads = (heads_per_die * dies).maximum(1);
         let first_heads = (heads - 1).maximum(0) % &most_heads + 1;
         // Both kinds of section are worked out, as a divisor that the host does not know would be slow. On AMD it would
         // also move the main loop's counter to vector registers.

@@ -66,7 +66,7 @@ impl Flash<'_> {
 
         let start = TileSoftmax::new(writer, mma, grid.mma_tiles);
         let lazy = self.tile.corrects_lazily(self.attention).then(|| LazySoftmax::new(start.clone()));
-        let mut add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
+        let add_steps = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
             let along_keys = span(DEPTH, first, step_keys);
             let operands = vec![
                 OperandTile {
@@ -84,20 +84,18 @@ impl Flash<'_> {
             let end = pipeline.run(writer, steps, initial, |writer, [step, stage], carried| {
                 let scores = self.scores(writer, &queries, (keys, stage));
                 let logits = logits.of_step(writer, scores, &((first + step) * step_keys));
-                let add_values = |writer: &mut Writer<'_>, output: &mut Vec<Value>, weights: &[Value]| {
-                    self.add_values(writer, output, (weights, shared_weights.as_ref()), (values, stage));
-                };
+                let (shared, values) = (shared_weights.as_ref(), (values, stage));
                 match &lazy {
                     Some(lazy) => {
                         let mut lazy = lazy.with_values(carried);
                         let weights = lazy.update(writer, mma, softmax, logits);
-                        add_values(writer, &mut lazy.state.output, &weights);
+                        self.add_values(writer, &mut lazy.state.output, (&weights, shared), values);
                         lazy.values()
                     }
                     None => {
                         let (mut state, logits) = (start.with_values(carried), logits.scaled(writer));
                         let weights = state.update(writer, mma, softmax, &logits);
-                        add_values(writer, &mut state.output, &weights);
+                        self.add_values(writer, &mut state.output, (&weights, shared), values);
                         state.values()
                     }
                 }
@@ -113,8 +111,15 @@ impl Flash<'_> {
         };
         let end = match &long {
             Some((long, slot)) => {
+                // The bounds of a block's steps must follow from the keys, or its offsets would not be known to fit 32 bits.
+                let limit = self.attention.fused.extents[DEPTH].div_ceil(step_keys) + 1;
+                let mut add_block = |writer: &mut Writer<'_>, first: &Expr, steps: &Expr| {
+                    let [first, steps] = [first.clone(), steps.maximum(0)]
+                        .map(|step| if step.has_variables() { writer.named(&step, &limit) } else { step });
+                    add_steps(writer, &first, &steps)
+                };
                 let steps = ([&first, &steps], step_keys);
-                long.through_scratch(writer, steps, (slot, start.values()), &merge, &mut add_steps)
+                long.through_scratch(writer, steps, (slot, start.values()), &merge, &mut add_block)
             }
             None => add_steps(writer, &first, &steps),
         };
