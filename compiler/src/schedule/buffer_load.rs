@@ -39,9 +39,9 @@ pub struct Uniform {
 impl Uniform {
     /// The terms of an expression that may differ between lanes, and the others.
     fn split(&self, expr: &Expr) -> [Expr; 2] {
-        let is_own =
+        let mut is_own =
             |leaf: &Atom| matches!(leaf, Atom::Variable(id, _) if !self.variables.uses_variable(*id));
-        let is_of_lane = |term: &Monomial| Expr::from(term.clone()).any_leaf(&mut |leaf| is_own(leaf));
+        let is_of_lane = |term: &Monomial| Expr::from(term.clone()).any_leaf(&mut is_own);
         let (own, common): (Vec<_>, Vec<_>) = expr.terms().iter().cloned().partition(is_of_lane);
         [own.into(), common.into()]
     }
@@ -138,9 +138,15 @@ impl Writer<'_> {
         let beyond = self.code.integer(DType::U32, RANGE_BYTES);
         // The range is checked before the common offset is added, so neither part may be negative.
         let (common, is_separable) = (&common - near, own.low() >= 0 && (&common - near).low() >= 0);
-        if is_separable && self.fits_i32(&common) {
-            let [own, common] = [own + near, common].map(|part| self.wrapped_as(&part, DType::U32));
-            return [is_present.map_or(own, |is_present| self.code.select(is_present, own, beyond)), common];
+        if is_separable {
+            let [own, mut shared] = [&(own + near), &common].map(|part| self.wrapped_as(part, DType::U32));
+            let Some(is_present) = is_present else { return [own, shared] };
+            if !common.fits_i32() {
+                // Where all lanes are absent it may be anything, but it must not bring them back into the range.
+                let within = self.code.integer(DType::U32, RANGE_BYTES - 1);
+                shared = self.code.binary(Binary::And, shared, within);
+            }
+            return [self.code.select(is_present, own, beyond), shared];
         }
         let whole = self.operate(Binary::Add, &own, &(common + near), DType::U32);
         let own = match is_present {

@@ -43,3 +43,19 @@ fn only_tensors_near_2_31_elements_take_the_fallback() {
         assert!(at([7001, 7001]), "{body}");
     }
 }
+
+#[test]
+fn buffer_loads_reach_every_tensor_of_up_to_a_gibibyte() {
+    for (name, body) in [("gfx1151", "a @ b"), ("gfx942", "b.T @ a.T")] {
+        let source = format!("pub fn f(a: f16[m, k], b: f16[k, n]) {{ {body} }}");
+        let target = Target::named(name).unwrap();
+        let executable =
+            compile(&graph(&source), &[target], &Options::default()).unwrap().executables.remove(0);
+        for [m, k, n] in [[8192, 8192, 8192], [1, 4096, 131_072], [100, 4099, 50_257], [100_003, 777, 64]] {
+            let mut sizes = Bindings::from([("m".into(), m), ("k".into(), k), ("n".into(), n)]);
+            Target::bind_compute_units(&mut sizes, target.compute_unit_range[1]);
+            let is_slow = falls_back(&executable, &executable.steps, &sizes);
+            assert!(!is_slow, "{body} on {name} at {sizes:?}");
+        }
+    }
+}

@@ -16,11 +16,11 @@ pub fn ragged_vectors(on: &Rig) {
     free.symbolic([[7, 20, 9], [8, 20, 9], [9, 20, 7], [137, 20, 67]]).every_route().check();
 }
 
-/// A symbolic batch makes the largest tiles due. They have one step, several, and a last one that is cut.
+/// A symbolic batch makes the largest tiles due. Their edges and their last step are cut.
 pub fn largest_tiles(on: &Rig) {
     for (parameters, body) in [
-        ("a: f16[b, 200, 136], c: f16[b, 232, 136]", "a @ c.mT"),
-        ("a: bf16[b, 176, 200], c: bf16[b, 200, 248]", "a @ c"),
+        ("a: f16[b, 200, 264], c: f16[b, 232, 264]", "a @ c.mT"),
+        ("a: bf16[b, 176, 264], c: bf16[b, 264, 248]", "a @ c"),
     ] {
         let reports = on.case(parameters, body).data(Data::Small).symbolic([[1]]).every_route().check();
         if reports.iter().any(|report| report.isa == "gfx942") {

@@ -1,6 +1,5 @@
 //! The forms of kernel that can compute a group of GEMMs, each with an [estimate](super::estimate) of its time.
 
-use wavefuse_ir::target::Matrix;
 use wavefuse_ir::{Bindings, Expr, Target};
 
 use super::estimate::Estimator;
@@ -8,7 +7,7 @@ use super::halo::Halo;
 use super::lane_blocks::LaneBlocks;
 use super::mma::{MMA_SIDE, WaveMma};
 use super::tiling::{MAX_SHARING_SUMS, Tiling};
-use super::{FusedGemm, gemv, lane_blocks, tiled};
+use super::{FusedGemm, gemv, huge_tiles, lane_blocks, tiled};
 use crate::formula::{COLUMN, DEPTH, Formula, Fused, ROW};
 use crate::schedule::cost::LAUNCH_CYCLES;
 use crate::schedule::{Candidate, Schedule};
@@ -34,15 +33,6 @@ const BETWEEN: [Tile; 3] = [([64, 128], 1), ([32, 128], 1), ([MMA_SIDE, 128], 1)
 /// It needs asynchronous copies, and shared memory for three stages of 48 KiB.
 const WIDE: Tile = ([128, 256], 1);
 const WIDE_SHARED_BYTES: u32 = 144 << 10;
-/// On CDNA, a tile of 128 by 128 asks as much of the caches and of shared memory as of the matrix unit. This one has eight
-/// waves, and all the shared memory.
-const HUGE: Tile = ([256, 256], 1);
-/// It is cut to each of these sides, one of which may fill the chip in fewer rounds of workgroups.
-const HUGE_SIDES: [[i64; 2]; 5] = [HUGE.0, [256, 192], [192, 256], [192, 192], [128, 256]];
-/// These are for results that give each unit a little more than one tile of 128 by 128, and so would take two rounds.
-const MIDDLING_SIDES: [[i64; 2]; 2] = [[192, 128], [128, 192]];
-/// It has eight waves too, and is the largest that RDNA 4's registers hold.
-const TALL: Tile = ([256, 128], 1);
 
 /// The lines of the windows and of the weights in a tile with a halo. The windows cost so little that it is long.
 const HALO_SIDES: [[i64; 2]; 3] = [[128, 128], [256, 64], [128, 64]];
@@ -148,14 +138,6 @@ fn chips(target: &Target) -> Vec<u32> {
     std::iter::successors(Some(most), smaller).collect()
 }
 
-/// A tiling with the same waves, and at most these sides.
-fn cut_to(mut tiling: Tiling, sides: [i64; 2]) -> Tiling {
-    let grid = &mut tiling.grid;
-    grid.mma_tiles =
-        [0, 1].map(|side| grid.mma_tiles[side].min(sides[side] / (grid.waves[side] * MMA_SIDE)).max(1));
-    tiling
-}
-
 /// The value of a cost at fixed sizes, without the launch that every form has.
 fn on_chip(cost: &Expr, compute_units: u32) -> f64 {
     let mut chip = Bindings::new();
@@ -226,7 +208,8 @@ impl<'a> Forms<'a> {
         let mut tilings =
             Vec::from_iter(tiles.into_iter().map(|(tile, is_usual)| (tiling(tile, None), is_usual)));
         if has_tiles && !fused.is_fallback() {
-            tilings.extend(self.huge_tilings());
+            let is_usual = self.mma.is_interleaved();
+            tilings.extend(huge_tiles::tilings(fused, self.mma, target).into_iter().map(|it| (it, is_usual)));
         }
         // Without a matrix instruction, arithmetic takes far longer than the loads that a halo saves.
         if let Some(Halo { taps, .. }) =
@@ -260,39 +243,6 @@ impl<'a> Forms<'a> {
             }
         }
         forms
-    }
-
-    /// The tilings beyond [`LARGE`], for the AMD chips whose matrix instruction is too fast for that.
-    fn huge_tilings(&self) -> Vec<(Tiling, bool)> {
-        let tiling = |tile| Tiling::new(self.fused, self.mma, tile, None, self.target);
-        if self.mma.matrix == Some(Matrix::Wmma) {
-            return vec![(tiling(TALL), false)];
-        }
-        if !self.mma.is_interleaved() || self.mma.dtype.bytes() > 2 {
-            return Vec::new();
-        }
-        // Lanes that transpose blocks in their registers share only a power of two of lines evenly. They also need more
-        // addresses, for which the whole tile leaves no room.
-        let is_transposed = [ROW, COLUMN].map(|axis| self.fused.is_denser_along(axis, DEPTH));
-        let fits = |sides: &[i64; 2]| {
-            (0..2).all(|side| !is_transposed[side] || sides[side].count_ones() == 1)
-                && (*sides != HUGE.0 || is_transposed == [false; 2])
-        };
-        let (huge, tall) = (tiling(HUGE), tiling(TALL));
-        let mut tilings =
-            Vec::from_iter(HUGE_SIDES.into_iter().filter(fits).map(|sides| cut_to(huge, sides)));
-        tilings.push(tall);
-        let mut middling = [cut_to(tall, MIDDLING_SIDES[0]), cut_to(huge, MIDDLING_SIDES[1])]
-            .into_iter()
-            .zip(MIDDLING_SIDES)
-            .filter_map(|(tiling, sides)| fits(&sides).then_some(tiling));
-        if self.has_fixed_sizes {
-            let units = self.target.compute_units().high();
-            tilings.extend(middling.filter(|tiling| tiling.tiles(self.fused).high() <= units));
-        } else {
-            tilings = [tilings[0]].into_iter().chain(middling.next()).collect();
-        }
-        tilings.into_iter().map(|tiling| (tiling, true)).collect()
     }
 
     /// The cheapest counts of split-K at fixed sizes, of those that give each compute unit a whole number of workgroups.

@@ -7,12 +7,12 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | [`forms`], [`estimate`], [`rates`] | List the kernels that suit a group, and estimate their times |
+//! | [`forms`], [`huge_tiles`], [`estimate`], [`rates`] | List the kernels that suit a group, and estimate their times |
 //! | [`tiling`], [`wave_grid`], [`grouped_order`] | Choose a workgroup's tile of the result, and share it among waves |
 //! | [`tiled`], [`main_loop`], [`rounds`] | Write the tiled kernel, and its loop over the depth |
 //! | [`staging`], [`pipeline`], [`loader`], [`shared_tile`] | Bring the operands to shared memory, ahead of their use |
 //! | [`halo`] | Share a convolution's shared tile among neighbouring taps |
-//! | [`mma`], [`chaining`] | Multiply 16 by 16 tiles, and say which lane holds what |
+//! | [`mma`], [`multiply`], [`chaining`] | Multiply 16 by 16 tiles, and say which lane holds what |
 //! | [`epilogue`], [`output`] | Turn accumulators into outputs, with split-K's second launch |
 //! | [`repair`] | Add up again the sums that padding may have made NaN |
 //! | [`gemv`], [`prologue_reductions`] | The kernel for a few rows or columns |
@@ -28,11 +28,13 @@ mod forms;
 mod gemv;
 mod grouped_order;
 mod halo;
+mod huge_tiles;
 mod interleaving;
 mod lane_blocks;
 pub(super) mod loader;
 mod main_loop;
 pub(super) mod mma;
+mod multiply;
 pub(super) mod output;
 pub(super) mod pipeline;
 mod prologue_reductions;

@@ -82,9 +82,8 @@ impl Pipeline {
                     let tasks = if next_round == 0 { &of_last_round } else { &reads };
                     let (mut next_fragments, mut done) = (Vec::new(), 0);
                     for (task, due) in spread(tasks, sum_count) {
-                        for number in done..due {
-                            sums[number] =
-                                rounds.multiply_one(writer, (&places, &fragments), number, sums[number]);
+                        for (number, sum) in sums.iter_mut().enumerate().take(due).skip(done) {
+                            *sum = rounds.multiply_one(writer, (&places, &fragments), number, *sum);
                         }
                         done = due;
                         writer.code.push(Statement::Boundary);
