@@ -96,6 +96,8 @@ pub enum Statement {
         from: Address,
         bytes: usize,
         is_present: Option<Value>,
+        /// Whether it goes through the first-level cache. Fewer than 16 bytes always do.
+        is_cached: bool,
     },
     /// Closes the lane's current group of asynchronous copies, and waits until at most so many groups are pending.
     AwaitCopies(u32),

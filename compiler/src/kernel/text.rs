@@ -130,10 +130,15 @@ impl Printer<'_, '_> {
                 }
                 Statement::Barrier => "barrier".into(),
                 Statement::Boundary => "boundary".into(),
-                Statement::Copy { to, from, bytes, is_present } => {
+                Statement::Copy { to, from, bytes, is_present, is_cached } => {
                     let condition =
                         is_present.map(|flag| format!(" if {}", self.name(flag))).unwrap_or_default();
-                    format!("copy {}, {} bytes {bytes}{condition}", self.address(to), self.address(from))
+                    let cached = if *is_cached { " cached" } else { "" };
+                    format!(
+                        "copy {}, {} bytes {bytes}{cached}{condition}",
+                        self.address(to),
+                        self.address(from)
+                    )
                 }
                 Statement::AwaitCopies(pending) => format!("await_copies {pending}"),
                 Statement::If { condition, body, merged } => {

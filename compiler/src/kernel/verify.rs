@@ -76,7 +76,7 @@ impl Verifier<'_> {
                 (self.accepts_store(address, kernel.type_of(*value)), Vec::new())
             }
             Statement::Barrier | Statement::Boundary => (self.target.has_lanes(), Vec::new()),
-            Statement::Copy { to, from, bytes, is_present } => {
+            Statement::Copy { to, from, bytes, is_present, .. } => {
                 let accepts =
                     |address| [4, 8, CELL_BYTES].contains(bytes) && self.accepts_aligned(address, *bytes);
                 let is_from_buffer = matches!(from.memory, Memory::Buffer(_)) && accepts(from);

@@ -84,6 +84,14 @@ fn a_depthwise_convolution_shares_its_windows_in_either_layout() {
 }
 
 #[test]
+fn only_lines_that_split_sectors_are_copied_through_the_cache() {
+    for (depth, is_cached) in [(72, true), (80, false)] {
+        let source = format!("pub fn f(x: f16[65536, {depth}], w: f16[64, {depth}]) {{ x @ w.T }}");
+        assert_eq!(emit(&source, "sm_90", Stage::Kernels).contains("bytes 16 cached"), is_cached);
+    }
+}
+
+#[test]
 fn a_roll_is_no_stencil() {
     let rolled = |axis: usize| {
         let skipped = ".., ".repeat(axis);

@@ -54,7 +54,9 @@ impl<'a, 'c> Emitter<'a, 'c> {
             Statement::Store(address, value) => self.store(address, *value),
             Statement::Barrier => self.barrier(),
             Statement::Boundary => self.boundary(),
-            Statement::Copy { to, from, bytes, is_present } => self.copy([to, from], *bytes, *is_present),
+            Statement::Copy { to, from, bytes, is_present, is_cached } => {
+                self.copy([to, from], *bytes, *is_present, *is_cached)
+            }
             Statement::AwaitCopies(pending) => self.await_copies(*pending),
             Statement::If { condition, body, merged } => self.branch(*condition, body, merged),
             Statement::Loop { counter, count, body, carried } => self.repeat(*counter, *count, body, carried),

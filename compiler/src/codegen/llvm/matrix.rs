@@ -61,9 +61,15 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     /// See [`Statement::Copy`](crate::kernel::Statement::Copy).
-    pub fn copy(&self, [to, from]: [&Address; 2], bytes: usize, is_present: Option<Value>) -> Emitted<()> {
+    pub fn copy(
+        &self,
+        [to, from]: [&Address; 2],
+        bytes: usize,
+        is_present: Option<Value>,
+        is_cached: bool,
+    ) -> Emitted<()> {
         // Only whole cells can bypass the first-level cache.
-        let level = if bytes == CELL_BYTES { "cg" } else { "ca" };
+        let level = if bytes == CELL_BYTES && !is_cached { "cg" } else { "ca" };
         let mut name = format!("llvm.nvvm.cp.async.{level}.shared.global.{bytes}");
         let mut arguments: Vec<BasicMetadataValueEnum> =
             vec![self.pointer(to)?.into(), self.pointer(from)?.into()];

@@ -31,15 +31,16 @@ pub struct AsyncCopy {
     to: Address,
     from: Address,
     is_present: Option<Value>,
+    is_cached: bool,
     /// The condition that the tile has a vector left for this lane.
     exists: Option<Value>,
 }
 
 impl AsyncCopy {
     pub fn start(&self, writer: &mut Writer<'_>) {
-        let (to, from, is_present) = (self.to, self.from, self.is_present);
-        let copy = Statement::Copy { to, from, bytes: from.alignment_bytes, is_present };
-        writer.when(self.exists, |writer| writer.code.push(copy));
+        let Self { to, from, is_present, is_cached, exists } = *self;
+        let copy = Statement::Copy { to, from, bytes: from.alignment_bytes, is_present, is_cached };
+        writer.when(exists, |writer| writer.code.push(copy));
     }
 }
 
@@ -53,7 +54,7 @@ impl TileLoader {
             let from = source.address(writer, &start, self.width);
             let to = self.shared_offset(writer, stage, corner.each_ref(), self.width);
             let to = writer.addresses(self.shared.array, &to)[0];
-            copies.push(AsyncCopy { to, from, is_present, exists: *exists });
+            copies.push(AsyncCopy { to, from, is_present, is_cached: source.is_cached, exists: *exists });
         }
         copies
     }

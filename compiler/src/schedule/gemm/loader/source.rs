@@ -18,18 +18,24 @@
 use wavefuse_ir::index::Monomial;
 use wavefuse_ir::{DType, Expr, Scalar};
 
-use crate::formula::{AXES, DEPTH, Formula, FormulaId, Fused};
+use crate::formula::{AXES, BATCH, DEPTH, Domain, Formula, FormulaId, Fused};
 use crate::kernel::{Address, Binary, Comparison, Memory, Value};
 use crate::schedule::Writer;
 use crate::schedule::index::{consecutive_from, fitting_width, full_vector, vector_at, width_of};
 
 /// The size of a register, and of the narrowest vector that is worth a copy or a branch of its own.
 pub const WORD_BYTES: usize = 4;
+/// The second-level cache serves sectors of two full vectors. Where lines start in the middle of one, as with 24 or 72
+/// channels, a copy gains up to a fifth by the first-level cache, which fetches each sector once. A GEMM that is deeper
+/// than this, or has a batch, loses by it. Fitted on an NVIDIA H100.
+const MAX_CACHED_DEPTH: i64 = 512;
 
 pub struct Source {
     pub read: usize,
     /// The elements in the widest aligned vector that no edge cuts.
     pub width: i64,
+    /// Whether its copies go through the first-level cache.
+    pub is_cached: bool,
     /// The fixed and the moving part of the offset.
     offset: [Expr; 2],
     /// The margins that have bits in the mask, and those that are compared in each step.
@@ -69,6 +75,12 @@ impl Source {
         let width =
             widths.filter(|&width| width as usize * dtype.bytes() >= WORD_BYTES).find(|&it| is_whole(it))?;
 
+        let is_short = fused.domain == Domain::Contract
+            && fused.extents[DEPTH].high() <= MAX_CACHED_DEPTH
+            && fused.extents[BATCH].high() <= 1;
+        let splits_sectors = |extent: i64| extent % (2 * width) != 0 || !is_whole(2 * width);
+        let is_cached = is_short && fused.extents[inner].as_constant().is_some_and(splits_sectors);
+
         let (mut fields, mut compared) = (Vec::<Field>::new(), Vec::new());
         for margin in margins.into_iter().filter(|margin| !margin.is_non_negative()) {
             match Field::new(&margin, fields.iter().map(|field| field.bits).sum()) {
@@ -76,7 +88,7 @@ impl Source {
                 None => compared.push(margin),
             }
         }
-        Some(Self { read: *read, width, offset: fixed_and_moving(offset), fields, compared })
+        Some(Self { read: *read, width, is_cached, offset: fixed_and_moving(offset), fields, compared })
     }
 
     pub fn is_padded(&self) -> bool {
