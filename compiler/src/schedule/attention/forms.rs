@@ -161,7 +161,8 @@ fn other_steps(usual: &Flash<'_>) -> Option<Steps> {
     let (attention, keys) = (usual.attention, &usual.attention.fused.extents[DEPTH]);
     usual.tile.mma.matrix?;
     // A mask's work takes the registers that long steps would need.
-    if keys.as_constant().is_none() || (usual.padding.is_some() && keys.high() <= MAX_SHORT_KEYS) {
+    let has_few_steps = (MAX_WAVE_KEYS + 1..=MAX_SHORT_KEYS).contains(&keys.high());
+    if keys.as_constant().is_none() || (has_few_steps && attention.masks_of_data().is_some()) {
         return Some(Steps::Short);
     }
     // Long steps would put more keys into the edges, and skip fewer. With one stage, they also halve the barriers and

@@ -3,7 +3,7 @@
 //! Masks cost about as much as the softmax does, and most steps have only [clear](super::key_range) keys. So a
 //! branch applies them in the other steps alone, the *edges*. The keys past the last are masked there too.
 
-use wavefuse_ir::Expr;
+use wavefuse_ir::{DType, Expr};
 
 use super::flash::Flash;
 use super::key_range::TileKeys;
@@ -11,7 +11,7 @@ use super::masked_unless;
 use super::online_softmax::constant;
 use crate::formula::masks::Test;
 use crate::formula::{BATCH, DEPTH, FormulaId, ROW};
-use crate::kernel::{Binary, Unary, Value};
+use crate::kernel::{Binary, Statement, Unary, Value};
 use crate::schedule::Writer;
 use crate::schedule::evaluate::point;
 use crate::schedule::index::{fitting_width, vector_at};
@@ -171,6 +171,7 @@ impl<'a> TileLogits<'a> {
             return scores.to_vec();
         }
         let loads_along_keys = attention.loads_along_keys(masks);
+        let loads_conditions = attention.fused.loads_using(&[DEPTH]).any(|(ty, _)| ty.dtype == DType::Bool);
         let keys = &attention.fused.extents[DEPTH];
         self.for_each_run(writer, scores, |writer, Run { row, key, scores }| {
             let widest = scores.len() as i64;
@@ -179,6 +180,10 @@ impl<'a> TileLogits<'a> {
             } else {
                 fitting_width(widest, keys)
             };
+            if width == 1 && loads_conditions {
+                // On AMD each condition takes a scalar register, and those of all runs at once would spill.
+                writer.code.push(Statement::Boundary);
+            }
             let mut logits = Vec::new();
             for (scores, number) in scores.chunks(width as usize).zip(0..) {
                 let (vector, _) = writer.clamp(&((first_key + &key) / width + number), &(keys / width));

@@ -21,12 +21,15 @@ const ONE_BAND_REGISTERS_IF_PACED: i64 = 208;
 const RESERVED_REGISTERS: i64 = 16;
 /// The same for a fallback, which also has addresses of 64 bits.
 const FALLBACK_REGISTERS: i64 = 48;
+/// The keys and values on their way take no more, as transposing them needs registers too.
+const MAX_LOADED_REGISTERS: i64 = 64;
 const WORD_BYTES: i64 = 4;
 
 impl Tile {
     /// Whether the chip has room for it.
     pub(super) fn fits(&self, attention: &Attention<'_>, may_split: bool, target: &Target) -> bool {
         self.registers(target) <= self.register_limit(attention, target)
+            && self.loaded_registers(target) <= MAX_LOADED_REGISTERS
             && self.shared_bytes(attention, may_split) <= target.shared_bytes.into()
     }
 
@@ -86,9 +89,11 @@ impl Tile {
         let query_bytes =
             copies * bands * MMA_SIDE * self.head_length * self.mma.dtype.bytes() as i64 / wave_width;
         let kept_bytes = if self.keeps_queries { query_bytes } else { 0 };
-        let loaded_bytes =
-            if self.is_async { 0 } else { self.stage_bytes() / self.grid.lanes(target.wave_width) };
-        accumulators + (kept_bytes + loaded_bytes) / WORD_BYTES
+        accumulators + kept_bytes / WORD_BYTES + self.loaded_registers(target)
+    }
+
+    fn loaded_registers(&self, target: &Target) -> i64 {
+        if self.is_async { 0 } else { self.stage_bytes() / self.grid.lanes(target.wave_width) / WORD_BYTES }
     }
 
     /// The most that [`Self::registers`] may be.
