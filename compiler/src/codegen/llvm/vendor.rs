@@ -205,7 +205,10 @@ impl<'c> Emitter<'_, 'c> {
             self.builder.build_cast(InstructionOpcode::FPTrunc, value, halves, "")
         });
         let has_packed_convert = matches!(self.target.matrix, Some(Matrix::Mfma { generation: 4.. }));
-        if self.target.vendor != Vendor::Amd || dtype != DType::F16 {
+        let is_amd = self.target.vendor == Vendor::Amd;
+        if is_amd && dtype == DType::BF16 && !has_packed_convert && ty.is_vector_type() {
+            self.round_to_bf16(value)
+        } else if !is_amd || dtype != DType::F16 {
             plain(value)
         } else if has_packed_convert && ty.is_vector_type() {
             // Only the plain rounding becomes a packed instruction, so LLVM must not see where its operand came from.
