@@ -73,7 +73,7 @@ pub fn joined_masks_are_not_stored(on: &Rig) {
     }
 }
 
-/// Heads under a causal mask go in sections, of which the first has those that are left over.
+/// Heads under a causal mask go in sections, after those that are left over.
 pub fn causal_attention_of_many_heads(on: &Rig) {
     let case = on.case("q: T[h, n, 8], k: T[h, n, 8], v: T[h, n, 8]", "attention(q, k, v, causal = true)");
     case.of(&[F16]).data(Data::Small).symbolic([[19, 130], [1, 3]]).fixed([[11, 140]]).check();

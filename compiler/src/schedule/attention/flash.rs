@@ -131,33 +131,29 @@ impl<'a> Flash<'a> {
     /// The head and the tile of rows that a workgroup takes in the place of those of its position in the grid.
     ///
     /// Under a causal mask the last rows take longest, and the launch would end with a few of them running alone. So
-    /// the heads go in *sections*, and each section starts with the last rows of all its heads. The first section has
-    /// the heads that are left over. The others have as many for each [die](Target::dies). Those take workgroups in turn,
-    /// so a head's tiles meet in one cache.
+    /// the heads go in *sections*, and each section starts with the last rows of all its heads. It has as many heads for
+    /// each [die](Target::dies). Those take workgroups in turn, so a head's tiles meet in one cache.
+    ///
+    /// The heads that are left over go first, in their own order. A section of them would need a divisor that the host
+    /// does not know, which is slow, and on AMD would move the main loop's counter to vector registers.
     fn longest_first(&self, writer: &mut Writer<'_>, [batch, row]: [&Expr; 2]) -> [Expr; 2] {
         let (heads, [down, _]) = (&self.attention.fused.extents[BATCH], self.tiles_of_head());
         let (units, dies) = (writer.code.target().compute_units(), writer.code.target().dies());
         let heads_per_die = (units * SECTION_TILES_PER_UNIT / &dies / down.maximum(1)).maximum(1);
-        let most_heads = (heads_per_die * dies).maximum(1);
-        let first_heads = (heads - 1).maximum(0) % &most_heads + 1;
-        // Both kinds of section are worked out, as a divisor that the host does not know would be slow. On AMD it would
-        // also move the main loop's counter to vector registers.
-        let later_head = writer.named(&(batch - &first_heads).maximum(0), heads);
-        let later_start = writer.named(&(&later_head / &most_heads * &most_heads), heads);
-        let sections = [
-            (0.into(), batch.clone(), &first_heads),
-            (&later_start + &first_heads, later_head - later_start, &most_heads),
-        ];
-        let [of_first, of_later] = sections.map(|(start, place, section_heads): (Expr, Expr, _)| {
-            let in_section = writer.named(&(place * &down + row), &(heads * &down));
-            let from_last_row = &in_section / section_heads;
-            [start + &in_section % section_heads, &down - 1 - from_last_row].map(|it| writer.index(&it))
-        });
-        let is_first = writer.is_below(batch, &first_heads);
-        [(0, heads), (1, &down)].map(|(part, extent)| {
-            let Some(is_first) = is_first else { return writer.bind(of_first[part], extent) };
-            let both = [of_first[part], of_later[part]].map(|it| writer.code.convert(it, DType::I64));
-            let taken = writer.code.select(is_first, both[0], both[1]);
+        let section_heads = (heads_per_die * dies).minimum(heads).maximum(1);
+        let left_over = heads % &section_heads;
+        let place = writer.named(&((batch - &left_over).maximum(0) % &section_heads), &section_heads);
+        let in_section = writer.named(&(&place * &down + row), &(heads * &down));
+        let sorted = [batch - place + &in_section % &section_heads, &down - 1 - &in_section / &section_heads];
+        let is_in_section = writer.is_below(&(left_over - 1), batch);
+        [(&sorted[0], batch, heads), (&sorted[1], row, &down)].map(|(sorted, own, extent)| {
+            let sorted = writer.named(sorted, extent);
+            let Some(is_in_section) = is_in_section else { return sorted };
+            let [sorted, own] = [&sorted, own].map(|position| {
+                let position = writer.index(position);
+                writer.code.convert(position, DType::I64)
+            });
+            let taken = writer.code.select(is_in_section, sorted, own);
             writer.bind(taken, extent)
         })
     }
