@@ -78,7 +78,7 @@ macro_rules! suites {
                 layouts: copied_operands layers_between_convolutions group_norm_with_channels_last;
                 order: scans scan_sizes sorts sort_sizes sorts_on_chip long_sorts sorted_values_alone first_few_in_order selections selections_by_threshold sliced_sorts;
                 scatters: histograms exact_scatter_adds scatters_of_slices last_updates_stay indices_that_count_up bad_indices_among_many
-                    short_lists lists_on_chip few_updates_for_many_places scalars_travel_with_their_index;
+                    limbs_of_long_lists short_lists lists_on_chip few_updates_for_many_places scalars_travel_with_their_index;
                 windows: depthwise_windows long_windows pooled_windows resized_windows
                     windows_in_small_planes;
                 routes: operand_layouts prologues_and_epilogues library_epilogues library_tiles;

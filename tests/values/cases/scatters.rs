@@ -1,6 +1,7 @@
 //! Scatters of many updates, in each of the forms that spread them over a GPU.
 
 use wavefuse::DType::*;
+use wavefuse::Tensor;
 
 use crate::harness::{Data, Rig};
 
@@ -11,10 +12,10 @@ pub fn histograms(on: &Rig) {
     let case = |body: &str| on.case("x: T[m], i: u32[n], u: T[n]", &format!("{SKEWED} {body}"));
     // As m, n: copies of each bin, a bin for each place, more places than bins with few updates for each and with
     // many, and more places than updates.
-    let sizes = [[1, 8200], [10, 9000], [1500, 8193], [11_000, 20_000], [2100, 30_000], [40_000, 4000]];
+    let sizes = [[1, 8200], [10, 9000], [1500, 8193], [11_000, 20_000], [8300, 30_000], [40_000, 4000]];
     case("scatter_add(x, at, u)").of(&[F32, I64]).symbolic(sizes).fixed([[7, 9000]]).check();
     case("scatter_add(x, at, u)").of(&[BF16, F64, I8]).data(Data::Sprinkled).fixed([[3000, 8200]]).check();
-    case("scatter_add(flip(x), at, u)").of(&[F16, F32]).data(Data::Extreme).fixed([[2050, 17_000]]).check();
+    case("scatter_add(flip(x), at, u)").of(&[F16, F32]).data(Data::Extreme).fixed([[8200, 25_000]]).check();
     let extremes = r#"(scatter(x, at, u, 0, "min"), scatter(x, at, u, 0, "max"))"#;
     case(extremes).of(&[F16, F64, I32, U8, Bool]).data(Data::Special).fixed([[4000, 8200]]).check();
     let along = r#"scatter_along_axis(x, i % 50, u, 1, "add")"#;
@@ -38,21 +39,29 @@ pub fn exact_scatter_adds(on: &Rig) {
     ];
     let (terms, sums) = (places.map(|place| place.0).concat(), places.map(|place| place.1));
     // With many more updates, all of them 0, the sum takes one pass and not two.
-    let body = "let at = iota(n) % 24 / 3 + iota(n) / 24 % 260 * 8;
-                scatter_add(zeros([2080], f32), at, pad(u, [[0, n - 24]]))[..8]";
-    on.case("u: f32[24], z: u8[n]", body).given("u", &terms).gives(&sums).fixed([[24], [17_000]]).check();
+    let body = "let at = iota(n) % 24 / 3 + iota(n) / 24 % 1030 * 8;
+                scatter_add(zeros([8240], f32), at, pad(u, [[0, n - 24]]))[..8]";
+    on.case("u: f32[24], z: u8[n]", body).given("u", &terms).gives(&sums).fixed([[24], [24_700]]).check();
 
     // Atomics take their turns in any order, so the order of the updates must change no bit.
     let text = "pub fn f(x: f32[m], i: u32[n], u: f32[n]) {
                     (scatter_add(x, i % m, u), scatter_add(x, flip(i) % m, flip(u)))
                 }";
     let model = on.compile(text);
-    for places in [5, 2100].into_iter().filter(|_| !on.is_cpu()) {
+    for places in [5, 2100, 9000].into_iter().filter(|_| !on.is_cpu()) {
         let shapes = [(F32, places), (U32, 20_000), (F32, 20_000)].into_iter().enumerate();
         let inputs = shapes.map(|(number, (dtype, length))| Data::Random.tensor(number, dtype, &[length]));
         let sums = model.run(&Vec::from_iter(inputs)).unwrap();
         assert_eq!(sums[0], sums[1], "with {places} places");
     }
+}
+
+/// Each term is the greatest of a limb that stands for 16 exponents, which so many of them would overflow.
+pub fn limbs_of_long_lists(on: &Rig) {
+    let (count, term) = ((1 << 24) + 4096, 4.0 - 2_f32.powi(-22));
+    let body = format!("scatter_add(zeros([8300], f32), zeros([{count}], i32), u[0])[..2]");
+    let sums = on.run(&format!("pub fn f(u: f32[1]) {{ {body} }}"), &[Tensor::new(&[1], &[term]).unwrap()]);
+    assert_eq!(sums[0].as_slice::<f32>().unwrap(), [(f64::from(count) * f64::from(term)) as f32, 0.0]);
 }
 
 pub fn scatters_of_slices(on: &Rig) {
