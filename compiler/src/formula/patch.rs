@@ -18,6 +18,8 @@ pub const MIN_ELEMENTS: i64 = 1 << 16;
 const LARGE_RATIO: i64 = 4;
 /// The same for a tensor whose neighbours are worth sharing, such as an image that is enlarged four times.
 const STENCIL_RATIO: i64 = 16;
+/// Sharing loads alone leaves a stencil more than this share of its instructions.
+const SEVERAL_STEPS_UNSHARED_WORK: f64 = 0.4;
 
 /// The share of its instructions that a map is left with, once neighbours share their work.
 pub fn unshared_work(fused: &Fused, target: &Target) -> f64 {
@@ -207,9 +209,9 @@ impl<'a> MapAxes<'a> {
         self.instructions(sides) as f64 / (sides.iter().product::<i64>() as usize * alone) as f64
     }
 
-    /// Whether a patch with these sides keeps within [`MAX_INSTRUCTIONS`].
-    pub fn is_short(&self, sides: &[i64]) -> bool {
-        self.instructions(sides) <= MAX_INSTRUCTIONS
+    /// Whether it is a stencil on a grid whose points share intermediate results, and not only loads.
+    pub fn has_several_steps(&self, sides: &[i64]) -> bool {
+        !self.is_image() && self.unshared_work(sides) < SEVERAL_STEPS_UNSHARED_WORK
     }
 
     /// An index away from any border, where a step may go nowhere or far.
@@ -217,7 +219,8 @@ impl<'a> MapAxes<'a> {
         self.extents.iter().map(|extent| (sample(extent, &[]) - 1) / 2).collect()
     }
 
-    fn instructions(&self, sides: &[i64]) -> usize {
+    /// About how many instructions a patch with these sides takes.
+    pub fn instructions(&self, sides: &[i64]) -> usize {
         let points = Vec::from_iter(indices(sides).iter().map(|index| vec![self.sample_position(index)]));
         self.fused.shared_instructions(&points, |_| true)
     }

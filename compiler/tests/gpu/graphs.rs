@@ -36,7 +36,7 @@ fn patches_and_shared_tiles() {
     let graph = graph(
         "both(x: f16[128, 28, 28, 192], weight k: f16[192, 1, 7, 7], odd: f16[16, 1265, 2047], planes: f16[n, 192, h, w]) {
             let layer = conv(x.permute(0, 3, 1, 2), k, padding = 3, groups = 192).permute(0, 2, 3, 1);
-            (layer, odd.mT, avg_pool(planes, 5, 1, 2))
+            (layer, odd.mT, conv(planes, k, padding = 3, groups = 192))
         }",
     );
     let targets =

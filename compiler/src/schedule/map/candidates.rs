@@ -27,6 +27,9 @@ const TILE_BYTES: [i64; 2] = [16 << 10, 8 << 10];
 const SHORT_AXIS: i64 = 4;
 /// Rows of so many waves of patches are long enough for a workgroup to take a block, which shares its halo in the cache.
 const MIN_BLOCKED_ROW_WAVES: i64 = 4;
+/// One step of a stencil on a grid only shares loads, which the cache does nearly as well. So its patch is small, and
+/// leaves room for many waves.
+const MAX_ONE_STEP_POINTS: i64 = 8;
 /// How many forms a first run may race. Each costs compile time, so the others wait for a wide search.
 const RIVALS: usize = 2;
 /// A patch with more taps takes too long to compile to have a rival. Free sizes have kernels for several alignments.
@@ -72,7 +75,7 @@ pub fn schedule(fused: &Fused, target: &'static Target, search: Search<'_>) -> O
     let is_blocked = |form: &Form| matches!(form, Form::Patch(Patch { block: Some(_), .. }));
     let mut rivals = if is_costly || forms.iter().take(RIVALS).all(is_blocked) { 1 } else { RIVALS };
     // Shared planes take the place of one rival, but the sizes that they do not serve need another form.
-    let planes = (axes.taps() > 1 && axes.is_image()).then(|| SharedPlanes::new(&axes)).flatten();
+    let planes = (axes.taps() > 1 && axes.is_image()).then(|| SharedPlanes::new(&axes, target)).flatten();
     let room_for_planes = planes.as_ref().map_or((-1).into(), |planes| planes.room(&axes));
     if planes.is_some() {
         rivals = (rivals - 1).max(usize::from(!room_for_planes.is_non_negative()));
@@ -155,21 +158,23 @@ fn stencils(axes: &MapAxes<'_>, target: &Target, most: i64, has_windows: bool) -
     if has_windows && last > 1 && patches[0].sides[last - 1] == 1 {
         patches.splice(1..1, search.ranked(most, last - 1).into_iter().take(1));
     }
-    for patch in &mut patches {
-        let row = &patch.counts(&axes.extents)[last];
-        let is_long = row.as_constant().map_or(!axes.is_image(), |row| row >= MIN_BLOCKED_ROW_WAVES * wave);
-        if let Some(across) =
-            (0..last).rfind(|&axis| patch.sides[axis] > 1).filter(|_| is_long && !has_windows)
-        {
-            *patch = patch.clone().in_blocks(axes, wave, across);
+    if axes.has_several_steps(&patches[0].sides) && !has_windows {
+        for patch in &mut patches {
+            let row = patch.counts(&axes.extents)[last].high();
+            let across = (0..last).rfind(|&axis| patch.sides[axis] > 1);
+            if let Some(across) = across.filter(|_| row >= MIN_BLOCKED_ROW_WAVES * wave) {
+                *patch = patch.clone().in_blocks(axes, wave, across);
+            }
         }
+    } else if !axes.is_image() && !has_windows {
+        patches = search.ranked(most.min(MAX_ONE_STEP_POINTS), 0);
     }
     let mut forms = Vec::from_iter(patches.into_iter().map(Form::Patch));
     if !has_windows && axes.is_padded() {
         // A patch loads both sides of a concatenation, and a flat kernel only the one that it needs.
         forms.insert(0, Form::Flat);
-    } else if !has_windows && unshared > FLAT_UNSHARED_WORK {
-        forms.insert(1, Form::Flat);
+    } else if !has_windows && unshared > FLAT_UNSHARED_WORK && axes.taps() < MIN_STENCIL_TAPS {
+        forms.insert(forms.len().min(1), Form::Flat);
     }
     forms
 }

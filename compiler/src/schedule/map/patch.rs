@@ -22,15 +22,24 @@ const MAX_BUSY_LIVE_WORDS: usize = 168;
 /// A lane with a patch has much to do, so small workgroups share the work more evenly among the compute units.
 pub const LANES: i64 = 128;
 
+/// The order in which a lane works through its patch.
+#[derive(Clone, Copy)]
+enum Traversal {
+    /// Each formula at all points, and then the stores. A filter's weights are used once, and all loads come before
+    /// any division, whose branch for rare operands would hold later ones back.
+    ByFormula,
+    /// Each point through all formulas, with a store as soon as a vector is complete. That takes fewer registers, as
+    /// it keeps only a few rows of each step of a stencil.
+    ByPoint,
+}
+
 /// The kernel, if it fits into a lane's registers.
-///
-/// A lane best takes each formula at all its points. A filter's weights are then used once, and all loads come before
-/// any division, whose branch for rare operands would hold later ones back. Where that takes too many registers, it
-/// finishes one vector of results after another, which keeps only a few rows of each step of a stencil.
 pub fn kernel(axes: &MapAxes<'_>, target: &'static Target, patch: &Patch) -> Option<Launch> {
-    let width = fitting_width(MAX_WIDTH as i64, &patch.run(&axes.extents).into());
-    let mut launches =
-        [patch.points(), width].into_iter().map(|at_once| write(axes, target, patch, width, at_once));
+    let traversals = match axes.has_several_steps(&patch.sides) {
+        true => [Traversal::ByPoint, Traversal::ByFormula],
+        false => [Traversal::ByFormula, Traversal::ByPoint],
+    };
+    let mut launches = traversals.into_iter().map(|traversal| write(axes, target, patch, traversal));
     launches.find(|launch| fits_registers(axes, launch))
 }
 
@@ -39,8 +48,7 @@ pub fn fits_registers(axes: &MapAxes<'_>, launch: &Launch) -> bool {
         <= if axes.taps() >= MANY_TAPS { MAX_BUSY_LIVE_WORDS } else { MAX_LIVE_WORDS }
 }
 
-/// A lane works out `at_once` points together, and stores them in vectors of `width`.
-fn write(axes: &MapAxes<'_>, target: &'static Target, patch: &Patch, width: i64, at_once: i64) -> Launch {
+fn write(axes: &MapAxes<'_>, target: &'static Target, patch: &Patch, traversal: Traversal) -> Launch {
     let (fused, by_axes, counts) = (axes.fused, axes.expressions(), patch.counts(&axes.extents));
     let (lanes, workgroups) = match &patch.block {
         None => (LANES, element_count(&counts).div_ceil(LANES)),
@@ -49,16 +57,23 @@ fn write(axes: &MapAxes<'_>, target: &'static Target, patch: &Patch, width: i64,
             (block.iter().map(|&(_, lanes)| lanes).product(), element_count(&groups))
         }
     };
+    let width = fitting_width(MAX_WIDTH as i64, &patch.run(&axes.extents).into());
     Writer::new(fused, target, lanes, &[]).launch([&workgroups], |writer, [workgroup]| {
         let (numbers, exists) = locate(writer, patch, &counts, workgroup);
         let origin = patch.origin(writer, &axes.extents, &numbers);
         writer.when(exists, |writer| {
-            for indices in patch.indices(&origin).chunks(at_once as usize) {
-                let points = Vec::from_iter(indices.iter().map(|index| Point::new(axes, &by_axes, index)));
+            let indices = patch.indices(&origin);
+            let points = Vec::from_iter(indices.iter().map(|index| Point::new(axes, &by_axes, index)));
+            if let Traversal::ByFormula = traversal {
                 Point::evaluate_all(&points, writer, &mut Buffers);
-                for vector in points.chunks(width as usize) {
-                    store(writer, vector);
+            }
+            for vector in points.chunks(width as usize) {
+                if let Traversal::ByPoint = traversal {
+                    for point in vector.chunks(1) {
+                        Point::evaluate_all(point, writer, &mut Buffers);
+                    }
                 }
+                store(writer, vector);
             }
         });
     })

@@ -30,6 +30,8 @@ const SECTOR_SLOTS: f64 = 8.0;
 const ACCESS_SLOTS: f64 = 3.0;
 /// What a load from a padded tensor costs besides: its condition, and keeping its address inside.
 const PADDED_SLOTS: f64 = 2.0;
+/// What each register that is loaded costs, by leaving room for fewer waves.
+const REGISTER_SLOTS: f64 = 2.0;
 /// What a lane spends on finding its patch, and on waiting for its loads.
 const LANE_SLOTS: f64 = 100.0;
 /// A larger patch costs registers, so it must leave no more than this share of the estimate.
@@ -196,7 +198,8 @@ impl<'a> PatchSearch<'a> {
         // About half of the elements that are loaded are used, and those of a narrow type are widened.
         let widening = if ty.dtype.widened() == ty.dtype { 0.0 } else { width as f64 / 2.0 };
         let padding = if self.axes.is_padded() && self.typical.is_large(ty) { PADDED_SLOTS } else { 0.0 };
-        Some((vectors.len(), passes * LINE_SLOTS + widening + padding))
+        let registers = ((width * bytes) as f64 / 4.0).ceil() * REGISTER_SLOTS;
+        Some((vectors.len(), passes * LINE_SLOTS + widening + padding + registers))
     }
 
     /// The same for the stores to an output of this type.

@@ -14,6 +14,9 @@ use crate::schedule::map::points::{Point, Source};
 use crate::schedule::strided_loop::StridedLoop;
 use crate::schedule::{Launch, Writer};
 
+/// A round of patches counts as full if no more lanes than this have none.
+const MAX_SPARE_LANES: i64 = LANES / 4;
+
 /// A workgroup's consecutive elements of a tensor.
 struct Run {
     start: Expr,
@@ -32,10 +35,7 @@ impl SharedPlanes {
         let (fused, outer) = (axes.fused, &axes.extents[..self.first_axis]);
         let counts = patch.counts(&axes.extents).split_off(self.first_axis);
         let (all_planes, patches_in_plane) = (element_count(outer), element_count(&counts));
-        // A few more patches than lanes would keep most waves waiting through another round.
-        let most_planes = self.most_planes(axes);
-        let rounds = (&most_planes * &patches_in_plane / LANES).maximum(1);
-        let at_once = (rounds * LANES / &patches_in_plane).minimum(most_planes).maximum(1);
+        let at_once = planes_at_once(&self.most_planes(axes), &patches_in_plane);
         // A workgroup has no more planes or patches than it has points.
         let few = Expr::from(self.output.capacity + 1);
 
@@ -155,6 +155,16 @@ impl SharedPlanes {
         }
         SharedRun { array, start: skipped * width + start % width }
     }
+}
+
+/// How many planes a workgroup takes, of the `most` that fit. A few more patches than lanes would keep most waves
+/// waiting through another round. So it leaves that round out, if the others are then nearly full.
+fn planes_at_once(most: &Expr, patches_in_plane: &Expr) -> Expr {
+    let in_whole_rounds = most * patches_in_plane / LANES * LANES;
+    let fewer = &in_whole_rounds / patches_in_plane;
+    let spare_lanes = in_whole_rounds % patches_in_plane;
+    let is_nearly_full = (-spare_lanes + MAX_SPARE_LANES + 1).minimum(&fewer).minimum(1).maximum(0);
+    (most - is_nearly_full * (most - fewer)).maximum(1)
 }
 
 fn copy_out(writer: &mut Writer<'_>, result: &SharedRun, output: Memory, run: &Run) {

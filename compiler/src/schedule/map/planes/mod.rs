@@ -16,13 +16,13 @@ mod kernel;
 
 use std::collections::BTreeMap;
 
-use wavefuse_ir::Expr;
 use wavefuse_ir::index::{Atom, Monomial, axes as variables, element_count, flatten};
+use wavefuse_ir::{Expr, Target};
 
 use super::config::Patch;
 use super::patch::LANES;
 use crate::formula::Formula;
-use crate::formula::patch::{MAX_POINTS, MapAxes};
+use crate::formula::patch::{MAX_INSTRUCTIONS, MAX_POINTS, MapAxes};
 use crate::formula::sharing::{exact_quotient, sample};
 use crate::schedule::bounds::Reach;
 use crate::schedule::index::full_vector;
@@ -30,12 +30,18 @@ use crate::schedule::index::full_vector;
 /// What a workgroup's planes take together. With more, too few workgroups would share a compute unit to overlap one's
 /// loads with another's arithmetic.
 const SHARED_BYTES: usize = 16 << 10;
-/// The side of the smallest feature maps in common networks. With free sizes, a patch must fit what is made of those.
-const SMALL_IMAGE_SIDE: i64 = 7;
+/// The side of the smallest feature maps in common networks, and the least that a kernel for aligned sizes can meet.
+/// With free sizes, a patch must fit what is made of those.
+const SMALL_IMAGE_SIDES: [i64; 2] = [7, 8];
 /// The most rows and columns of a patch. Seven rows tile most feature maps.
-const PLANE_SIDES: [i64; 2] = [7, 4];
+const PLANE_SIDES: [i64; 2] = [7, 7];
 /// The same for planes that are one row. Neighbouring lanes are then an odd number of banks apart in 16-bit types.
 const LINE_SIDES: [i64; 1] = [14];
+/// A patch with more instructions needs so many registers that it is made narrower, down to half of the columns. If
+/// the back end does not pace its loads, it is made narrower still, as it would spill.
+const MAX_LIGHT_INSTRUCTIONS: usize = 1500;
+/// So many of a workgroup's lanes should have a patch.
+const MIN_BUSY_LANES: i64 = LANES * 5 / 8;
 /// About the side along an axis that is enlarged, which has few loads to share.
 const ENLARGED_SIDE: i64 = 4;
 /// The operand's array loses up to a vector to alignment at either end of its run, and one in the slack before it.
@@ -65,19 +71,20 @@ struct Planes {
 
 impl SharedPlanes {
     /// The form for a map whose most-read tensor or whose output has ragged rows, if it may have small planes.
-    pub fn new(axes: &MapAxes<'_>) -> Option<Self> {
+    pub fn new(axes: &MapAxes<'_>, target: &Target) -> Option<Self> {
         let (fused, taps) = (axes.fused, axes.taps_by_read());
         let read = (0..taps.len()).max_by_key(|&read| taps[read])?;
         let (operand, output) = (&fused.reads[read], &fused.writes[0].ty);
         let is_whole = operand.shape.last()?.is_multiple_of(full_vector(operand.dtype))
             && axes.extents[axes.last()].is_multiple_of(full_vector(output.dtype));
         let first_axes = (1..axes.extents.len()).rev().take(PLANE_SIDES.len()).filter(|_| !is_whole);
-        let planes = first_axes.filter_map(|first_axis| Self::from_axis(axes, read, first_axis)).next()?;
+        let planes =
+            first_axes.filter_map(|first_axis| Self::from_axis(axes, target, read, first_axis)).next()?;
         (planes.room(axes).high() >= 0).then_some(planes)
     }
 
     /// There is none unless each plane of the output needs only its own plane of the read.
-    fn from_axis(axes: &MapAxes<'_>, read: usize, first_axis: usize) -> Option<Self> {
+    fn from_axis(axes: &MapAxes<'_>, target: &Target, read: usize, first_axis: usize) -> Option<Self> {
         let (fused, (outer, inner)) = (axes.fused, axes.extents.split_at(first_axis));
         let length = exact_quotient(&fused.reads[read].elements(), &element_count(outer))?;
         let plane_start = flatten(&variables(outer), outer) * &length;
@@ -111,7 +118,7 @@ impl SharedPlanes {
             capacity: (typical(&length) * SHARED_BYTES as f64 / plane_bytes) as i64,
             length,
         });
-        let patch = choose_patch(axes, first_axis, output.capacity / LANES);
+        let patch = choose_patch(axes, target, first_axis, output.capacity / MIN_BUSY_LANES);
         Some(SharedPlanes { patch, read, first_axis, operand, output, slack, by_axes })
     }
 
@@ -135,8 +142,8 @@ impl SharedPlanes {
     }
 }
 
-/// A patch in one plane, with no more than `most` points, so that a workgroup has one for each lane.
-fn choose_patch(axes: &MapAxes<'_>, first_axis: usize, most: i64) -> Patch {
+/// A patch in one plane, with no more than `most` points.
+fn choose_patch(axes: &MapAxes<'_>, target: &Target, first_axis: usize, most: i64) -> Patch {
     let longest: &[i64] = if first_axis == axes.last() { &LINE_SIDES } else { &PLANE_SIDES };
     let (periods, mut sides) = (axes.periods(), vec![1; first_axis]);
     for (axis, &longest) in (first_axis..).zip(longest) {
@@ -146,12 +153,20 @@ fn choose_patch(axes: &MapAxes<'_>, first_axis: usize, most: i64) -> Patch {
             // Equal parts overlap the least.
             Some(extent) => div_ceil(extent, div_ceil(extent, longest)),
             None if first_axis == axes.last() => longest,
-            None => longest.min(extent.evaluate_with(&|_| SMALL_IMAGE_SIDE).max(1)),
+            None => {
+                let small = SMALL_IMAGE_SIDES.map(|side| extent.evaluate_with(&|_| side));
+                small.into_iter().find(|&extent| extent > 0).unwrap_or(1).min(longest)
+            }
         };
         sides.push(side.min(extent.high()));
     }
+    let is_too_large = |patch: &Patch| {
+        let may_be_heavy = target.paces_loads() && patch.points() <= MAX_POINTS;
+        let most_instructions = if may_be_heavy { MAX_INSTRUCTIONS } else { MAX_LIGHT_INSTRUCTIONS };
+        patch.points() > most || axes.instructions(&patch.sides) > most_instructions
+    };
     let mut patch = Patch { sides, block: None };
-    while patch.points() > most.clamp(1, MAX_POINTS) || !axes.is_short(&patch.sides) && patch.points() > 1 {
+    while patch.points() > 1 && is_too_large(&patch) {
         let side = patch.sides.iter_mut().rfind(|side| **side > 1).expect("it has several points");
         *side = div_ceil(*side, 2);
     }
