@@ -20,7 +20,8 @@ const MIDDLING_SIDES: [[i64; 2]; 2] = [[192, 128], [128, 192]];
 const MIN_COLUMNS: i64 = 128;
 const MIN_DEPTH: i64 = 256;
 
-/// Those that may suit a group. With symbolic sizes there are at most two.
+/// Those that may suit a group. With symbolic sizes there is only the largest: the others serve a narrow range of sizes,
+/// and each would add a tenth to the time that a model takes to compile.
 pub fn tilings(fused: &Fused, mma: WaveMma, target: &Target) -> Vec<Tiling> {
     let tiling = |sides| Tiling::new(fused, mma, (sides, 1), None, target);
     if fused.extents[COLUMN].high() < MIN_COLUMNS || fused.extents[DEPTH].high() < MIN_DEPTH {
@@ -44,7 +45,7 @@ pub fn tilings(fused: &Fused, mma: WaveMma, target: &Target) -> Vec<Tiling> {
     let middling = MIDDLING_SIDES.into_iter().zip([tall, huge]).filter(|(sides, _)| fits(sides));
     let middling = middling.map(|(sides, whole)| cut_to(whole, sides));
     if fused.extents.iter().any(|extent| extent.as_constant().is_none()) {
-        return largest.take(1).chain(middling.take(1)).collect();
+        return largest.take(1).collect();
     }
     let is_one_round = |tiling: &Tiling| tiling.tiles(fused).high() <= target.compute_units().high();
     largest.chain(middling.filter(is_one_round)).collect()
