@@ -19,14 +19,19 @@ pub fn ragged_vectors(on: &Rig) {
 /// A symbolic batch makes the largest tiles due. Their edges and their last step are cut.
 pub fn largest_tiles(on: &Rig) {
     for (parameters, body) in [
-        ("a: f16[b, 200, 264], c: f16[b, 232, 264]", "a @ c.mT"),
+        ("a: f16[b, 232, 264], c: f16[b, 200, 264]", "a @ c.mT"),
         ("a: bf16[b, 176, 264], c: bf16[b, 264, 248]", "a @ c"),
     ] {
         let reports = on.case(parameters, body).data(Data::Small).symbolic([[1]]).every_route().check();
-        if reports.iter().any(|report| report.isa == "gfx942") {
-            assert_route(reports, "x256");
+        match reports[0].isa.as_str() {
+            "gfx942" => assert_route(reports, "x256"),
+            "gfx1201" if body == "a @ c.mT" => assert_route(reports, "256x128"),
+            _ => {}
         }
     }
+    // A wide search tries each way to cut them.
+    let case = on.case("a: f16[m, k], c: f16[n, k]", "a @ c.T").data(Data::Small);
+    case.fixed([[264, 250, 250]]).every_route().check();
     let case = on.case("a: f32[b, 40, 124], c: f32[b, 40, 120]", "a.mT @ c").data(Data::Sprinkled);
     assert_route(case.symbolic([[1]]).every_route().check(), "128x");
 }
