@@ -74,7 +74,10 @@ pub fn gemm_tilings(on: &Rig) {
     let batched = |count: usize| {
         on.case(&format!("a: T[{count}, m, k], b: T[{count}, k, n]"), "a @ b").data(Data::Small).every_route()
     };
-    assert_route(batched(2).of(&[F16]).symbolic([[40, 129, 72]]).check(), "128x128");
+    let reports = batched(2).of(&[F16]).symbolic([[40, 129, 72]]).check();
+    // With symbolic sizes, a Vega has the registers for half of the largest tile.
+    let is_vega = ["gfx900", "gfx906", "gfx90c", "gfx9-generic"].contains(&reports[0].isa.as_str());
+    assert_route(reports, if is_vega { "128x64" } else { "128x128" });
     assert_route(batched(2).of(&[BF16, F32]).symbolic([[24, 65, 65]]).check(), "64x64");
     // Tiles are cut down to what the extents need.
     let case = on.case("a: f16[b, 88, 136], c: f16[b, 136, 72]", "a @ c").data(Data::Small);
