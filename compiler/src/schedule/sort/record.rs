@@ -120,12 +120,12 @@ impl Packing {
         }
     }
 
-    /// The record that fills the places past a row's end. No other comes after it.
+    /// The record that fills the places past a row's end. No other comes after it. It has no payload.
     pub fn padding(self, code: &mut KernelBuilder) -> Record {
         let key =
             code.integer(if self.key_bits > 32 { DType::U64 } else { DType::U32 }, low_bits(self.key_bits));
         if self.is_bare() {
-            return [key].into_iter().chain(self.payload.map(|dtype| code.integer(dtype, 0))).collect();
+            return vec![key];
         }
         let position = code.integer(DType::U32, low_bits(self.position_bits));
         self.pack(code, key, position)
@@ -156,6 +156,17 @@ pub struct Records(Vec<Memory>);
 impl Records {
     pub fn load(&self, writer: &mut Writer<'_>, offset: &Expr) -> Record {
         self.0.iter().map(|&array| writer.load(array, offset)).collect()
+    }
+
+    /// The records at some offsets. All their first parts are loaded first, so that work on the keys can start early.
+    pub fn load_all(&self, writer: &mut Writer<'_>, offsets: &[Expr]) -> Vec<Record> {
+        let mut records = vec![Vec::new(); offsets.len()];
+        for &array in &self.0 {
+            for (record, offset) in records.iter_mut().zip(offsets) {
+                record.push(writer.load(array, offset));
+            }
+        }
+        records
     }
 
     pub fn store(&self, writer: &mut Writer<'_>, offset: &Expr, record: &[Value]) {

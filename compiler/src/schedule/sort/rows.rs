@@ -47,7 +47,11 @@ impl<'a> Rows<'a> {
         }
         let (records, padding) = ((self.read)(writer, row, &places), self.packing.padding(&mut writer.code));
         let pad = |(record, exists): (Record, Option<Value>)| match exists {
-            Some(exists) => select(&mut writer.code, exists, &record, &padding),
+            Some(exists) => {
+                // Padding may keep any payload, so nothing waits for that to arrive.
+                let (ordering, payload) = record.split_at(padding.len());
+                [&select(&mut writer.code, exists, ordering, &padding), payload].concat()
+            }
             None => record,
         };
         records.into_iter().zip(conditions).map(pad).collect()

@@ -94,23 +94,24 @@ impl<'a> Payload<'a> {
 
     /// For the updates of these numbers: the position that each names, and its payload.
     pub fn records(&self, writer: &mut Writer<'_>, list: &Expr, numbers: &[Expr]) -> Vec<Record> {
-        numbers
-            .chunks(UPDATES_AT_ONCE)
-            .flat_map(|numbers| self.load_together(writer, list, numbers))
-            .collect()
-    }
-
-    fn load_together(&self, writer: &mut Writer<'_>, list: &Expr, numbers: &[Expr]) -> Vec<Record> {
         let lists = self.lists;
-        let points = Vec::from_iter(numbers.iter().map(|number| lists.point(&(list * lists.rows()), number)));
-        for at in &points {
-            writer.request(&[lists.update], at);
-        }
         let which = Vec::from_iter(numbers.iter().map(|number| [list.clone(), number.clone()]));
-        let positions = lists.positions(writer, &which).into_iter().zip(&points);
-        let records =
-            positions.map(|((position, _), at)| vec![writer.word(position), self.pack(writer, at)]).collect();
+        let positions = lists.positions(writer, &which).into_iter();
+        let mut keys = Vec::from_iter(positions.map(|(position, _)| writer.word(position))).into_iter();
         writer.code.store_flags();
+        // The payloads come last, so that they are on their way while the keys are ranked.
+        let mut records = Vec::new();
+        for numbers in numbers.chunks(UPDATES_AT_ONCE) {
+            let points =
+                Vec::from_iter(numbers.iter().map(|number| lists.point(&(list * lists.rows()), number)));
+            for at in &points {
+                writer.request(&[lists.update], at);
+            }
+            for (at, key) in points.iter().zip(&mut keys) {
+                records.push(vec![key, self.pack(writer, at)]);
+            }
+            writer.code.store_flags();
+        }
         records
     }
 

@@ -151,8 +151,8 @@ impl<'a> RadixSort<'a> {
 
         let pass = Expr::symbol(PASS_SYMBOL[0]).minimum(last as i64);
         let read = |writer: &mut Writer<'_>, row: &Expr, places: &[Expr]| -> Vec<Record> {
-            let records = packing.in_scratch(writer);
-            places.iter().map(|place| records.load(writer, &self.offset(&(&pass - 1), row, place))).collect()
+            let offsets = Vec::from_iter(places.iter().map(|place| self.offset(&(&pass - 1), row, place)));
+            packing.in_scratch(writer).load_all(writer, &offsets)
         };
         let rows = Rows { read: &read, width: 1, ..self.rows.clone() };
         let (count, mut middle) = (count(self, &rows, &pass, scratch), None);
