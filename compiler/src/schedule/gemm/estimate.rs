@@ -26,6 +26,8 @@ const SUMS_PER_CYCLE: i64 = 8;
 const ALONE_CYCLES: i64 = 4000;
 /// From the start of a step's loads until the last of them is in shared memory.
 const ROUND_TRIP_CYCLES: i64 = 1700;
+/// A matrix instruction is through so many terms long before further loads could arrive.
+const MAX_EXPOSED_DEPTH: i64 = 64;
 /// A halo's step may be so short that its lines are less than the cache moves at once, and take twice as long.
 const MIN_LINE_BYTES: i64 = 64;
 /// A lane that multiplies without a matrix instruction, and holds a whole round, has about so many bytes of registers.
@@ -88,8 +90,9 @@ impl<'a> Estimator<'a> {
 
         let steps = tiling.depth(fused).div_ceil(step_depth).div_ceil(splits);
         let alone = if sums > MAX_SHARING_SUMS { ALONE_CYCLES } else { 0 };
-        // A single step overlaps its loads with nothing, and few large tiles are resident to hide that.
-        let exposed = if steps.high() <= 1 && sums > MAX_SHARING_SUMS / 2 { ROUND_TRIP_CYCLES } else { 0 };
+        // A short depth overlaps its loads with nothing, and few large tiles are resident to hide that.
+        let is_short = tiling.mma.matrix.is_some() && fused.extents[DEPTH].high() <= MAX_EXPOSED_DEPTH;
+        let exposed = if is_short && sums > MAX_SHARING_SUMS / 2 { ROUND_TRIP_CYCLES } else { 0 };
         let around = tiling.grid.wave_count() * WAVE_CYCLES + sums / SUMS_PER_CYCLE + alone + exposed;
         let launch = LaunchCost {
             workgroups: tiling.tiles(fused) * splits,
