@@ -35,7 +35,10 @@ const SHARED_BYTES: usize = 16 << 10;
 const SMALL_IMAGE_SIDES: [i64; 2] = [7, 8];
 /// The most rows and columns of a patch. Seven rows tile most feature maps.
 const PLANE_SIDES: [i64; 2] = [7, 7];
-/// The same for planes that are one row. Neighbouring lanes are then an odd number of banks apart in 16-bit types.
+/// A window of so few taps shares little between columns, so its patch is narrow and keeps more lanes busy.
+const SMALL_WINDOW_TAPS: usize = 9;
+const SMALL_WINDOW_SIDES: [i64; 2] = [7, 2];
+/// The most points of a patch in a plane of one row. Neighbouring lanes are then an odd number of banks apart in 16-bit types.
 const LINE_SIDES: [i64; 1] = [14];
 /// A patch with more instructions needs so many registers that it is made narrower, down to half of the columns. If
 /// the back end does not pace its loads, it is made narrower still, as it would spill.
@@ -144,12 +147,18 @@ impl SharedPlanes {
 
 /// A patch in one plane, with no more than `most` points.
 fn choose_patch(axes: &MapAxes<'_>, target: &Target, first_axis: usize, most: i64) -> Patch {
-    let longest: &[i64] = if first_axis == axes.last() { &LINE_SIDES } else { &PLANE_SIDES };
+    let longest: &[i64] = match axes.taps() {
+        _ if first_axis == axes.last() => &LINE_SIDES,
+        ..=SMALL_WINDOW_TAPS => &SMALL_WINDOW_SIDES,
+        _ => &PLANE_SIDES,
+    };
     let (periods, mut sides) = (axes.periods(), vec![1; first_axis]);
     for (axis, &longest) in (first_axis..).zip(longest) {
         let extent = &axes.extents[axis];
         let side = match extent.as_constant() {
-            _ if periods[axis] > 1 => (ENLARGED_SIDE / periods[axis]).max(1) * periods[axis].min(longest),
+            _ if periods[axis] > 1 => {
+                (ENLARGED_SIDE / periods[axis]).max(1) * periods[axis].min(PLANE_SIDES[0])
+            }
             // Equal parts overlap the least.
             Some(extent) => div_ceil(extent, div_ceil(extent, longest)),
             None if first_axis == axes.last() => longest,
