@@ -10,7 +10,7 @@ pub fn held_rows_of_any_length(on: &Rig) {
         [1, 8, 9, 16, 17, 36, 255, 256, 257, 516, 1031, 2052, 4096, 4097, 8196, 16_383, 16_384, 16_385];
     let case = on.case("x: i32[m, n]", "(x - sum(x, 1, keepdims = true), max(x, 1))");
     case.symbolic(lengths.map(|n| [3, n]).into_iter().chain([[1100, 3], [70, 33]])).check();
-    let sizes = [[5, 7], [37, 77], [9, 64], [3, 513], [2, 8200]];
+    let sizes = [[5, 7], [600, 13], [140, 49], [37, 77], [9, 64], [3, 513], [2, 8200]];
     on.case("x: f16[m, n], gain: f16[n]", "layer_norm(x + 9, gain)").symbolic(sizes).check();
     on.case("x: T[m, n]", "softmax(x)").of(&[BF16]).fixed([[3, 1001], [2, 4099]]).check();
 }

@@ -146,6 +146,11 @@ impl Holder<'_> {
             let by_elements =
                 |lanes| ReduceConfig { column_width: 1, is_narrowed: true, ..self.tiled(lanes) };
             add(ReduceConfig { turns: self.most_elements() / TINY_ROW, ..by_elements(1) }, [1, 1], TINY_ROW);
+            // A lane works on all its places, so where it would have many, rows that fill few get a form of their own.
+            let turns = self.most_elements() / MIN_HELD_ELEMENTS;
+            if turns > 1 {
+                add(ReduceConfig { turns, ..by_elements(1) }, [1, 1], MIN_HELD_ELEMENTS);
+            }
             add(by_elements(MAX_FREE_TILED_LANES), [1, MAX_FREE_TILED_LANES], self.most_elements());
             // Each lane then has at most one of the elements that are left over at either end.
             (least, whole.is_narrowed) = (whole.column_width, true);

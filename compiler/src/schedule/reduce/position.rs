@@ -1,7 +1,8 @@
 //! Argmax and argmin in one pass. Beside the extreme so far, a partial keeps the first position at which it was seen.
 //! When the extreme moves on, that position becomes *nowhere*, the greatest integer, which any real one then replaces.
 
-use wavefuse_ir::{DType, ReduceOp, Scalar};
+use wavefuse_ir::index::{Atom, Monomial};
+use wavefuse_ir::{DType, Expr, ReduceOp, Scalar};
 
 use crate::formula::{COLUMN, FirstPosition, Formula, Fused};
 use crate::kernel::{Binary, Comparison, Value};
@@ -32,10 +33,9 @@ impl FirstPosition {
     /// Whether the position rises by a small, fixed step from one column of a row to the next.
     pub fn rises_with_column(&self, fused: &Fused) -> bool {
         let Formula::Index(position) = &fused.entries[self.position].formula else { return false };
-        let at_column = |column: i64| position.with_variable(COLUMN as u32, &column.into());
-        (at_column(1) - at_column(0)).as_constant().is_some_and(|step| {
-            (1..=MAX_STEP).contains(&step) && *position == at_column(0) + fused.variable(COLUMN) * step
-        })
+        let uses_column = |term: &&Monomial| Expr::from((*term).clone()).uses_variable(COLUMN as u32);
+        let terms = Vec::from_iter(position.terms().iter().filter(uses_column));
+        matches!(terms[..], [Monomial { atoms, coefficient: 1..=MAX_STEP }] if matches!(atoms[..], [Atom::Variable(..)]))
     }
 
     /// The first of the `positions` at which one of the `elements` is the `extreme`. Vectors that are wider than the

@@ -5,7 +5,7 @@ use wavefuse_ir::{DType, Expr, Target};
 use super::config::{LANES_ACROSS, MAX_LANE_REGISTERS, MAX_LANES, ReduceConfig};
 use super::partial::Reduction;
 use super::sub_rows::SubRows;
-use crate::formula::{COLUMN, Fused, ROW};
+use crate::formula::{COLUMN, Fused, OnlineSum, ROW, Terms};
 use crate::schedule::{WORKGROUP_LANES, power_below};
 
 /// The most vectors that a lane has in flight in a deep kernel.
@@ -17,6 +17,10 @@ const SMALL_TEAM_VECTORS: i64 = 12;
 pub const MIN_SMALL_TEAM_LANES: i64 = 8;
 /// What a streaming lane needs for addresses, counters and temporaries.
 const OTHER_REGISTERS: i64 = 28;
+/// Strides that only a run knows take up that room. The temporaries of a position then need registers of their own, as
+/// do those of an online sum that has exponentials or is in f64.
+const POSITION_REGISTERS: i64 = 40;
+const ONLINE_REGISTERS: i64 = 24;
 
 impl ReduceConfig {
     /// The configuration for rows that are not held. A streaming lane has few registers to spare in a large workgroup,
@@ -62,8 +66,11 @@ impl ReduceConfig {
             ..config
         };
         let usual = sharing(self.clone());
-        let bytes: usize =
-            Reduction::all(fused, true).iter().flat_map(Reduction::dtypes).map(DType::bytes).sum();
+        let reductions = Reduction::all(fused, true);
+        // Each sub-row of a vector also keeps the position at which it starts.
+        let starts = reductions.iter().filter_map(|it| it.position).filter(|_| sub_rows.count != 1.into());
+        let dtypes = reductions.iter().flat_map(Reduction::dtypes).chain(starts.map(|start| start.dtype));
+        let bytes: usize = dtypes.map(DType::bytes).sum();
         if !target.has_lanes()
             || usual.partial_width() == 1
             || bytes as i64 * usual.partial_width() <= MAX_PARTIAL_BYTES
@@ -80,7 +87,18 @@ impl ReduceConfig {
         let words = |dtype: DType| dtype.widened().bytes().div_ceil(4) as i64;
         let partials: i64 = Reduction::all(fused, true).iter().flat_map(Reduction::dtypes).map(words).sum();
         let loaded: i64 = fused.loads_using(&[ROW, COLUMN]).map(|(ty, _)| words(ty.dtype)).sum();
+        let has_free_strides = self.lines.is_some() && fused.extents[ROW].as_constant().is_none();
+        let temporaries = |reduction: &Reduction| match (reduction.position, reduction.online) {
+            _ if !has_free_strides => 0,
+            (Some(_), _) => POSITION_REGISTERS,
+            (None, Some(OnlineSum { terms: Terms::Squares { .. }, .. })) if reduction.dtype == DType::F32 => {
+                0
+            }
+            (None, Some(_)) => ONLINE_REGISTERS,
+            (None, None) => 0,
+        };
         let streaming = OTHER_REGISTERS
+            + Reduction::all(fused, true).iter().map(temporaries).sum::<i64>()
             + partials * self.partial_width()
             + loaded.max(1) * self.unroll * self.row_width * self.column_width;
         // A block of rows also keeps all that its rows have of their own.
