@@ -30,6 +30,9 @@ const MIN_BLOCKED_ROW_WAVES: i64 = 4;
 /// One step of a stencil on a grid only shares loads, which the cache does nearly as well. So its patch is small, and
 /// leaves room for many waves.
 const MAX_ONE_STEP_POINTS: i64 = 8;
+/// In a volume, such a patch should reach along every axis. The search counts loads, and does not see that those from
+/// other planes miss the first-level cache.
+const CUBE_SIDES: [i64; 3] = [2, 2, 2];
 /// How many forms a first run may race. Each costs compile time, so the others wait for a wide search.
 const RIVALS: usize = 2;
 /// A patch with more taps takes too long to compile to have a rival. Free sizes have kernels for several alignments.
@@ -168,6 +171,10 @@ fn stencils(axes: &MapAxes<'_>, target: &Target, most: i64, has_windows: bool) -
         }
     } else if !axes.is_image() && !has_windows {
         patches = search.ranked(most.min(MAX_ONE_STEP_POINTS), 0);
+        if axes.extents.len() == CUBE_SIDES.len() && most >= MAX_ONE_STEP_POINTS {
+            patches.retain(|patch| patch.sides != CUBE_SIDES);
+            patches.insert(0, Patch { sides: CUBE_SIDES.to_vec(), block: None });
+        }
     }
     let mut forms = Vec::from_iter(patches.into_iter().map(Form::Patch));
     if !has_windows && axes.is_padded() {

@@ -35,7 +35,8 @@ enum Traversal {
 
 /// The kernel, if it fits into a lane's registers.
 pub fn kernel(axes: &MapAxes<'_>, target: &'static Target, patch: &Patch) -> Option<Launch> {
-    let traversals = match axes.has_several_steps(&patch.sides) {
+    // Blocks serve transposes and stencils of several steps, which are short of registers.
+    let traversals = match patch.block.is_some() && !axes.is_padded() {
         true => [Traversal::ByPoint, Traversal::ByFormula],
         false => [Traversal::ByFormula, Traversal::ByPoint],
     };
