@@ -54,7 +54,7 @@ impl Profile {
 fn every_load_of_a_tile_stays_in_flight_for_a_step() {
     // With the waves that a SIMD has, and the cycles of a step's MMAs or FMAs.
     for (chip, rows, waves, step) in [
-        ("gfx942", 3000, 2.0, 768.0),
+        ("gfx942", 4800, 2.0, 768.0),
         ("gfx1151", 1000, 6.0, 1024.0),
         ("gfx1201", 1000, 4.0, 512.0),
         ("gfx1032", 1000, 4.0, 1024.0),

@@ -23,10 +23,8 @@ pub fn largest_tiles(on: &Rig) {
         ("a: bf16[b, 176, 264], c: bf16[b, 264, 248]", "a @ c"),
     ] {
         let reports = on.case(parameters, body).data(Data::Small).symbolic([[1]]).every_route().check();
-        match reports[0].isa.as_str() {
-            "gfx942" => assert_route(reports, "x256"),
-            "gfx1201" if body == "a @ c.mT" => assert_route(reports, "256x128"),
-            _ => {}
+        if reports[0].isa == "gfx942" {
+            assert_route(reports, "x256");
         }
     }
     // A wide search tries each way to cut them.

@@ -24,6 +24,8 @@ const WAVE_CYCLES: i64 = 140;
 const SUMS_PER_CYCLE: i64 = 8;
 /// If a tile has its unit to itself, no other works while its first loads and last stores are under way.
 const ALONE_CYCLES: i64 = 4000;
+/// With one stage, a step's first reads wait for its stores, across a barrier: about the latency of shared memory, twice.
+const TURNOVER_CYCLES: i64 = 128;
 /// From the start of a step's loads until the last of them is in shared memory.
 const ROUND_TRIP_CYCLES: i64 = 1700;
 /// A matrix instruction is through so many terms long before further loads could arrive.
@@ -94,11 +96,12 @@ impl<'a> Estimator<'a> {
         let is_short = tiling.mma.matrix.is_some() && fused.extents[DEPTH].high() <= MAX_EXPOSED_DEPTH;
         let exposed = if is_short && sums > MAX_SHARING_SUMS / 2 { ROUND_TRIP_CYCLES } else { 0 };
         let around = tiling.grid.wave_count() * WAVE_CYCLES + sums / SUMS_PER_CYCLE + alone + exposed;
+        let turnover = if stages == 1 { TURNOVER_CYCLES } else { 0 };
         let launch = LaunchCost {
             workgroups: tiling.tiles(fused) * splits,
             bytes: self.bytes.clone(),
             bytes_in_flight: 2 * STEP_BYTES,
-            cycles: &steps * (per_term * step_depth as f64).ceil() as i64 + around,
+            cycles: &steps * ((per_term * step_depth as f64).ceil() as i64 + turnover) + around,
         };
         // However idle the chip is, a workgroup waits for memory once in as many steps as it loads ahead.
         let waiting = steps * (ROUND_TRIP_CYCLES / (stages - 1).max(1)) + around + LAUNCH_CYCLES;

@@ -208,7 +208,9 @@ impl<'a> Forms<'a> {
         let mut tilings =
             Vec::from_iter(tiles.into_iter().map(|(tile, is_usual)| (tiling(tile, None), is_usual)));
         if has_tiles && !fused.is_fallback() {
-            tilings.extend(huge_tiles::tilings(fused, self.mma, target).into_iter().map(|it| (it, true)));
+            // On RDNA 4 the gain is too small to pay for a kernel at symbolic sizes.
+            let is_usual = self.mma.is_interleaved();
+            tilings.extend(huge_tiles::tilings(fused, self.mma, target).into_iter().map(|it| (it, is_usual)));
         }
         // Without a matrix instruction, arithmetic takes far longer than the loads that a halo saves.
         if let Some(Halo { taps, .. }) =
