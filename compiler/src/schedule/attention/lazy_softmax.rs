@@ -21,8 +21,6 @@ use crate::kernel::{Binary, Comparison, Unary, Value};
 use crate::schedule::Writer;
 use crate::schedule::gemm::mma::WaveMma;
 
-/// A weight may be 2 to this power times the pivot's, which f16 holds with room to spare.
-const HEADROOM_BITS: f64 = 8.0;
 /// Up to this, rounding `pivot * scale` to f32 changes a weight by under a fortieth of its rounding to 16 bits.
 const MAX_SCALED_PIVOT: f64 = 256.0;
 
@@ -34,10 +32,10 @@ pub(super) struct LazySoftmax {
     maxima: Vec<Value>,
 }
 
-/// The pivot's own weight is 2 to minus this power. Values in bf16 can be so large that weights above 1 would overflow
-/// their sum, and weights in bf16 have the range to stay below that.
-fn lowering_bits(mma: WaveMma) -> f64 {
-    if mma.dtype == DType::F16 { 0.0 } else { HEADROOM_BITS }
+/// A weight may be 2 to this power times the pivot's, which f16 holds with room to spare. Values in bf16 can be so large
+/// that weights above 1 would overflow their sum, so there the pivots follow every rise.
+fn headroom_bits(mma: WaveMma) -> f64 {
+    if mma.dtype == DType::F16 { 8.0 } else { 0.0 }
 }
 
 impl LazySoftmax {
@@ -58,10 +56,8 @@ impl LazySoftmax {
 
     /// The same state, relative to each row's true maximum.
     pub fn settled(mut self, writer: &mut Writer<'_>, mma: WaveMma, softmax: &Softmax) -> TileSoftmax {
-        let (maxima, raising) = (self.whole_maxima(writer, mma), constant(writer, lowering_bits(mma).exp2()));
-        let corrections = self.state.corrections(writer, softmax, &maxima).into_iter();
-        let factors = Vec::from_iter(corrections.map(|by| writer.code.binary(Binary::Mul, by, raising)));
-        self.state.multiply(writer, mma, &factors);
+        let maxima = self.whole_maxima(writer, mma);
+        self.state.raise(writer, mma, softmax, &maxima);
         self.state
     }
 
@@ -84,19 +80,17 @@ impl LazySoftmax {
             };
         }
         let scale = softmax.scale * LOG2_E;
-        let [long_factor, minus_scale, long_offset] =
-            [scale, -scale, -lowering_bits(mma)].map(|number| constant(writer, number));
+        let [long_factor, minus_scale, zero] = [scale, -scale, 0.0].map(|number| constant(writer, number));
         let code = &mut writer.code;
         let short_factor =
             logits.gain.map_or(long_factor, |gain| code.binary(Binary::Mul, gain, long_factor));
-        let short_offsets = Vec::from_iter(
-            self.state.rows.iter().map(|row| code.multiply_add(row.max, minus_scale, long_offset)),
-        );
+        let short_offsets =
+            Vec::from_iter(self.state.rows.iter().map(|row| code.binary(Binary::Mul, row.max, minus_scale)));
         let short =
             [vec![short_factor], short_offsets, logits.unscaled.clone(), self.state.values()].concat();
         let (rows, tiles) = (self.maxima.len(), logits.unscaled.len());
 
-        let is_long = self.needs_long_way(writer, scale);
+        let is_long = self.needs_long_way(writer, mma, scale);
         writer.code.begin_if();
         let pivots = self.whole_maxima(writer, mma);
         self.state.raise(writer, mma, softmax, &pivots);
@@ -104,7 +98,7 @@ impl LazySoftmax {
         let differences = with_rows(writer, mma, &scaled, &pivots, |writer, logits, pivots| {
             writer.code.binary(Binary::Sub, logits, pivots)
         });
-        let long = [vec![long_factor], vec![long_offset; rows], differences, self.state.values()].concat();
+        let long = [vec![long_factor], vec![zero; rows], differences, self.state.values()].concat();
         let mut taken = writer.code.end_if(is_long, &Vec::from_iter(long.into_iter().zip(short)));
 
         self.state = self.state.with_values(taken.split_off(1 + rows + tiles));
@@ -122,14 +116,14 @@ impl LazySoftmax {
     }
 
     /// The condition that some lane of the wave cannot take the short way. `scale` turns logits into exponents of 2.
-    fn needs_long_way(&self, writer: &mut Writer<'_>, scale: f64) -> Value {
+    fn needs_long_way(&self, writer: &mut Writer<'_>, mma: WaveMma, scale: f64) -> Value {
         let (mut rises, mut magnitudes) = (Vec::new(), Vec::new());
         for (row, &max) in self.state.rows.iter().zip(&self.maxima) {
             rises.push(writer.code.binary(Binary::Sub, max, row.max));
             magnitudes.push(writer.code.unary(Unary::Abs, row.max));
         }
         let [is_risen, is_large] =
-            [(rises, HEADROOM_BITS), (magnitudes, MAX_SCALED_PIVOT)].map(|(all, limit)| {
+            [(rises, headroom_bits(mma)), (magnitudes, MAX_SCALED_PIVOT)].map(|(all, limit)| {
                 let (most, limit) =
                     (raised_max(writer, all[0], &all[1..], &[]), constant(writer, limit / scale));
                 writer.code.compare(Comparison::Less, limit, most)

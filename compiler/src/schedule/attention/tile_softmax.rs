@@ -146,31 +146,14 @@ impl TileSoftmax {
         softmax: &Softmax,
         maxima: &[Value],
     ) {
-        let corrections = self.corrections(writer, softmax, maxima);
-        self.multiply(writer, mma, &corrections);
-    }
-
-    /// Gives each row a new maximum, and gives the factors that must then be applied.
-    pub(super) fn corrections(
-        &mut self,
-        writer: &mut Writer<'_>,
-        softmax: &Softmax,
-        maxima: &[Value],
-    ) -> Vec<Value> {
         let mut corrections = Vec::new();
         for (row, &max) in self.rows.iter_mut().zip(maxima) {
-            corrections.push(exp_relative(writer, softmax, row.max, max));
+            let correction = exp_relative(writer, softmax, row.max, max);
             row.max = max;
+            row.sum = writer.code.binary(Binary::Mul, row.sum, correction);
+            corrections.push(correction);
         }
-        corrections
-    }
-
-    /// Multiplies each row's sum and output by a factor.
-    pub(super) fn multiply(&mut self, writer: &mut Writer<'_>, mma: WaveMma, factors: &[Value]) {
-        for (row, &factor) in self.rows.iter_mut().zip(factors) {
-            row.sum = writer.code.binary(Binary::Mul, row.sum, factor);
-        }
-        self.output = with_rows(writer, mma, &self.output, factors, |writer, output, factors| {
+        self.output = with_rows(writer, mma, &self.output, &corrections, |writer, output, factors| {
             writer.code.binary(Binary::Mul, output, factors)
         });
     }
