@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::Cause;
 use crate::chip::Family;
-use crate::instructions::{Footprint, Program, REGISTERS, Traffic};
+use crate::instructions::{Footprint, HALF_REGISTERS, Program, Traffic};
 
 #[derive(Clone)]
 pub struct InFlight {
@@ -25,7 +25,7 @@ pub struct Scoreboard {
     queues: [VecDeque<InFlight>; 3],
     /// A full counter stalls the wave, so of more operations than this the oldest is done.
     capacities: [usize; 3],
-    /// For each register, how many loads in flight will fill it.
+    /// For each half of a register, how many loads in flight will fill it.
     awaited: Vec<u16>,
     loads: usize,
     /// The issue cycles of all that the wave has executed.
@@ -35,7 +35,13 @@ pub struct Scoreboard {
 impl Scoreboard {
     pub fn new(family: Family) -> Scoreboard {
         let capacities = [63, if family >= Family::Gfx10 { 63 } else { 15 }, 63];
-        Scoreboard { queues: Default::default(), capacities, awaited: vec![0; REGISTERS], loads: 0, clock: 0 }
+        Scoreboard {
+            queues: Default::default(),
+            capacities,
+            awaited: vec![0; HALF_REGISTERS],
+            loads: 0,
+            clock: 0,
+        }
     }
 
     pub fn start_wave(&mut self) {

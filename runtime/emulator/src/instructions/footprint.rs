@@ -9,7 +9,9 @@ use crate::syntax::{Term, registers_in};
 
 /// Registers are numbered with the vector ones first, and the scalar ones from here.
 const FIRST_SCALAR: usize = 512;
-pub const REGISTERS: usize = FIRST_SCALAR + 256;
+const REGISTERS: usize = FIRST_SCALAR + 256;
+/// A footprint counts in halves of registers, as a `d16` load fills one while the other is in use.
+pub const HALF_REGISTERS: usize = 2 * REGISTERS;
 
 /// A kind of memory operation. Those of the first two kinds complete in the order in which they were issued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +46,7 @@ impl Footprint {
                 Term::Scalar(index) => FIRST_SCALAR + index,
                 _ => return None,
             };
-            Some(first.min(REGISTERS)..(first + count).min(REGISTERS))
+            Some(2 * first.min(REGISTERS)..2 * (first + count).min(REGISTERS))
         };
         let mut used: Vec<_> = registers_in(operands).filter_map(numbered).collect();
         let has = |words: &[&str]| words.iter().any(|word| mnemonic.contains(word));
@@ -61,6 +63,16 @@ impl Footprint {
             }
             _ => None,
         };
+        let is_narrow_shared_store = mnemonic.starts_with("ds_") && !has_result && has(&["_b16", "_b8"]);
+        let half_used = match used.as_mut_slice() {
+            [result, ..] if has_result && has(&["_d16"]) => Some(result),
+            [.., data] if is_narrow_shared_store => Some(data),
+            _ => None,
+        };
+        if let Some(register) = half_used {
+            let half = (register.start + usize::from(has(&["_hi"]))).min(register.end);
+            *register = half..(half + 1).min(register.end);
+        }
         let starts = traffic
             .map(|traffic| (traffic, if has_result && !used.is_empty() { used.remove(0) } else { 0..0 }));
         Footprint { used, starts, waits: [None; 3] }

@@ -22,7 +22,7 @@ mod vector_decoder;
 pub use access::{Access, Memories};
 pub use addressing::ADD_LANE;
 pub use control::{Control, Flow};
-pub use footprint::{Footprint, REGISTERS, Traffic};
+pub use footprint::{Footprint, HALF_REGISTERS, Traffic};
 pub use issue::{Issue, Unit};
 pub use vector::Workspace;
 

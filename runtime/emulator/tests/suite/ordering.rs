@@ -40,6 +40,18 @@ fn a_register_must_not_be_used_before_a_wait_covers_its_load() {
     }
 }
 
+/// hipBLASLt's kernels do this.
+#[test]
+fn one_half_of_a_register_may_be_stored_while_the_other_is_loaded() {
+    let loads =
+        "global_load_d16_b16 v2, v1, s[0:1]\nglobal_load_d16_hi_b16 v2, v1, s[0:1]\ns_waitcnt vmcnt(1)";
+    assert_eq!(run_assembly("gfx1152", 32, &format!("{loads}\nds_store_b16 v1, v2")), Ok(()));
+    for too_early in ["ds_store_b16_d16_hi v1, v2", "ds_store_b32 v1, v2", "ds_store_b16 v2, v1"] {
+        let fault = run_assembly("gfx1152", 32, &format!("{loads}\n{too_early}")).unwrap_err();
+        assert!(matches!(&fault.cause, Cause::MissingWait { load } if load.contains("d16_hi")), "{fault}");
+    }
+}
+
 /// Workgroup `%group` copies a word from index `FROM` to index `TO`, and adds `ADDED`.
 const MOVE: &str = "
 define amdgpu_kernel void @test(ptr addrspace(1) %from, ptr addrspace(1) %to) {
