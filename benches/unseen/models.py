@@ -194,6 +194,8 @@ MODELS = {
         {"samples": ["batch", 160000]},
         {"batch": 12},
         lambda model, samples: model(samples).last_hidden_state,
+        # The other exporter gives it inconsistent types.
+        uses_dynamo=True,
     ),
     "whisper_encoder": Model(
         transformer("WhisperModel", "WhisperConfig"),
