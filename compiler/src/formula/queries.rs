@@ -92,7 +92,11 @@ impl Fused {
                 let waits = |write: &Write| !write.is_per_row && self.entries[write.value].level > 0;
                 let sweeps_once =
                     self.entries.iter().all(|entry| entry.level <= 1) && !self.writes.iter().any(waits);
+                // Outputs in different orders are written one after the other, and the later may load its operands again.
+                let has_one_order =
+                    self.writes.iter().all(|other| other.is_per_row || other.offset == write.offset);
                 (waits(write) || sweeps_once)
+                    && has_one_order
                     && write.offset.uses_variable(COLUMN as u32)
                     && !self.has_column_totals()
             }
