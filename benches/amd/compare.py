@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 import tensile
+from cases import WORKLOADS, Workload
 from safetensors.numpy import save_file
 from sides import CHIPS, Array, Emulator, Run
-from workloads import WORKLOADS, Workload
 
 TRITON_CHIPS, SMALL_CHIPS = ("gfx942", "gfx1151", "gfx1201"), ("gfx90c", "gfx1032")
 # With one wave, nothing runs on a SIMD while that waits.
