@@ -21,7 +21,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from timing import median_us
+from timing import errors, median_us
 from torch import Tensor
 
 # Our error may be so many times that of PyTorch's own kernels in the same type.
@@ -115,9 +115,9 @@ def run_wavefuse(options: argparse.Namespace, case: Case, tensors: dict[str, Ten
 
 
 def error(found: Tensor, exact: Tensor) -> float:
-    """The norm of the difference over the norm of the result."""
+    """MiniLM's hidden states are pooled first, as our side pools them."""
     found, exact = (torch.nn.functional.normalize(x.float().mean(1)) if x.dim() == 3 else x for x in (found, exact))
-    return float((found.float() - exact).norm() / exact.norm())
+    return next(errors([found], [exact]))
 
 
 def print_kernels(report: Any) -> None:
@@ -136,20 +136,20 @@ def measure(options: argparse.Namespace, name: str) -> bool:
     exact = case.prepare(copy.deepcopy(model).float())[1]()
     inputs, function = case.prepare(model)
     report, ours, compile_s = run_wavefuse(options, case, model.state_dict() | inputs)
-    errors, peer = [error(ours, exact), error(function(), exact)], ["", "", ""]
+    side_errors, peer = [error(ours, exact), error(function(), exact)], ["", "", ""]
     if not options.quick:
         compiled, start = torch.compile(function, mode="reduce-overhead", dynamic=False), time.perf_counter()
         compiled()
         torch.cuda.synchronize()
         first_call_s = time.perf_counter() - start
-        errors.append(max(error(compiled(), exact) for _ in range(3)))
+        side_errors.append(max(error(compiled(), exact) for _ in range(3)))
         theirs_us = median_us(compiled, DURATION_MS)
         peer = [f"{theirs_us:.0f}", f"{theirs_us / report['time_us']:.2f}", f"{first_call_s:.1f}"]
     cells = [f"{report['time_us']:.0f}", *peer[:2], str(report["launches"]), f"{compile_s:.1f}", peer[2]]
-    print(f"| `{name}` | {' | '.join(cells)} | {', '.join(f'{it:.1e}' for it in errors)} |", flush=True)
+    print(f"| `{name}` | {' | '.join(cells)} | {', '.join(f'{it:.1e}' for it in side_errors)} |", flush=True)
     if options.kernels:
         print_kernels(report)
-    return errors[0] <= MAX_ERROR_RATIO * errors[1] and all(it <= MAX_PEER_ERROR for it in errors[1:])
+    return side_errors[0] <= MAX_ERROR_RATIO * side_errors[1] and all(it <= MAX_PEER_ERROR for it in side_errors[1:])
 
 
 def main() -> None:
