@@ -5,7 +5,7 @@
 //!
 //! | Way | When | Work |
 //! |---|---|---|
-//! | Short | Usually | `exp2(logit * scale - pivot * scale)`, by one FMA for each logit. No shuffle, and no correction |
+//! | Short | Usually in f16; in bf16, only if no maximum rises | `exp2(logit * scale - pivot * scale)`, by one FMA for each logit. No shuffle, and no correction |
 //! | Long | A weight would grow too large, or a pivot is too large for the FMA to cancel | The lanes agree on each row's maximum, move the pivots there, correct, and subtract exactly |
 
 use std::f64::consts::LOG2_E;

@@ -8,7 +8,7 @@ use wavefuse_emulator::IssueCycles;
 
 wavefuse_emulator::export_hip!();
 
-/// [`wavefuse_emulator::main_loop`], for a caller that cannot link the emulator. It gives zeros for nothing.
+/// [`wavefuse_emulator::main_loop`], for a caller that cannot link the emulator. Where that gives `None`, this gives zeros.
 // SAFETY: no other library has a symbol of this name.
 #[unsafe(no_mangle)]
 pub extern "C" fn wavefuse_emulator_main_loop(function: *const c_void) -> IssueCycles {

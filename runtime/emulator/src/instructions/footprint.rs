@@ -24,9 +24,9 @@ pub enum Traffic {
 
 #[derive(Default)]
 pub struct Footprint {
-    /// The registers that it names, other than those that it loads.
+    /// The halves of the registers that it names, other than those that it loads.
     pub used: Vec<Range<usize>>,
-    /// The operation that it starts, with the registers that this will fill.
+    /// The operation that it starts, with the halves of registers that this will fill.
     pub starts: Option<(Traffic, Range<usize>)>,
     /// For each kind of traffic, how many operations it lets stay in flight.
     pub waits: [Option<usize>; 3],
@@ -63,6 +63,8 @@ impl Footprint {
             }
             _ => None,
         };
+        // A `d16` load fills only one half of its register, and a narrow store to shared memory reads only one. That is
+        // the upper half if the mnemonic has `_hi`. Any other instruction counts as using whole registers.
         let is_narrow_shared_store = mnemonic.starts_with("ds_") && !has_result && has(&["_b16", "_b8"]);
         let half_used = match used.as_mut_slice() {
             [result, ..] if has_result && has(&["_d16"]) => Some(result),
